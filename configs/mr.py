@@ -1,0 +1,12 @@
+"""Movie reviews: python -m depcnn_jax.main --config=configs/mr.py[:RECIPE]"""
+
+from ml_collections import ConfigDict
+
+from depcnn_jax import default_config
+
+
+def get_config(recipe: str = "depcnn") -> ConfigDict:
+    config = default_config(recipe)
+    config.data.train = "tfds:mr"
+    config.data.folds = 10
+    return config

@@ -1,0 +1,41 @@
+"""Syntax-aware convolutional sentence models in JAX: depCNN and TBCNN.
+
+The names here are the public interface. Each loads on first use, so that `--help` is quick.
+"""
+
+import importlib
+from typing import Any
+
+_PUBLIC = {
+    "ops.depth": ["tree_depths", "depth_weights"],
+    "ops.window_conv": ["dependency_conv", "pooled_dependency_conv"],
+    "ops.tree_conv": ["tree_conv"],
+    "ops.recursive": ["recursive_vectors"],
+    "ops.pooling": ["max_pool", "k_slot_pool", "three_slot_pool"],
+    "text.tree": ["Tree"],
+    "text.parsers": ["parse"],
+    "text.vocabulary": ["Vocabulary"],
+    "data.batch": ["Batch", "Corpus"],
+    "models.encoder": ["Encoder", "register_encoder"],
+    "models.cnn": ["CNN", "DepCNN"],
+    "models.tbcnn": ["DTBCNN", "CTBCNN"],
+    "models.recursive": ["RecursiveNet"],
+    "inference.folder": ["load"],
+    "config": ["default_config", "load_config"],
+    "training.inputs": ["prepare"],
+    "training.run": ["train_and_evaluate"],
+    "errors": ["UserError"],
+}
+_HOMES = {name: module for module, names in _PUBLIC.items() for name in names}
+
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

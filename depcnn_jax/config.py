@@ -1,0 +1,179 @@
+"""Configs: the shared defaults, the recipes, loading by name, and checking."""
+
+import inspect
+import math
+import runpy
+from pathlib import Path
+from typing import Any
+
+from flax import traverse_util
+from ml_collections import ConfigDict
+
+from depcnn_jax.errors import UserError, check_choice
+from depcnn_jax.models.encoder import encoder_fields
+from depcnn_jax.models.network import EMBEDDINGS
+from depcnn_jax.models.tbcnn import POOLINGS
+
+_TREE_RECIPE = {
+    "model.max_length": 1000,  # Trees need no fixed length; this only bounds a batch.
+    "model.filters": 300,
+    "model.hidden": 200,
+    "model.embedding_dropout": 0.4,
+    "train.batch_size": 200,
+    "train.l2": 1e-5,
+}
+RECIPES: dict[str, dict[str, Any]] = {
+    "depcnn": {},
+    "cnn": {"model.encoder": "cnn"},
+    "dtbcnn": {**_TREE_RECIPE, "model.encoder": "dtbcnn", "model.pooling": "k_slot"},
+    "ctbcnn": {**_TREE_RECIPE, "model.encoder": "ctbcnn", "model.pooling": "three_slot"},
+    "recursive": {
+        "model.encoder": "recursive",
+        "model.max_length": 1000,
+        "train.batch_size": 200,
+        "train.l2": 1e-5,
+    },
+}
+
+_CHOICES = {
+    "model.embedding": EMBEDDINGS,
+    "model.pooling": POOLINGS,
+    "train.optimizer": ("adam", "sgd"),
+}
+# The least value that a key takes, and the first that is too large.
+_RANGES = {
+    **dict.fromkeys(["seed", "data.seed"], (0, 2**32)),
+    **dict.fromkeys(["model.dropout", "model.embedding_dropout", "train.average"], (0, 1)),
+    **dict.fromkeys(["model.hidden", "model.relations", "train.patience"], (0, math.inf)),
+    **dict.fromkeys(["train.learning_rate", "train.l2", "data.folds"], (0, math.inf)),
+    **dict.fromkeys(["model.dim", "model.filters", "model.layers", "model.slots"], (1, math.inf)),
+    **dict.fromkeys(["train.epochs", "train.pretrain_epochs", "train.batch_size"], (1, math.inf)),
+    "model.max_length": (1, 10_001),
+}
+
+
+def default_config(recipe: str = "depcnn") -> ConfigDict:
+    """Returns every key at its default, for `depcnn`, `cnn`, `dtbcnn`, `ctbcnn` or `recursive`.
+
+    docs/configuration.md explains the keys.
+    """
+    check_choice("recipe", recipe, RECIPES)
+    config = ConfigDict(
+        {
+            "seed": 0,
+            "parser": "stanza:en",
+            "vectors": "glove:6B.300d",
+            "data": {
+                "train": "",
+                "dev": "",
+                "test": "",
+                "text_column": "text",
+                "label_column": "label",
+                "encoding": "utf-8",
+                "format": "",
+                "folds": 0,
+                "fold": -1,
+                "seed": 0,
+                "phrases": False,
+                "negative": (),
+                "positive": (),
+            },
+            "model": {
+                "encoder": "depcnn",
+                "embedding": "static",
+                "dim": 300,
+                "max_length": 50,
+                "windows": (3, 4, 5),
+                "filters": 100,
+                "layers": 1,
+                "relations": 15,
+                "pooling": "global",
+                "slots": 2,
+                "hidden": 0,
+                "embedding_dropout": 0.0,
+                "dropout": 0.5,
+            },
+            "train": {
+                "epochs": 30,
+                "batch_size": 50,
+                "patience": 0,
+                "optimizer": "adam",
+                "learning_rate": 1e-3,
+                "l2": 0.01,
+                "average": 0.0,
+                "pretrain_epochs": 10,
+            },
+        }
+    )
+    config.update_from_flattened_dict(RECIPES[recipe])
+    return config
+
+
+def shipped_configs() -> dict[str, Path]:
+    # Inside the package once it is installed from a wheel, and beside it in a clone.
+    package = Path(__file__).parent
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    return {path.stem: path for path in sorted(folder.glob("*.py"))}
+
+
+def split_name(name: str) -> tuple[str, list[str]]:
+    """Splits `FILE_OR_NAME[:RECIPE]`."""
+    file, colon, recipe = name.rpartition(":")
+    return (file, [recipe]) if colon and not recipe.endswith(".py") else (name, [])
+
+
+def load_config(name: str) -> ConfigDict:
+    """Loads a config file, or a shipped config by its bare name, with an optional `:RECIPE`."""
+    file, recipe = split_name(name)
+    path = Path(file).expanduser()
+    if not file.endswith(".py"):
+        check_choice("config", file, shipped_configs())
+        path = shipped_configs()[file]
+    elif not path.is_file():
+        raise UserError(
+            f"there is no file {file}; name one, or one of {', '.join(shipped_configs())}"
+        )
+    get_config = runpy.run_path(str(path)).get("get_config")
+    if get_config is None:
+        raise UserError(f"{file} is not a config; give it a get_config() that returns one")
+    if recipe and not inspect.signature(get_config).parameters:
+        raise UserError(f"the get_config() of {file} takes no recipe; leave out :{recipe[0]}")
+    return get_config(*recipe)
+
+
+def flatten(config: ConfigDict) -> dict[str, Any]:
+    """Returns the values by dotted key."""
+    return traverse_util.flatten_dict(config.to_dict(), sep=".")
+
+
+def check_config(config: ConfigDict) -> None:
+    """Refuses unknown keys and impossible values."""
+    values, data = flatten(config), config.data
+    own = [f"model.{field}" for field in encoder_fields(config.model.encoder)]
+    known = dict.fromkeys([*flatten(default_config()), *own])
+    for key in values:
+        check_choice("config key", key, known)
+    for key, choices in _CHOICES.items():
+        check_choice(key, values[key], choices)
+    for key, (least, too_large) in _RANGES.items():
+        if values[key] is None or not least <= values[key] < too_large:
+            below = f" and below {too_large:,}" if too_large < math.inf else ""
+            raise UserError(f"{key} is {values[key]}; make it at least {least}{below}")
+
+    windows = config.model.windows
+    valid = all(type(width) is int and width > 0 for width in windows)
+    if not (windows and valid and len(set(windows)) == len(windows)):
+        raise UserError(
+            f"model.windows is {windows}; give different widths from 1 up, as '(3,4,5)'"
+        )
+    sides = (*data.negative, *data.positive)
+    if bool(data.negative) != bool(data.positive) or not all(isinstance(s, str) for s in sides):
+        raise UserError("""give both data.negative and data.positive, as "('0','1')", or neither""")
+    if not data.train:
+        raise UserError("there is no training data; name a file with --config.data.train=FILE")
+    if not config.vectors and config.model.embedding != "rand":
+        raise UserError("vectors is empty; name some, or set model.embedding to rand")
+    if data.folds == 1 or (data.folds and data.test):
+        raise UserError("data.folds must be 0, or 2 or more with an empty data.test")
+    if not -1 <= data.fold < data.folds:
+        raise UserError(f"data.fold is {data.fold}; make it -1, or below data.folds ({data.folds})")

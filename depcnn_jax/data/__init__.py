@@ -1,0 +1,1 @@
+"""From files and benchmarks to packed batches."""

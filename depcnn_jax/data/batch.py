@@ -1,0 +1,173 @@
+"""The one batch type, and the encoded corpus that batches are packed from."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import flax.struct
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from depcnn_jax.text.tree import Tree
+from depcnn_jax.text.vocabulary import Vocabulary
+
+
+class Batch(flax.struct.PyTreeNode):
+    """Several texts packed end to end into one row of nodes, followed by padding.
+
+    Attributes:
+        words: The vocabulary id of each distinct word of the batch.
+        vector_rows: The row of `Corpus.vectors` that each distinct word has.
+        index: Each node's place among the distinct words.
+        parents: Each node's head as a place in the row, or -1 for a root or padding.
+        relations: The vocabulary id of each node's relation to its head.
+        depths: Each node's depth in its uncut tree, from 1, or -1 for padding.
+        segments: Each node's text, or -1 for padding.
+        positions: Each node's place within its text, from 0.
+        lengths: The number of nodes in each text, which is 0 for a spare place.
+    """
+
+    words: Int[Array, "*batches distinct"]
+    vector_rows: Int[Array, "*batches distinct"]
+    index: Int[Array, "*batches nodes"]
+    parents: Int[Array, "*batches nodes"]
+    relations: Int[Array, "*batches nodes"]
+    depths: Int[Array, "*batches nodes"]
+    segments: Int[Array, "*batches nodes"]
+    positions: Int[Array, "*batches nodes"]
+    lengths: Int[Array, "*batches texts"]
+
+    @property
+    def texts(self) -> int:
+        """The number of places for texts. It is static under `jit`."""
+        return self.lengths.shape[-1]
+
+
+class Size(NamedTuple):
+    """The room in a batch."""
+
+    nodes: int
+    distinct: int
+
+
+_SMALL = Size(nodes=128, distinct=128)
+_GROWTH = 1.5  # Between one batch size and the next, so that few programs are ever compiled.
+
+
+@dataclasses.dataclass(frozen=True)
+class Corpus:
+    """Parsed texts as flat arrays, ready to be packed in any order.
+
+    Attributes:
+        vectors: The starting vector of each distinct word of the corpus.
+        words: The vocabulary id of each distinct word.
+        vector_rows: Each node's distinct word.
+        parents: Each node's head within its text.
+        relations: Each node's relation id.
+        depths: Each node's depth in its uncut tree.
+        bounds: Where each text's nodes start, and where the last one's end.
+        cut: How many texts were longer than `max_length`.
+    """
+
+    vectors: Float[np.ndarray, "distinct dim"]
+    words: Int[np.ndarray, " distinct"]
+    vector_rows: Int[np.ndarray, " nodes"]
+    parents: Int[np.ndarray, " nodes"]
+    relations: Int[np.ndarray, " nodes"]
+    depths: Int[np.ndarray, " nodes"]
+    bounds: Int[np.ndarray, " texts+1"]
+    cut: int
+
+    @classmethod
+    def encode(
+        cls, trees: Sequence[Tree], vocabulary: Vocabulary, max_length: int | None = None
+    ) -> "Corpus":
+        """Encodes the first `max_length` words of each tree. A node whose head is cut is a root."""
+        lengths = [tree.nodes_within(max_length or len(tree.words)) for tree in trees]
+
+        def column(name: str) -> itertools.chain:
+            kept = (getattr(tree, name)[:n] for tree, n in zip(trees, lengths, strict=True))
+            return itertools.chain.from_iterable(kept)
+
+        rows = {"": 0}
+        vector_rows = np.fromiter(
+            (rows.setdefault(w, len(rows)) for w in column("words")), np.int32
+        )
+        words, vectors = vocabulary.lookup(list(rows))
+        relation_ids = {relation: i for i, relation in enumerate(vocabulary.relations)}
+        parents = np.fromiter(column("parents"), np.int32)
+        return cls(
+            vectors=vectors,
+            words=words,
+            vector_rows=vector_rows,
+            parents=np.where(parents < np.repeat(np.array(lengths, int), lengths), parents, -1),
+            relations=np.fromiter((relation_ids.get(r, 0) for r in column("relations")), np.int32),
+            depths=np.fromiter(column("depths"), np.int32),
+            bounds=np.cumsum([0, *lengths]),
+            cut=sum(n < len(tree.words) for tree, n in zip(trees, lengths, strict=True)),
+        )
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    @property
+    def lengths(self) -> Int[np.ndarray, " texts"]:
+        return np.diff(self.bounds)
+
+    def batch(
+        self, picks: Sequence[int] | Int[np.ndarray, "*batches texts"], size: Size = _SMALL
+    ) -> Batch:
+        """Packs the picked texts into a batch of NumPy arrays.
+
+        Args:
+            picks: The texts by number, with -1 for a spare place. Leading axes give a stack of
+                batches of one size.
+            size: The least room to give. It grows by halves until the texts fit.
+        """
+        picks = np.asarray(picks, int)
+        stack, texts = picks.shape[:-1], picks.shape[-1]
+        picks = picks.reshape(-1, texts)
+        lengths = np.where(picks < 0, 0, self.bounds[picks + 1] - self.bounds[picks])
+
+        # For every picked node: its batch, its text, and its place in each and in the corpus.
+        slot = np.repeat(np.arange(picks.size), lengths.ravel())
+        batch, segment = np.divmod(slot, texts)
+        position, place = _count_within(lengths.ravel()), _count_within(lengths.sum(1))
+        node = self.bounds[picks.ravel()[slot]] + position
+        parents = np.where(self.parents[node] < 0, -1, self.parents[node] + place - position)
+
+        # For every distinct word of every batch: its batch, its vector and its place in the batch.
+        keys = batch * len(self.words) + self.vector_rows[node]
+        keys, word = np.unique(keys, return_inverse=True)
+        word_batch, vector_rows = np.divmod(keys, len(self.words))
+        distinct = np.bincount(word_batch, minlength=len(picks))
+        word_place = _count_within(distinct)
+
+        while size.nodes < lengths.sum(1).max() or size.distinct < distinct.max():
+            size = Size(*(math.ceil(room * _GROWTH) for room in size))
+
+        def lay_out(values: np.ndarray, at: tuple, room: int, padding: int = 0) -> np.ndarray:
+            out = np.full((len(picks), room), padding, np.int32)
+            out[at] = values
+            return out.reshape(*stack, room)
+
+        words_at, nodes_at = (word_batch, word_place), (batch, place)
+        arrays = {
+            "words": lay_out(self.words[vector_rows], words_at, size.distinct),
+            "vector_rows": lay_out(vector_rows, words_at, size.distinct),
+            "index": lay_out(word_place[word], nodes_at, size.nodes),
+            "parents": lay_out(parents, nodes_at, size.nodes, -1),
+            "relations": lay_out(self.relations[node], nodes_at, size.nodes),
+            "depths": lay_out(self.depths[node], nodes_at, size.nodes, -1),
+            "segments": lay_out(segment, nodes_at, size.nodes, -1),
+            "positions": lay_out(position, nodes_at, size.nodes),
+            "lengths": lengths.astype(np.int32).reshape(*stack, texts),
+        }
+        return Batch(**arrays)  # type: ignore[arg-type]
+
+
+def _count_within(counts: Int[np.ndarray, " groups"]) -> Int[np.ndarray, " members"]:
+    """Numbers the members of consecutive groups from 0: sizes 2, 3 give 0, 1, 0, 1, 2."""
+    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)

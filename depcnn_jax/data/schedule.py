@@ -1,0 +1,55 @@
+"""Which texts go into which batch, so that few batch sizes are needed and little is padding."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from jaxtyping import Int
+
+from depcnn_jax.data.batch import Batch, Corpus, Size
+
+_FEW = Size(nodes=128, distinct=128)
+_MANY = Size(nodes=2048, distinct=1024)
+_NODES_PER_TEXT = 8
+
+
+def deal(
+    lengths: Int[np.ndarray, " examples"], batch_size: int, devices: int, rng: np.random.Generator
+) -> Int[np.ndarray, "devices steps places"]:
+    """Deals every example into the batches of one epoch. Spare places hold -1.
+
+    Each batch draws one example at random from each of `batch_size` bands of length. So all hold
+    nearly the same number of words, and one compiled program fits them with little padding.
+    The batches do not depend on the number of devices that share them.
+    """
+    steps = math.ceil(len(lengths) / batch_size)
+    shuffled = rng.permutation(len(lengths))
+    bands = np.full(batch_size * steps, -1)
+    bands[-len(lengths) :] = shuffled[np.argsort(lengths[shuffled], kind="stable")]
+    bands = rng.permuted(bands.reshape(batch_size, steps), axis=1)
+    bands = np.pad(bands, ((-batch_size % devices, 0), (0, 0)), constant_values=-1)
+    return bands.reshape(-1, devices, steps).transpose(1, 2, 0)
+
+
+def usual_size(corpus: Corpus, batch_size: int, devices: int) -> Size:
+    """Returns room for all but a rare batch that `deal` makes, whatever the seed."""
+    sample = deal(corpus.lengths, batch_size, devices, np.random.default_rng(0))[:, :128]
+    batches = corpus.batch(sample)
+    nodes = np.quantile(batches.lengths.sum(-1).max(0), 0.95)
+    distinct = np.quantile(batches.index.max(-1).max(0) + 1, 0.95)
+    # The margins leave room for the largest of some thousands of batches.
+    return Size(*(16 * math.ceil(need / 16) for need in (1.03 * nodes + 8, 1.05 * distinct + 24)))
+
+
+def in_order(corpus: Corpus) -> Iterator[tuple[Batch, int]]:
+    """Yields batches that cover the corpus in order, each with the number of texts in it."""
+    few = corpus.bounds[-1] <= _FEW.nodes and len(corpus) <= _FEW.nodes // _NODES_PER_TEXT
+    size = _FEW if few else _MANY
+    places = size.nodes // _NODES_PER_TEXT
+    start = 0
+    while start < len(corpus):
+        fit = int(np.searchsorted(corpus.bounds, corpus.bounds[start] + size.nodes, "right")) - 1
+        count = min(max(fit - start, 1), places)
+        picks = np.where(np.arange(places) < count, start + np.arange(places), -1)
+        yield corpus.batch(picks, size), count
+        start += count

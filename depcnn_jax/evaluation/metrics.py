@@ -1,0 +1,67 @@
+"""Classification scores, from counts that can be added up batch by batch."""
+
+import collections
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+from depcnn_jax.data.examples import class_ids
+
+log = logging.getLogger(__name__)
+
+
+class Scorer:
+    """Scores probabilities against labels. A label that is not a class counts as wrong.
+
+    Args:
+        classes: The model's classes.
+        negative: Classes that make up the negative side of a derived two-class score.
+        positive: Those that make up its positive side. Examples of other classes are left out.
+    """
+
+    def __init__(
+        self, classes: Sequence[str], negative: Sequence[str] = (), positive: Sequence[str] = ()
+    ) -> None:
+        self._classes = classes
+        self._negative, self._positive = class_ids(negative, classes), class_ids(positive, classes)
+        # A row for each true class and one for unknown labels; likewise for no prediction.
+        self._confusion = np.zeros((len(classes) + 1, len(classes) + 1), int)
+        self._polar, self._polar_right = 0, 0
+        self._unknown: collections.Counter[str] = collections.Counter()
+
+    def add(self, labels: Sequence[str], probabilities: Float[np.ndarray, "texts classes"]) -> None:
+        """Counts some examples. A row of NaN is a text that got no prediction."""
+        truth = np.array(class_ids(labels, self._classes))
+        answered = ~np.isnan(probabilities).any(1)
+        np.add.at(self._confusion, (truth, np.where(answered, probabilities.argmax(1), -1)), 1)
+        self._unknown.update(labels[i] for i in np.flatnonzero(truth < 0))
+
+        lean = probabilities[:, self._positive].sum(1) - probabilities[:, self._negative].sum(1)
+        negative, positive = np.isin(truth, self._negative), np.isin(truth, self._positive)
+        self._polar += int((negative | positive).sum())
+        self._polar_right += int((negative & (lean <= 0) | positive & (lean > 0)).sum())
+
+    def scores(self) -> dict[str, float]:
+        """Returns `accuracy`, `f1`, and `binary_accuracy` where it is defined.
+
+        `f1` is the mean over the classes that occur as a label or a prediction; each unknown
+        label is a class that scores 0.
+        """
+        right = self._confusion.diagonal()[:-1]
+        involved = (self._confusion.sum(0) + self._confusion.sum(1))[:-1]
+        f1 = 2 * right[involved > 0] / involved[involved > 0]
+        scores = {
+            "accuracy": float(right.sum() / self._confusion.sum()),
+            "f1": float(f1.sum() / (len(f1) + len(self._unknown))),
+        }
+        if self._polar:
+            scores["binary_accuracy"] = self._polar_right / self._polar
+        return scores
+
+    def report_unknown(self, name: str) -> None:
+        if self._unknown:
+            labels = ", ".join(repr(label) for label, _ in self._unknown.most_common(5))
+            message = "%s: %d rows count as wrong, as training never saw their labels (%s)"
+            log.warning(message, name, self._unknown.total(), labels)

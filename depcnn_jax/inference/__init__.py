@@ -1,0 +1,1 @@
+"""The trained model: its forward pass, its folder, and prediction on files."""

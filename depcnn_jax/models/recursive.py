@@ -1,0 +1,45 @@
+"""The recursive net over binary constituency trees."""
+
+from typing import ClassVar
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from depcnn_jax.data.batch import Batch
+from depcnn_jax.models.encoder import Encoder, register_encoder
+from depcnn_jax.ops.pooling import max_pool
+from depcnn_jax.ops.recursive import recursive_vectors
+from depcnn_jax.text.tree import TreeKind
+
+
+def sides(batch: Batch) -> Int[Array, " nodes"]:
+    """Returns 0 for a left child and 1 for a right one: trees lie in reading order."""
+    return (jnp.arange(len(batch.parents)) > batch.parents).astype(jnp.int32)
+
+
+class Composition(nn.Module):
+    """Gives every node a vector: its word's, or one composed from its children's."""
+
+    @nn.compact
+    def __call__(
+        self, rows: Float[Array, "distinct dim"], batch: Batch
+    ) -> Float[Array, "nodes dim"]:
+        dim = rows.shape[1]
+        kernel = self.param("kernel", nn.initializers.lecun_normal(), (2, dim, dim))
+        bias = self.param("bias", nn.initializers.zeros, (dim,))
+        return recursive_vectors(rows[batch.index], batch.parents, sides(batch), kernel, bias)
+
+
+@register_encoder("recursive")
+class RecursiveNet(Encoder):
+    """Encodes a text as its root's vector, or as the maximum over the roots of its sentences."""
+
+    trees: ClassVar[TreeKind] = "constituency"
+
+    @nn.compact
+    def __call__(
+        self, rows: Float[Array, "distinct dim"], batch: Batch, train: bool = False
+    ) -> Float[Array, "texts dim"]:
+        vectors = Composition(name="composition")(rows, batch)
+        return max_pool(vectors, jnp.where(batch.parents < 0, batch.segments, -1), batch.texts)

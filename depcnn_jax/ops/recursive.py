@@ -1,0 +1,113 @@
+"""The recursive net, evaluated level by level across all the trees of a row."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from depcnn_jax.ops.depth import tree_depths
+
+_BLOCK = 64  # Nodes of one level that are composed in one matrix product.
+
+
+@jax.jit
+def recursive_vectors(
+    vectors: Float[ArrayLike, "nodes dim"],
+    parents: Int[ArrayLike, " nodes"],
+    sides: Int[ArrayLike, " nodes"],
+    kernel: Float[Array, "2 dim dim"],
+    bias: Float[Array, " dim"],
+) -> Float[Array, "nodes dim"]:
+    """Gives each inner node of a binary forest a vector composed from its children's.
+
+        h[p] = tanh(h[left] @ kernel[0] + h[right] @ kernel[1] + bias),  h[leaf] = vectors[leaf]
+
+    A missing child counts as zeros. The number of levels is found at run time, so one compiled
+    program serves trees of any depth. It has a gradient, but no forward-mode derivative.
+
+    Args:
+        vectors: The leaves' vectors. Those of inner nodes are ignored.
+        parents: Each node's parent, or -1 for a root or padding.
+        sides: 0 for a left child and 1 for a right one.
+        kernel: A matrix for each side.
+        bias: Added before the tanh.
+
+    >>> vectors, parents = jnp.array([[0.5], [0.0], [0.25]]), jnp.array([1, -1, 1])
+    >>> sides, kernel = jnp.array([0, 0, 1]), jnp.array([[[1.0]], [[2.0]]])
+    >>> states = recursive_vectors(vectors, parents, sides, kernel, jnp.zeros(1))
+    >>> round(states[1, 0].item(), 4)  # tanh(0.5 + 2 * 0.25)
+    0.7616
+    """
+    parents = jnp.asarray(parents)
+    nodes = len(parents)
+    children = jnp.full((nodes, 2), nodes)
+    children = children.at[jnp.where(parents < 0, nodes, parents), sides].set(
+        jnp.arange(nodes), mode="drop"
+    )
+    return _compose(jnp.asarray(vectors), kernel, bias, children, tree_depths(parents))
+
+
+@jax.custom_vjp
+def _compose(vectors: Array, kernel: Array, bias: Array, children: Array, depths: Array) -> Array:
+    def compose(nodes: Array, states: Array) -> Array:
+        composed = jnp.einsum("nsd,sdf->nf", _take(states, children[nodes]), kernel) + bias[None]
+        return states.at[nodes].set(jnp.tanh(composed), mode="drop")
+
+    return _by_level(-depths, _inner(children), compose, vectors)
+
+
+def _compose_forward(*inputs: Array) -> tuple[Array, tuple[Array, ...]]:
+    _, kernel, _, children, depths = inputs
+    states = _compose(*inputs)
+    return states, (states, kernel, children, depths)
+
+
+def _compose_backward(saved: tuple[Array, ...], grads: Array) -> tuple[Array | None, ...]:
+    """Autodiff cannot reverse a loop of unknown length, so this walks down from the roots."""
+    states, kernel, children, depths = saved
+    inner = _inner(children)
+    slopes = jnp.where(inner[:, None], 1 - states**2, 0)
+
+    def hand_down(nodes: Array, grads: Array) -> Array:
+        shares = jnp.einsum("nf,sdf->nsd", grads[nodes] * _take(slopes, nodes), kernel)
+        return grads.at[children[nodes]].add(shares, mode="drop")
+
+    grads = _by_level(depths, inner, hand_down, grads)
+    before_tanh = grads * slopes
+    kernel_grad = jnp.einsum("nsd,nf->sdf", _take(states, children), before_tanh)
+    return jnp.where(inner[:, None], 0, grads), kernel_grad, before_tanh.sum(0), None, None
+
+
+_compose.defvjp(_compose_forward, _compose_backward)
+
+
+def _by_level(
+    levels: Int[Array, " nodes"],
+    chosen: Bool[Array, " nodes"],
+    visit: Callable[[Array, Array], Array],
+    state: Array,
+) -> Array:
+    """Visits blocks of chosen nodes, lowest level first. Spare places point past the row."""
+    past = len(levels)
+    levels = jnp.where(chosen, levels, past + 1)
+    order = jnp.argsort(levels)
+    levels = jnp.pad(levels[order], (0, _BLOCK), constant_values=past + 1)
+    order = jnp.pad(order, (0, _BLOCK))
+
+    def advance(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        start, state = carry
+        same_level = jax.lax.dynamic_slice_in_dim(levels, start, _BLOCK) == levels[start]
+        nodes = jnp.where(same_level, jax.lax.dynamic_slice_in_dim(order, start, _BLOCK), past)
+        return start + same_level.sum(), visit(nodes, state)
+
+    count = chosen.sum()
+    return jax.lax.while_loop(lambda carry: carry[0] < count, advance, (count * 0, state))[1]
+
+
+def _inner(children: Int[Array, "nodes 2"]) -> Bool[Array, " nodes"]:
+    return (children < len(children)).any(1)
+
+
+def _take(rows: Array, index: Array) -> Array:
+    return rows.at[index].get(mode="fill", fill_value=0)

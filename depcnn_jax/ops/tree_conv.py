@@ -1,0 +1,72 @@
+"""Convolution over a node and its children, with a matrix for each relation."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int
+
+
+@jax.jit
+def tree_conv(
+    vectors: Float[ArrayLike, "nodes dim"],
+    parents: Int[ArrayLike, " nodes"],
+    relations: Int[ArrayLike, " nodes"],
+    parent_kernel: Float[Array, "dim filters"],
+    child_kernels: Float[Array, "relations dim filters"],
+    bias: Float[Array, " filters"],
+) -> Float[Array, "nodes filters"]:
+    """Combines every node with its children. No activation is applied.
+
+        y[p] = bias + vectors[p] @ parent_kernel
+               + sum(vectors[c] @ child_kernels[relations[c]] for c with parents[c] == p)
+
+    In a binary constituency tree a node's relation is its side. Applying the function to its own
+    output sees one level deeper. At most three rows a node are multiplied, however many
+    relations or children there are.
+
+    Args:
+        vectors: A vector for each node.
+        parents: Each node's head, or -1 for a root or padding.
+        relations: Each node's relation to its head. Ignored at roots and padding.
+        parent_kernel: The matrix for the node itself.
+        child_kernels: A matrix for each relation.
+        bias: One for each filter.
+
+    >>> vectors, parents = jnp.array([[1.0], [2.0], [3.0]]), jnp.array([1, -1, 1])
+    >>> relations, child_kernels = jnp.array([0, 0, 1]), jnp.array([[[10.0]], [[100.0]]])
+    >>> tree_conv(vectors, parents, relations, jnp.ones((1, 1)), child_kernels, jnp.zeros(1))
+    Array([[  1.],
+           [312.],
+           [  3.]], dtype=float32)
+    """
+    vectors, parents = jnp.asarray(vectors), jnp.asarray(parents)
+    children, block_relations = _blocks(parents, jnp.asarray(relations), len(child_kernels))
+    inputs = vectors.at[children].get(mode="fill", fill_value=0)
+    messages = jnp.einsum("bcd,bdf->bcf", inputs, child_kernels[block_relations])
+    targets = parents.at[children].get(mode="fill", fill_value=-1)
+    received = jax.ops.segment_sum(
+        messages.reshape(targets.size, -1), targets.ravel(), len(parents)
+    )
+    return vectors @ parent_kernel + received + bias[None]
+
+
+def _blocks(
+    parents: Int[Array, " nodes"], relations: Int[Array, " nodes"], count: int
+) -> tuple[Int[Array, "blocks size"], Int[Array, " blocks"]]:
+    """Deals the children into blocks of one relation each. Spare places point past the row."""
+    nodes = len(parents)
+    # Small blocks copy many matrices, and large ones multiply much padding.
+    share = max(nodes // count, 1)
+    size = min(share, 8 * math.isqrt(share))
+    blocks = min(nodes, (nodes + count * (size - 1)) // size)
+
+    groups = jnp.where(parents < 0, count, relations)
+    order = jnp.argsort(groups)
+    members = jnp.bincount(groups, length=count)
+    spare = -members % size
+    shift = jnp.append(jnp.cumsum(spare) - spare, blocks * size)  # The last drops non-children.
+    places = jnp.arange(nodes) + shift[groups[order]]
+    children = jnp.full(blocks * size, nodes).at[places].set(order, mode="drop")
+    children = children.reshape(blocks, size)
+    return children, relations.at[children[:, 0]].get(mode="fill", fill_value=0)

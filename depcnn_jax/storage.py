@@ -1,0 +1,112 @@
+"""The cache folder, content hashes, and writes that happen whole or not at all."""
+
+import contextlib
+import hashlib
+import json
+import logging
+import os
+import shutil
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from depcnn_jax.errors import UserError
+
+log = logging.getLogger(__name__)
+
+
+def cache_dir(*parts: str) -> Path:
+    """Returns a folder inside `DEPCNN_CACHE_DIR`, creating it if need be."""
+    root = os.environ.get("DEPCNN_CACHE_DIR") or platformdirs.user_cache_dir("depcnn_jax")
+    folder = Path(root).expanduser().absolute().joinpath(*parts)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(
+            f"cannot create {folder} ({error.strerror}); set DEPCNN_CACHE_DIR to a writable folder"
+        ) from None
+    return folder
+
+
+def digest(value: Any) -> str:
+    """Hashes anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def files_digest(paths: Iterable[Path]) -> str:
+    """Hashes the content of files. A file is read again only if it has been touched."""
+    hashes = []
+    for path in sorted(paths):
+        stat = path.stat()
+        stamp = [str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+        note = cache_dir("hashes") / digest(stamp)
+        if not note.exists():
+            with path.open("rb") as file:
+                write_json(note, hashlib.file_digest(file, "sha256").hexdigest())
+        hashes.append(read_json(note))
+    return digest(hashes)
+
+
+def remembered(name: str, identify: Callable[[], str]) -> str:
+    """Identifies a parser or vectors; where they are absent, recalls what the cache last saw.
+
+    This lets a prepared run find its cached inputs on a machine that lacks their source.
+    """
+    note = cache_dir("sources") / digest(name)
+    try:
+        identity = identify()
+    except UserError:
+        if not note.exists():
+            raise
+        log.warning("Cannot find %s here; using what the cache holds from it", name)
+        return read_json(note)
+    if not note.exists() or read_json(note) != identity:
+        write_json(note, identity)
+    return identity
+
+
+@contextlib.contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yields a scratch path for a file or folder, and renames it to `path` on success."""
+    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        if scratch.is_dir():
+            shutil.rmtree(scratch)
+        scratch.unlink(missing_ok=True)
+
+
+def link_or_copy(source: str | Path, target: str | Path) -> None:
+    """Copies a file that never changes; on one file system the copy takes no space."""
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_text(encoding="utf-8"))
+
+
+def write_json(path: Path, value: Any) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n", "utf-8")
+
+
+def read_json_lines(path: Path) -> list[Any]:
+    with path.open(encoding="utf-8") as file:
+        return [json.loads(line) for line in file]
+
+
+def json_line(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False) + "\n"
+
+
+def write_json_lines(path: Path, values: Iterable[Any]) -> None:
+    with atomic(path) as scratch, scratch.open("w", encoding="utf-8") as file:
+        file.writelines(map(json_line, values))

@@ -1,0 +1,131 @@
+"""What all parsers share: checking texts, batching and the cache."""
+
+import abc
+import functools
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import ClassVar
+
+from depcnn_jax.errors import UserError, located
+from depcnn_jax.progress import progress
+from depcnn_jax.storage import remembered
+from depcnn_jax.text.normalize import check_size, normalize
+from depcnn_jax.text.parsers.cache import ParseCache, Sentence
+from depcnn_jax.text.tree import Text, Tree, TreeKind, as_string, chunks
+
+CONSTITUENCY_REMEDY = (
+    "set the parser to stanza:en, or to given with bracketed trees such as SST's or a .trees file"
+)
+
+
+class Parser(abc.ABC):
+    """Turns texts into trees of one kind."""
+
+    kinds: ClassVar[tuple[TreeKind, ...]] = ("dependency",)
+
+    def __init__(self, name: str, kind: TreeKind) -> None:
+        if kind not in self.kinds:
+            raise UserError(
+                f"the parser {name} gives no constituency trees, which this encoder needs; "
+                + CONSTITUENCY_REMEDY
+            )
+        self.name = name
+        self.kind = kind
+
+    def check_installed(self) -> None:  # noqa: B027
+        """Fails at once if the parser could not be loaded."""
+
+    def check_installed_or_cached(self) -> None:
+        """Like `check_installed`, but content with a parser that has filled the cache."""
+        try:
+            self.check_installed()
+        except UserError:
+            _ = self.identity
+
+    @property
+    def identity(self) -> str:
+        """Changes whenever the parser's output could."""
+        return self.name
+
+    @abc.abstractmethod
+    def check_text(self, text: Text) -> None:
+        """Fails at once if the text could not be parsed."""
+
+    @abc.abstractmethod
+    def parse(self, texts: Sequence[Text], cache: bool = False) -> list[Tree]:
+        """Returns a tree for each of some texts that have passed `check_text`."""
+
+
+def checked(texts: Iterable[Text], parser: Parser) -> list[Text]:
+    """Checks texts that come from a caller's code, before any is parsed."""
+    if isinstance(texts, str):
+        raise UserError("expected a list of texts, not one string; put it in a list")
+    texts = list(texts)
+    for number, text in enumerate(texts, 1):
+        with located(f"text {number}"):
+            is_words = isinstance(text, list | tuple) and all(isinstance(w, str) for w in text)
+            if not (is_words or isinstance(text, str | Tree)):
+                raise UserError(f"expected a string, not {text!r:.40}; use '' for no text")
+            parser.check_text(text)
+    return texts
+
+
+class WordParser(Parser):
+    """A parser that reads only a text's words, whatever tree came with them."""
+
+    def check_text(self, text: Text) -> None:
+        check_size(as_string(text))
+
+    @staticmethod
+    def sentence(text: Text) -> Sentence:
+        if isinstance(text, str):
+            return normalize(text)
+        words = text.tokens if isinstance(text, Tree) else text
+        return tuple(filter(None, map(normalize, words)))
+
+
+class TrainedParser(WordParser):
+    """A parser named `family:model`, slow enough to need batches and a cache."""
+
+    def __init__(self, name: str, kind: TreeKind) -> None:
+        super().__init__(name, kind)
+        family, _, self.model = name.partition(":")
+        folder = Path(self.model).expanduser()
+        if self._is_model_folder(folder):  # A saved model must find it from anywhere.
+            self.model = str(folder.absolute())
+            self.name = f"{family}:{self.model}"
+
+    @abc.abstractmethod
+    def _is_model_folder(self, folder: Path) -> bool: ...
+
+    @abc.abstractmethod
+    def _identify(self) -> str: ...
+
+    @abc.abstractmethod
+    def _parse_batch(self, sentences: Sequence[Sentence]) -> list[Tree]: ...
+
+    @functools.cached_property
+    def identity(self) -> str:
+        return remembered(f"the {self.kind} parser {self.name}", self._identify)
+
+    def parse(self, texts: Sequence[Text], cache: bool = False) -> list[Tree]:
+        sentences = [self.sentence(text) for text in texts]
+        wanted = [sentence for sentence in dict.fromkeys(sentences) if sentence]
+        if cache:
+            trees = self._parse_through_cache(wanted)
+        else:
+            parsed = (tree for batch in chunks(wanted) for tree in self._parse_batch(batch))
+            trees = dict(zip(wanted, parsed, strict=True))
+        return [trees[sentence] if sentence else Tree((), ()) for sentence in sentences]
+
+    def _parse_through_cache(self, wanted: Sequence[Sentence]) -> dict[Sentence, Tree]:
+        cache = ParseCache(f"{self.identity} {self.kind}")
+        trees = cache.read(wanted)
+        if missing := [sentence for sentence in wanted if sentence not in trees]:
+            with progress(f"Texts to parse with {self.name}", len(missing)) as advance:
+                for batch in chunks(missing):
+                    parsed = dict(zip(batch, self._parse_batch(batch), strict=True))
+                    cache.write(parsed)
+                    trees |= parsed
+                    advance(len(batch))
+        return trees

@@ -1,0 +1,69 @@
+"""The two ways to do without a trained parser."""
+
+from collections.abc import Sequence
+
+import regex
+
+from depcnn_jax.errors import UserError
+from depcnn_jax.text.brackets import read_brackets
+from depcnn_jax.text.normalize import check_size, normalize
+from depcnn_jax.text.parsers.base import CONSTITUENCY_REMEDY, Parser, WordParser
+from depcnn_jax.text.tree import Text, Tree, as_string
+
+_WORD = regex.compile(
+    r"""(?V1ix)
+      n['\u2019]t\b | ['\u2019](?:s|m|d|re|ve|ll)\b  # English clitics, as treebanks split them
+    | [\w--\p{Han}]+?(?=n['\u2019]t\b)
+    | [\w--\p{Han}]+
+    | \S                                             # punctuation, emoji, a Chinese character
+    """
+)
+
+
+class ChainParser(WordParser):
+    """Hangs each word from the one before."""
+
+    def parse(self, texts: Sequence[Text], cache: bool = False) -> list[Tree]:
+        sentences = map(self.sentence, texts)
+        split = (_WORD.findall(s) if isinstance(s, str) else s for s in sentences)
+        return [Tree(words, range(-1, len(words) - 1), ["next"] * len(words)) for words in split]
+
+
+class GivenParser(Parser):
+    """Uses the trees that came with the texts: `Tree` objects, or strings of brackets."""
+
+    kinds = ("dependency", "constituency")
+
+    def check_text(self, text: Text) -> None:
+        check_size(as_string(self._tree(text)))
+
+    def parse(self, texts: Sequence[Text], cache: bool = False) -> list[Tree]:
+        return [_normalized(self._tree(text)) for text in texts]
+
+    def _tree(self, text: Text) -> Tree:
+        if isinstance(text, Tree):
+            tree = text
+        elif not (string := normalize(as_string(text))):
+            tree = Tree((), ())
+        elif self.kind == "constituency" and string.startswith("("):
+            tree = read_brackets(as_string(text))
+        else:
+            raise self._error("has no tree")
+        if not tree.is_a(self.kind):
+            raise self._error("has another kind of tree")
+        return tree
+
+    def _error(self, fault: str) -> UserError:
+        remedy = CONSTITUENCY_REMEDY
+        if self.kind == "dependency":
+            remedy = "use a CoNLL-U file, or set the parser to stanza:en, spacy:NAME or chain"
+        return UserError(
+            f"the parser 'given' needs a {self.kind} tree, and this text {fault}; {remedy} "
+            "(--config.parser to train, --parser to use a model)"
+        )
+
+
+def _normalized(tree: Tree) -> Tree:
+    # A word of spaces must not pass for an inner node.
+    words = tuple(word and (normalize(word) or "_") for word in tree.words)
+    return tree if words == tree.words else Tree(words, tree.parents, tree.relations, tree.tags)

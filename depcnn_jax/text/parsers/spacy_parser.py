@@ -1,0 +1,75 @@
+"""Dependency trees from spaCy."""
+
+import functools
+import importlib.metadata
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from depcnn_jax.errors import UserError, brief
+from depcnn_jax.storage import files_digest, read_json
+from depcnn_jax.text.parsers.base import TrainedParser
+from depcnn_jax.text.parsers.cache import Sentence
+from depcnn_jax.text.spacy_models import is_spacy_folder, spacy_folder
+from depcnn_jax.text.tree import Tree
+
+_ALTERNATIVE = "set the parser to stanza:en or chain"
+
+
+class SpacyParser(TrainedParser):
+    """`spacy:NAME_OR_FOLDER`."""
+
+    def check_installed(self) -> None:
+        self._folder()
+
+    def _folder(self) -> Path:
+        folder = spacy_folder(self.model, _ALTERNATIVE)
+        if "parser" not in read_json(folder / "meta.json")["pipeline"]:
+            raise UserError(f"{self.name} has no parser; name a model that has, or {_ALTERNATIVE}")
+        return folder
+
+    def _is_model_folder(self, folder: Path) -> bool:
+        return is_spacy_folder(folder)
+
+    def _identify(self) -> str:
+        folder = self._folder()
+        meta = read_json(folder / "meta.json")
+        files = [folder / "meta.json", *folder.glob("tokenizer"), *folder.glob("*/model")]
+        return (
+            f"spacy {importlib.metadata.version('spacy')} "
+            f"{meta['lang']}_{meta['name']} {meta['version']} {files_digest(files)}"
+        )
+
+    @functools.cached_property
+    def _pipeline(self) -> Any:
+        folder = self._folder()
+        import spacy
+
+        try:
+            return spacy.load(folder, exclude=["ner", "lemmatizer", "senter"])
+        except (OSError, ValueError) as error:
+            raise UserError(
+                f"cannot load {self.name} ({brief(error)}); install it again, or {_ALTERNATIVE}"
+            ) from None
+
+    def _parse_batch(self, sentences: Sequence[Sentence]) -> list[Tree]:
+        pipeline = self._pipeline
+        with pipeline.memory_zone():  # Otherwise spaCy keeps every word that it has ever seen.
+            return [_tree(doc) for doc in pipeline.pipe(map(self._document, sentences))]
+
+    def _document(self, sentence: Sentence) -> Any:
+        from spacy.tokens import Doc
+
+        if isinstance(sentence, str):
+            return self._pipeline.make_doc(sentence)
+        starts = [True] + [False] * (len(sentence) - 1)
+        return Doc(self._pipeline.vocab, words=list(sentence), sent_starts=starts)
+
+
+def _tree(doc: Any) -> Tree:
+    return Tree(
+        [token.text for token in doc],
+        [-1 if token.head.i == token.i else token.head.i for token in doc],
+        [token.dep_ for token in doc],
+        [token.pos_ for token in doc],
+    )

@@ -1,0 +1,131 @@
+"""The one tree type, for dependency and binary constituency trees alike."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal, TypeVar
+
+from depcnn_jax.errors import UserError
+
+TreeKind = Literal["dependency", "constituency"]
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Tree:
+    """The parse of one text. With several sentences it is a forest.
+
+    A binary constituency tree lies in reading order: left subtree, node, right subtree. Its inner
+    nodes have the word "", and a node's relation is its side.
+
+    Attributes:
+        words: Each node's word.
+        parents: Each node's head, counted from 0, or -1 for a root.
+        relations: Each node's relation to its head. Optional.
+        tags: Parts of speech, or the labels of a constituency tree's brackets. Optional.
+        depths: Computed: 1 at a root, and one more at each child.
+
+    >>> Tree(["the", "cat", "sat"], [1, 2, -1]).depths
+    (3, 2, 1)
+    """
+
+    words: Sequence[str]
+    parents: Sequence[int]
+    relations: Sequence[str] = ()
+    tags: Sequence[str] = ()
+    depths: Sequence[int] = dataclasses.field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        for name in ("words", "parents", "relations", "tags"):
+            values = tuple(getattr(self, name))
+            if not values and name != "parents":
+                values = ("",) * len(self.words)
+            if len(values) != len(self.words):
+                raise self._error(f"{len(values)} {name} for {len(self.words)} words")
+            object.__setattr__(self, name, values)
+        object.__setattr__(self, "depths", self._find_depths())
+
+    @property
+    def tokens(self) -> tuple[str, ...]:
+        """The words of the text, without a constituency tree's inner nodes."""
+        return tuple(word for word in self.words if word)
+
+    def is_a(self, kind: TreeKind) -> bool:
+        """Tells whether the tree is of that kind. A lone word is of both."""
+        if kind == "dependency":
+            return all(self.words)
+        found = sorted((head, node > head) for node, head in enumerate(self.parents) if head >= 0)
+        inner = [node for node, word in enumerate(self.words) if not word]
+        return found == list(itertools.product(inner, (False, True)))
+
+    def nodes_within(self, max_words: int) -> int:
+        """Counts the leading nodes that remain when the text is cut to `max_words`."""
+        if len(self.words) <= max_words:
+            return len(self.words)
+        ends = [node + 1 for node, word in enumerate(self.words) if word]
+        return ends[:max_words][-1]
+
+    def _find_depths(self) -> tuple[int, ...]:
+        size = len(self.parents)
+        if size and not -1 <= min(self.parents) <= max(self.parents) < size:
+            raise self._error("a head that is out of range")
+        depths = [0] * (size + 1)  # The extra entry is what a root's -1 reads.
+        for node in range(size):
+            path = []
+            while node >= 0 and not depths[node]:
+                path.append(node)
+                node = self.parents[node]
+                if len(path) > size:
+                    raise self._error("a cycle among its heads")
+            for depth, below in enumerate(reversed(path), depths[node] + 1):
+                depths[below] = depth
+        return tuple(depths[:size])
+
+    def _error(self, fault: str) -> UserError:
+        return UserError(f"the sentence {quote(' '.join(self.tokens))} has {fault}; mend its tree")
+
+
+# A raw string, a sentence that is already split into words, or a parse.
+Text = str | Sequence[str] | Tree
+_T = TypeVar("_T", bound=Text)
+
+CHUNK_CHARACTERS = 60_000
+
+
+def as_string(text: Text) -> str:
+    """Spells out any form of a text."""
+    if isinstance(text, str):
+        return text
+    return " ".join(text.tokens if isinstance(text, Tree) else text)
+
+
+def chunks(texts: Iterable[_T]) -> Iterator[list[_T]]:
+    """Groups texts by size, which bounds memory and the work that an interruption loses."""
+    chunk: list[_T] = []
+    characters = 0
+    for text in texts:
+        chunk.append(text)
+        characters += len(as_string(text)) + 20  # Even an empty text takes room.
+        if characters >= CHUNK_CHARACTERS:
+            yield chunk
+            chunk, characters = [], 0
+    if chunk:
+        yield chunk
+
+
+def quote(string: str) -> str:
+    """Shows the start of a text in an error message."""
+    return repr(string if len(string) <= 60 else string[:57] + "...")
+
+
+def forest(trees: Iterable[Tree]) -> Tree:
+    """Joins the trees of a text's sentences."""
+    words: list[str] = []
+    parents: list[int] = []
+    relations: list[str] = []
+    tags: list[str] = []
+    for tree in trees:
+        parents += [head + len(words) if head >= 0 else -1 for head in tree.parents]
+        words += tree.words
+        relations += tree.relations
+        tags += tree.tags
+    return Tree(words, parents, relations, tags)

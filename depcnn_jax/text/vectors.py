@@ -1,0 +1,78 @@
+"""Pretrained word vectors. Every source is converted once to a file that is read word by word."""
+
+import contextlib
+import logging
+import sqlite3
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float
+
+from depcnn_jax.errors import UserError
+from depcnn_jax.storage import atomic, cache_dir, digest, remembered
+from depcnn_jax.text.normalize import normalize
+from depcnn_jax.text.vector_sources import VectorSource, get_source
+
+log = logging.getLogger(__name__)
+
+_FORMAT = 1
+_SCHEMA = """
+    PRAGMA page_size = 16384;
+    PRAGMA journal_mode = OFF;
+    CREATE TABLE vectors (id INTEGER PRIMARY KEY, vector BLOB);  -- little-endian float32
+    CREATE TABLE words (word TEXT PRIMARY KEY, id INTEGER) WITHOUT ROWID;
+"""
+
+
+class Vectors:
+    """A read-only SQLite file of word vectors."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        with self._connect() as database:
+            self.dim: int = database.execute("SELECT length(vector) / 4 FROM vectors").fetchone()[0]
+
+    def lookup(self, words: Iterable[str]) -> dict[str, Float[np.ndarray, " dim"]]:
+        """Returns the vectors of those words that have one exactly as written."""
+        query = "SELECT vector FROM words JOIN vectors USING (id) WHERE word = ?"
+        with self._connect() as database:
+            found = ((word, database.execute(query, (word,)).fetchone()) for word in words)
+            return {word: np.frombuffer(row[0], "<f4") for word, row in found if row}
+
+    def _connect(self) -> contextlib.closing[sqlite3.Connection]:
+        # Immutable means no locks, which read-only and network file systems may lack.
+        uri = f"{self.path.as_uri()}?mode=ro&immutable=1"
+        return contextlib.closing(sqlite3.connect(uri, uri=True))
+
+
+def identify_vectors(name: str) -> str:
+    """Returns a hash of the vectors' content, or fails at once if they cannot be had."""
+    source = get_source(name)
+    return remembered(f"the vectors {source.name}", source.identify)
+
+
+def open_vectors(name: str) -> Vectors:
+    """Opens `glove:6B.300d`, `spacy:NAME_OR_FOLDER` or a file, converting it on first use."""
+    path = cache_dir("vectors") / f"{digest([_FORMAT, identify_vectors(name)])}.sqlite"
+    if not path.exists():
+        log.info("Indexing the vectors %s; this is done once", name)
+        with atomic(path) as scratch, contextlib.closing(sqlite3.connect(scratch)) as database:
+            _fill(database, get_source(name))
+    return Vectors(path)
+
+
+def _fill(database: sqlite3.Connection, source: VectorSource) -> None:
+    database.executescript(_SCHEMA)
+    as_written: list[tuple[str, int]] = []
+    respelt: list[tuple[str, int]] = []
+    for row, (words, vector) in enumerate(source.entries()):
+        database.execute("INSERT INTO vectors VALUES (?, ?)", (row, vector.astype("<f4").tobytes()))
+        for word in words:
+            spelling = normalize(word)
+            (as_written if spelling == word else respelt).append((spelling, row))
+    if not as_written and not respelt:
+        raise UserError(f"{source.name} holds no word vectors; name others")
+    # The first entry of a word wins, and "dog" wins over "dog" with a no-break space after it.
+    database.executemany("INSERT OR IGNORE INTO words VALUES (?, ?)", as_written + respelt)
+    database.commit()

@@ -1,0 +1,124 @@
+"""From a config to the data of a run, with every quick check before any slow work."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Int
+from ml_collections import ConfigDict
+
+from depcnn_jax.config import check_config
+from depcnn_jax.data.batch import Corpus
+from depcnn_jax.data.examples import Example, Layout, class_ids, class_names
+from depcnn_jax.data.phrases import with_phrases
+from depcnn_jax.data.sources import load_examples
+from depcnn_jax.data.splits import Splits, fill_splits
+from depcnn_jax.errors import UserError, located
+from depcnn_jax.models.encoder import encoder_class
+from depcnn_jax.storage import digest
+from depcnn_jax.text.parsers import get_parser
+from depcnn_jax.text.tree import Text, Tree
+from depcnn_jax.text.vectors import identify_vectors, open_vectors
+from depcnn_jax.text.vocabulary import Vocabulary
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Part:
+    """The train, dev or test part, encoded."""
+
+    corpus: Corpus
+    labels: Sequence[str]
+
+    def label_ids(self, classes: Sequence[str]) -> Int[np.ndarray, " examples"]:
+        return np.array(class_ids(self.labels, classes))
+
+
+class Inputs:
+    """The labelled examples, parser and vectors that a config names."""
+
+    def __init__(self, config: ConfigDict) -> None:
+        self._config, data = config, config.data
+        self.parser = get_parser(config.parser, encoder_class(config.model.encoder).trees)
+        self.parser.check_installed_or_cached()
+        self._vectors = None if config.model.embedding == "rand" else config.vectors
+        vectors_identity = identify_vectors(self._vectors) if self._vectors else ""
+
+        layout = Layout(data.text_column, data.label_column, data.encoding, data.format)
+        self.given = Splits(
+            *(
+                load_examples(data[part], part, layout) if data[part] else []
+                for part in Splits._fields
+            )
+        )
+        for example in (example for part in self.given for example in part):
+            with located(example.where):
+                self.parser.check_text(example.text)
+        self.classes = class_names(self.given.train)
+        if -1 in class_ids([*data.negative, *data.positive], self.classes):
+            raise UserError(
+                f"data.negative and data.positive must name classes of {data.train}, which has "
+                f"{', '.join(self.classes[:20])}; set both to '()' for no two-class score"
+            )
+        self.splits(0)  # Fails now if there are too few rows.
+
+        hashes = {name: _hash(part) for name, part in self.given._asdict().items() if part}
+        self.identities = {**hashes, "parser": self.parser.identity, "vectors": vectors_identity}
+
+    def splits(self, fold: int) -> Splits:
+        data = self._config.data
+        return fill_splits(self.given, data.seed, data.folds, fold)
+
+    def parse(self, splits: Splits) -> list[tuple[list[Tree], list[str]]]:
+        """Returns each part's trees and labels. Only the training part is given phrases."""
+        if self._config.data.phrases:
+            splits = splits._replace(train=with_phrases(splits.train, self.classes))
+        if self._vectors:
+            open_vectors(self._vectors)  # A bad file should not wait for the parser.
+        trees = iter(self.parser.parse([e.text for part in splits for e in part], cache=True))
+        return [([next(trees) for _ in part], [e.label for e in part]) for part in splits]
+
+    def encode(self, splits: Splits) -> tuple[Vocabulary, list[Part]]:
+        """Fits the vocabulary on the training part, and encodes all three parts with it."""
+        model, parsed = self._config.model, self.parse(splits)
+        vocabulary = Vocabulary.fit(
+            parsed[0][0],
+            self._vectors,
+            dim=model.dim,
+            relations=model.relations,
+            seed=self._config.seed,
+        )
+        parts = [
+            Part(Corpus.encode(trees, vocabulary, model.max_length), labels)
+            for trees, labels in parsed
+        ]
+        sizes = [f"{len(part.corpus):,}" for part in parts]
+        log.info("Examples: %s to train on, %s dev, %s test", *sizes)
+        if cut := sum(part.corpus.cut for part in parts):
+            log.warning("Texts cut to the model's %d words: %d", model.max_length, cut)
+        return vocabulary, parts
+
+
+def prepare(config: ConfigDict) -> dict[str, int]:
+    """Downloads, parses and indexes what a config needs, so that training finds it in the cache.
+
+    Returns:
+        The number of examples in each part that the config gives, phrases included.
+    """
+    check_config(config)
+    inputs = Inputs(config)
+    _, parts = inputs.encode(inputs.given)
+    return {name: len(part.corpus) for name, part in zip(Splits._fields, parts, strict=True)}
+
+
+def _hash(examples: Sequence[Example]) -> str:
+    def content(text: Text) -> object:
+        return (
+            (text.words, text.parents, text.relations, text.tags)
+            if isinstance(text, Tree)
+            else text
+        )
+
+    return digest([(content(example.text), example.label) for example in examples])

@@ -1,0 +1,137 @@
+"""The one training loop: epochs, selection on dev, early stopping and pretraining."""
+
+import dataclasses
+import logging
+import math
+import time
+from collections.abc import Callable
+
+import jax
+import numpy as np
+from flax import traverse_util
+from jaxtyping import Int
+
+from depcnn_jax.data.batch import Corpus
+from depcnn_jax.data.schedule import deal, usual_size
+from depcnn_jax.errors import UserError
+from depcnn_jax.models.network import Network, Params, init_params
+from depcnn_jax.text.vocabulary import Vocabulary
+from depcnn_jax.training.step import Settings, Stepper
+
+log = logging.getLogger(__name__)
+
+_STEPS_PER_CALL = 64
+
+
+class Trainer:
+    """Trains one network on one corpus, an epoch at a time.
+
+    The order of the data and the dropout masks follow from the seed and the step alone.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        params: Params,
+        frozen: Params,
+        corpus: Corpus,
+        labels: Int[np.ndarray, " examples"],
+        settings: Settings,
+        seed: int,
+    ) -> None:
+        self.stepper = Stepper(network, settings)
+        self._state, self._fixed = self.stepper.start(params, frozen, corpus.vectors, seed)
+        self._corpus, self._labels = corpus, labels
+        self._batch_size, self._seed = min(settings.batch_size, len(corpus)), seed
+        self._size = usual_size(corpus, self._batch_size, self.stepper.devices)
+
+    def run_epoch(self, epoch: int) -> float:
+        """Trains on every example once, and returns the mean loss of the steps."""
+        rng = np.random.default_rng([self._seed, epoch])
+        picks = deal(self._corpus.lengths, self._batch_size, self.stepper.devices, rng)
+        steps = picks.shape[1]
+        calls = math.ceil(steps / _STEPS_PER_CALL)
+        picks = np.pad(picks, ((0, 0), (0, -steps % calls), (0, 0)), constant_values=-1)
+
+        losses = []
+        for stack in np.split(picks, calls, axis=1):
+            # Calls return at once, so the next stack is packed while this one trains.
+            batches = self._corpus.batch(stack, self._size)
+            labels = np.where(stack < 0, -1, self._labels[stack]).astype(np.int32)
+            self._state, loss = self.stepper.run(self._state, self._fixed, batches, labels)
+            losses.append(loss)
+        by_step = np.concatenate(jax.device_get(losses), axis=1)[0, :steps]
+        if not np.isfinite(by_step).all():
+            step = np.flatnonzero(~np.isfinite(by_step))[0] + 1
+            raise UserError(
+                f"the loss is not finite at step {step} of epoch {epoch}; lower train.learning_rate"
+            )
+        return float(by_step.mean())
+
+    def weights(self) -> Params:
+        return self.stepper.weights(self._state, self._fixed)
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """What to learn from, how to score a network on dev, and where each epoch's line goes."""
+
+    vocabulary: Vocabulary
+    corpus: Corpus
+    labels: Int[np.ndarray, " examples"]
+    score: Callable[[Network, Params], dict[str, float]]
+    record: Callable[[str, dict], None]
+
+
+@dataclasses.dataclass
+class Fit:
+    """The best epoch's weights and dev scores, and the time that all epochs took."""
+
+    params: Params
+    dev: dict[str, float]
+    epoch: int
+    compile_seconds: float = 0.0
+    train_seconds: float = 0.0
+
+
+def fit(network: Network, task: Task, settings: Settings, seed: int, stage: str = "history") -> Fit:
+    """Trains a network, after its pretrainer if it has one, and keeps the best epoch on dev."""
+    result = Fit({}, {"accuracy": -1.0}, 0)
+    frozen: Params = {}
+    if encoder := network.encoder.pretrainer():
+        log.info("Pretraining %s", type(encoder).__name__)
+        first = network.clone(encoder=encoder, head=network.head.clone(hidden=0))
+        shorter = dataclasses.replace(settings, epochs=settings.pretrain_epochs)
+        pretrained = fit(first, task, shorter, seed, "pretraining")
+        frozen = {part: params for part, params in pretrained.params.items() if part != "head"}
+        result.compile_seconds = pretrained.compile_seconds
+        result.train_seconds = pretrained.train_seconds
+        log.info("Training %s", type(network.encoder).__name__)
+
+    params = _without(init_params(network, task.vocabulary, jax.random.key(seed)), frozen)
+    trainer = Trainer(network, params, frozen, task.corpus, task.labels, settings, seed)
+    for epoch in range(1, settings.epochs + 1):
+        start, compiling = time.perf_counter(), trainer.stepper.compile_seconds
+        loss = trainer.run_epoch(epoch)
+        compiling = trainer.stepper.compile_seconds - compiling
+        seconds = time.perf_counter() - start - compiling
+        result.compile_seconds += compiling
+        result.train_seconds += seconds
+
+        weights = jax.device_put(trainer.weights())
+        dev = task.score(network, weights)
+        task.record(stage, {"epoch": epoch, "loss": loss, "dev": dev, "train_seconds": seconds})
+        log.info(
+            "Epoch %d: loss %.4f, dev accuracy %.4f, %.2f s", epoch, loss, dev["accuracy"], seconds
+        )
+        if dev["accuracy"] > result.dev["accuracy"]:
+            result.params, result.dev, result.epoch = weights, dev, epoch
+        elif settings.patience and epoch - result.epoch >= settings.patience:
+            log.info("Stopping early: no gain since epoch %d", result.epoch)
+            break
+    return result
+
+
+def _without(params: Params, frozen: Params) -> Params:
+    flat, gone = traverse_util.flatten_dict(params), traverse_util.flatten_dict(frozen)
+    return traverse_util.unflatten_dict({path: flat[path] for path in flat if path not in gone})

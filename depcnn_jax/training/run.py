@@ -1,0 +1,126 @@
+"""A whole run: train, select on dev, score test once, and save the model."""
+
+import copy
+import logging
+import os
+import shutil
+import statistics
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+from ml_collections import ConfigDict
+
+from depcnn_jax.config import check_config
+from depcnn_jax.data.splits import assign_folds
+from depcnn_jax.evaluation.metrics import Scorer
+from depcnn_jax.inference.files import record
+from depcnn_jax.inference.folder import save
+from depcnn_jax.inference.forward import probabilities
+from depcnn_jax.inference.model import Model
+from depcnn_jax.models.network import Network, Params, build_network
+from depcnn_jax.storage import atomic, link_or_copy, read_json_lines, write_json, write_json_lines
+from depcnn_jax.training.inputs import Inputs
+from depcnn_jax.training.loop import Task, fit
+from depcnn_jax.training.step import Settings
+from depcnn_jax.training.workdir import Workdir
+
+log = logging.getLogger(__name__)
+
+
+def train_and_evaluate(config: ConfigDict, workdir: str | os.PathLike) -> dict[str, Any]:
+    """Runs a config to its end, and returns what it writes to `metrics.json`.
+
+    If the workdir holds this run, finished, its metrics are returned at once. A workdir that
+    holds another run is refused.
+    """
+    start = time.perf_counter()
+    check_config(config)
+    folder = Workdir(Path(workdir).expanduser(), config.to_dict())
+    return _run(config, Inputs(config), folder, start)
+
+
+def _run(config: ConfigDict, inputs: Inputs, workdir: Workdir, start: float) -> dict[str, Any]:
+    workdir.check_inputs(inputs.identities)
+    if metrics := workdir.finished():
+        log.info("%s holds this run, finished", workdir.path)
+        return metrics
+    all_folds = config.data.folds and config.data.fold < 0
+    metrics = (_cross_validate if all_folds else _train)(config, inputs, workdir, start)
+    metrics["seconds"]["total"] = time.perf_counter() - start
+    write_json(workdir.path / "metrics.json", metrics)
+    return metrics
+
+
+def _train(config: ConfigDict, inputs: Inputs, workdir: Workdir, start: float) -> dict[str, Any]:
+    splits, classes = inputs.splits(max(config.data.fold, 0)), inputs.classes
+    vocabulary, (train, dev, test) = inputs.encode(splits)
+    prepare_seconds = time.perf_counter() - start
+    settings, negative, positive = (
+        config.model.to_dict(),
+        config.data.negative,
+        config.data.positive,
+    )
+
+    def score_dev(network: Network, params: Params) -> dict[str, float]:
+        scorer = Scorer(classes, negative, positive)
+        scorer.add(dev.labels, probabilities(network, params, dev.corpus))
+        return scorer.scores()
+
+    workdir.start()
+    log.info("Training on %d x %s", jax.local_device_count(), jax.local_devices()[0].device_kind)
+    best = fit(
+        build_network(settings, vocabulary, len(classes)),
+        Task(vocabulary, train.corpus, train.label_ids(classes), score_dev, workdir.append),
+        Settings(**config.train),
+        config.seed,
+    )
+    model = Model(classes, inputs.parser, settings, vocabulary, best.params, negative, positive)
+    save(model, workdir.path / "model")
+
+    rows = probabilities(model.network, model.params, test.corpus)
+    records = (record(model, *pair) for pair in zip(splits.test, rows, strict=True))
+    write_json_lines(workdir.path / "predictions.jsonl", records)
+    scorer = model.scorer()
+    scorer.add(test.labels, rows)
+    scorer.report_unknown("test")
+    seconds = {
+        "prepare": prepare_seconds,
+        "compile": best.compile_seconds,
+        "train": best.train_seconds,
+    }
+    return {"dev": best.dev, "test": scorer.scores(), "epoch": best.epoch, "seconds": seconds}
+
+
+def _cross_validate(
+    config: ConfigDict, inputs: Inputs, workdir: Workdir, start: float
+) -> dict[str, Any]:
+    """Runs each fold in a workdir of its own, and gathers their results."""
+    reading_seconds = time.perf_counter() - start
+    paths = [workdir.path / f"fold{fold}" for fold in range(config.data.folds)]
+    folds = []
+    workdir.start()
+    for fold, path in enumerate(paths):
+        log.info("Fold %d, of 0 to %d", fold, len(paths) - 1)
+        single = copy.deepcopy(config)
+        single.data.fold = fold
+        folds.append(_run(single, inputs, Workdir(path, single.to_dict()), time.perf_counter()))
+        for line in read_json_lines(path / "history.jsonl"):
+            workdir.append("history", {"fold": fold, **line})
+
+    # Every example is in one fold's test part, and each part is in file order.
+    predictions = [iter(read_json_lines(path / "predictions.jsonl")) for path in paths]
+    assigned = assign_folds(inputs.given.train, len(paths), config.data.seed)
+    write_json_lines(workdir.path / "predictions.jsonl", (next(predictions[f]) for f in assigned))
+    with atomic(workdir.path / "model") as scratch:
+        shutil.copytree(paths[0] / "model", scratch, copy_function=link_or_copy)
+
+    def across_folds(part: str, combine: Any) -> dict[str, float]:
+        names = [name for name in folds[0][part] if all(name in fold[part] for fold in folds)]
+        return {name: combine(fold[part][name] for fold in folds) for name in names}
+
+    seconds = across_folds("seconds", sum)
+    seconds["prepare"] += reading_seconds
+    means = {part: across_folds(part, statistics.fmean) for part in ("dev", "test")}
+    return {**means, "folds": folds, "seconds": seconds}

@@ -1,0 +1,156 @@
+"""The training step: pmapped over the local devices, and looped inside one compiled call."""
+
+import dataclasses
+import time
+from typing import Any
+
+import flax.struct
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import traverse_util
+from jaxtyping import Array, Float, Int
+
+from depcnn_jax.data.batch import Batch
+from depcnn_jax.models.network import Network, Params
+
+OPTIMIZERS = {"adam": optax.adam, "sgd": optax.sgd}
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The `train.*` config keys."""
+
+    epochs: int
+    batch_size: int
+    patience: int
+    optimizer: str
+    learning_rate: float
+    l2: float
+    average: float
+    pretrain_epochs: int
+
+
+class State(flax.struct.PyTreeNode):
+    """All that changes from step to step. Every array has a leading axis of devices."""
+
+    step: Int[Array, " devices"]
+    params: Params
+    optimizer: optax.OptState
+    average: Params | None
+
+
+class Fixed(flax.struct.PyTreeNode):
+    """All that stays on the devices unchanged: word vectors, frozen parameters and the seed."""
+
+    vectors: Float[Array, "devices distinct dim"]
+    params: Params
+    seed: Int[Array, " devices"]
+
+
+def merge(*parts: Params) -> Params:
+    """Joins parameter trees that hold different parameters."""
+    flat = (traverse_util.flatten_dict(part) for part in parts)
+    return traverse_util.unflatten_dict({path: v for part in flat for path, v in part.items()})
+
+
+class Stepper:
+    """Runs optimiser steps for one network. One device is the case N = 1."""
+
+    def __init__(self, network: Network, settings: Settings) -> None:
+        self._network = network
+        self._settings = settings
+        self._optimizer = OPTIMIZERS[settings.optimizer](settings.learning_rate)
+        self._pmapped = jax.pmap(self._steps, axis_name="devices", donate_argnums=0)
+        self._programs: dict[tuple, Any] = {}
+        self.devices = jax.local_device_count()
+        self.compile_seconds = 0.0
+
+    def start(
+        self, params: Params, frozen: Params, vectors: Float[np.ndarray, "distinct dim"], seed: int
+    ) -> tuple[State, Fixed]:
+        """Puts a copy of everything on every device."""
+
+        def on_device(params: Params, fixed: Fixed) -> tuple[State, Fixed]:
+            average = params if self._settings.average else None
+            return State(jnp.int32(0), params, self._optimizer.init(params), average), fixed
+
+        inputs = jax.tree.map(
+            lambda array: np.broadcast_to(array, (self.devices, *np.shape(array))),
+            (params, Fixed(vectors, frozen, np.uint32(seed))),  # type: ignore[arg-type]
+        )
+        return jax.pmap(on_device)(*inputs)
+
+    def run(
+        self,
+        state: State,
+        fixed: Fixed,
+        batches: Batch,
+        labels: Int[np.ndarray, "devices steps texts"],
+    ) -> tuple[State, Float[Array, "devices steps"]]:
+        """Takes a step on each batch of a stack, and returns their losses. `state` is used up.
+
+        A label of -1 marks a spare place, and steps at the end that have no label are skipped.
+        """
+        count = np.full(self.devices, (labels >= 0).any((0, 2)).sum(), np.int32)
+        inputs = (state, fixed, batches, labels, count)
+        shape = (batches.index.shape, batches.words.shape)
+        if shape not in self._programs:
+            start = time.perf_counter()
+            self._programs[shape] = self._pmapped.lower(*inputs).compile()
+            self.compile_seconds += time.perf_counter() - start
+        return self._programs[shape](*inputs)
+
+    @staticmethod
+    def weights(state: State, fixed: Fixed) -> Params:
+        """Returns a copy of the parameters to score and to keep: the average, if there is one."""
+        params = merge(state.params if state.average is None else state.average, fixed.params)
+        return jax.tree.map(lambda array: np.array(array.addressable_data(0))[0], params)
+
+    def _steps(
+        self,
+        state: State,
+        fixed: Fixed,
+        batches: Batch,
+        labels: Int[Array, "steps texts"],
+        count: Int[Array, ""],
+    ) -> tuple[State, Float[Array, " steps"]]:
+        def step(i: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
+            state, losses = carry
+            batch = jax.tree.map(lambda stack: stack[i], batches)
+            state, loss = self._step(state, fixed, batch, labels[i])
+            return state, losses.at[i].set(loss)
+
+        # Unlike `scan`, this lets an epoch's short last stack use the same program.
+        return jax.lax.fori_loop(0, count, step, (state, jnp.zeros(len(labels))))
+
+    def _step(
+        self, state: State, fixed: Fixed, batch: Batch, labels: Int[Array, " texts"]
+    ) -> tuple[State, Float[Array, ""]]:
+        key = jax.random.fold_in(jax.random.key(fixed.seed), state.step)
+        key = jax.random.fold_in(key, jax.lax.axis_index("devices"))
+        examples = jax.lax.psum((labels >= 0).sum(), "devices")
+
+        def share_of_loss(params: Params) -> Float[Array, ""]:
+            logits = self._network.apply(
+                {"params": merge(params, fixed.params)},
+                fixed.vectors[batch.vector_rows],
+                batch,
+                train=True,
+                rngs={"dropout": key},
+            )
+            losses = optax.softmax_cross_entropy_with_integer_labels(logits, jnp.maximum(labels, 0))
+            penalty = self._settings.l2 * self._network.penalty(params)
+            return losses.sum(where=labels >= 0) / examples + penalty / jax.lax.axis_size("devices")
+
+        # The shares add up to the whole batch's loss, however unevenly it is split.
+        loss, grads = jax.lax.psum(jax.value_and_grad(share_of_loss)(state.params), "devices")
+        updates, optimizer = self._optimizer.update(grads, state.optimizer, state.params)
+        params = optax.apply_updates(state.params, updates)
+
+        step, average = state.step + 1, state.average
+        if decay := self._settings.average:
+            # Debiased as in Adam, so that the random start carries no weight.
+            average = optax.incremental_update(params, average, (1 - decay) / (1 - decay**step))
+        return State(step, params, optimizer, average), loss

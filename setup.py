@@ -1,0 +1,45 @@
+"""The one list of dependencies. BUILD_NOTES.md says why each is here."""
+
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+CORE = [
+    "absl-py>=2.1",
+    "conllu>=6",
+    "flax>=0.12.8",
+    "jax>=0.10.2",
+    "jaxtyping>=0.3",
+    "ml-collections>=1.1",
+    "numpy>=2",
+    "optax>=0.2.6",
+    "orbax-checkpoint>=0.12",
+    "platformdirs>=4",
+    "pooch>=1.8",
+    "regex>=2024.4",
+    "tqdm>=4.66",
+]
+FULL = ["stanza>=1.15", "tensorflow-datasets>=4.9.10", "importlib_resources"]
+SPACY = ["spacy>=3.8"]
+DEV = ["beartype", "build", "import-linter", "mypy", "pytest", "ruff", "torch==2.13.0"]
+
+setup(
+    name="depcnn_jax",
+    version="0.1.0",
+    description="Syntax-aware convolutional sentence models in JAX: depCNN and TBCNN",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    packages=[*find_packages(include=["depcnn_jax*"]), "depcnn_jax.configs"],
+    package_dir={"depcnn_jax.configs": "configs"},
+    package_data={"depcnn_jax": ["py.typed", "data/quickstart.conllu"]},
+    install_requires=CORE,
+    extras_require={
+        "full": FULL,
+        "spacy": SPACY,
+        "cuda": ["jax[cuda]"],
+        "tpu": ["jax[tpu]"],
+        "dev": FULL + SPACY + DEV,
+    },
+    entry_points={"console_scripts": ["depcnn = depcnn_jax.main:main"]},
+)
