@@ -21,7 +21,16 @@ CORE = [
 ]
 FULL = ["stanza>=1.15", "tensorflow-datasets>=4.9.10", "importlib_resources"]
 SPACY = ["spacy>=3.8"]
-DEV = ["beartype", "build", "import-linter", "mypy", "pytest", "ruff", "torch==2.13.0"]
+DEV = [
+    "beartype",
+    "build",
+    "import-linter",
+    "mypy",
+    "pytest",
+    "ruff",
+    "setuptools>=77",
+    "torch==2.13.0",
+]
 
 setup(
     name="depcnn_jax",

@@ -7,7 +7,7 @@ import runpy
 import shlex
 import statistics
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,12 +34,16 @@ def run(command: str, options: dict[str, Any]) -> None:
         if not Path(plugin).is_file():
             raise UserError(f"there is no file {plugin}; name the Python file of your encoder")
         runpy.run_path(plugin)
-    if not jax.config.jax_compilation_cache_dir:
+    if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_dir("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    {"train": train, "prepare": prepare, "predict": predict, "evaluate": evaluate}[command](
-        **options
-    )
+    commands: dict[str, Callable[..., None]] = {
+        "train": train,
+        "prepare": prepare,
+        "predict": predict,
+        "evaluate": evaluate,
+    }
+    commands[command](**options)
 
 
 def train(config: str, overrides: Sequence[str], workdir: str | None = None) -> None:

@@ -7,7 +7,6 @@ import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-
 from depcnn_jax.downloads import Download, data_dir
 from depcnn_jax.errors import UserError
 

@@ -1,5 +1,6 @@
 """Training, dev and test parts: given, held out, or by cross-validation."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -51,6 +52,4 @@ def _take(
             "add rows, or give data.dev and data.test"
         )
     taken = assign_folds(examples, folds, seed) == fold
-    return [examples[i] for i in np.flatnonzero(~taken)], [
-        examples[i] for i in np.flatnonzero(taken)
-    ]
+    return list(itertools.compress(examples, ~taken)), list(itertools.compress(examples, taken))

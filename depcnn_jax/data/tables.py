@@ -62,6 +62,8 @@ def _find_header(
         for separator in _SEPARATORS:
             cells = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True))
             if wanted <= set(map(_key, cells)):
+                while not cells[-1].strip():  # A trailing separator adds no column.
+                    cells.pop()
                 return number, separator, cells
             splits.append([cell for cell in cells if cell.strip()])
     # The likeliest header has the most of the wanted names, or else is the first line of cells.

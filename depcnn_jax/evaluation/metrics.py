@@ -1,6 +1,7 @@
 """Classification scores, from counts that can be added up batch by batch."""
 
 import collections
+import itertools
 import logging
 from collections.abc import Sequence
 
@@ -36,7 +37,7 @@ class Scorer:
         truth = np.array(class_ids(labels, self._classes))
         answered = ~np.isnan(probabilities).any(1)
         np.add.at(self._confusion, (truth, np.where(answered, probabilities.argmax(1), -1)), 1)
-        self._unknown.update(labels[i] for i in np.flatnonzero(truth < 0))
+        self._unknown.update(itertools.compress(labels, truth < 0))
 
         lean = probabilities[:, self._positive].sum(1) - probabilities[:, self._negative].sum(1)
         negative, positive = np.isin(truth, self._negative), np.isin(truth, self._positive)

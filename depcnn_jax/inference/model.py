@@ -71,7 +71,7 @@ class Model:
             return {"prediction": None, "probabilities": None}
         # Eight places keep all that float32 knows, without the noise of its conversion.
         by_class = dict(zip(self.classes, row.astype(float).round(8).tolist(), strict=True))
-        return {"prediction": self.classes[row.argmax()], "probabilities": by_class}
+        return {"prediction": self.classes[int(row.argmax())], "probabilities": by_class}
 
     def scorer(self) -> Scorer:
         return Scorer(self.classes, self.negative, self.positive)

@@ -81,8 +81,10 @@ def encoder_fields(name: str) -> list[str]:
 def build_encoder(settings: Mapping[str, Any]) -> Encoder:
     """Builds the encoder that `settings["encoder"]` names, from the settings that it takes."""
     name = settings["encoder"]
-    values = {field: settings[field] for field in encoder_fields(name) if field in settings}
-    # JSON turns tuples into lists, and a module must be hashable.
-    return encoder_class(name)(
-        **{key: tuple(value) if isinstance(value, list) else value for key, value in values.items()}
-    )
+    values: dict[str, Any] = {
+        # JSON turns tuples into lists, and a module must be hashable.
+        key: tuple(value) if isinstance(value, list) else value
+        for key, value in settings.items()
+        if key in encoder_fields(name)
+    }
+    return encoder_class(name)(**values)

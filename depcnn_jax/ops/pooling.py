@@ -13,9 +13,8 @@ def winners(
     """Returns the first node that holds each maximum; an empty text gets an index past the row."""
     features, segments = jax.lax.stop_gradient(features), jnp.asarray(segments)
     best = jax.ops.segment_max(features, segments, texts)
-    # Not `==`: a NaN must win and show in the result, not vanish from it.
-    beaten = features < best[segments]
-    nodes = jnp.where(beaten, len(features), jnp.arange(len(features))[:, None])
+    wins = (features == best[segments]) | jnp.isnan(features)  # NaN must show, not vanish.
+    nodes = jnp.where(wins, jnp.arange(len(features))[:, None], len(features))
     return jax.ops.segment_min(nodes, segments, texts)
 
 

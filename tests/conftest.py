@@ -1,0 +1,112 @@
+import functools
+import http.server
+import importlib.util
+import logging
+import os
+import threading
+from pathlib import Path
+
+import jax
+import pytest
+from helpers import ROOT, python, small_config
+
+import depcnn_jax
+from depcnn_jax.main import main
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_default_matmul_precision", "highest")
+
+DATA_DIR = os.environ.pop("DEPCNN_DATA_DIR", None)  # Only tests that ask for it see it.
+os.environ.pop("STANZA_RESOURCES_DIR", None)
+
+
+def lacking(reason):
+    """Skips the test, except in the project's CI, where everything must run."""
+    (pytest.fail if os.environ.get("DEPCNN_TEST_ALL") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def session_cache(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cache")
+    os.environ["DEPCNN_CACHE_DIR"] = str(folder)
+    jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """An empty cache for one test."""
+    monkeypatch.setenv("DEPCNN_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def data_dir(monkeypatch):
+    if not DATA_DIR or not Path(DATA_DIR, "sst").is_dir():
+        lacking("set DEPCNN_DATA_DIR to a folder of the benchmarks' files")
+    monkeypatch.setenv("DEPCNN_DATA_DIR", DATA_DIR)
+    return Path(DATA_DIR)
+
+
+@pytest.fixture(scope="session")
+def spacy_model():
+    model = os.environ.get("DEPCNN_TEST_SPACY", "en_core_web_lg")
+    if not Path(model).is_dir() and not importlib.util.find_spec(model):
+        lacking("run `python -m spacy download en_core_web_lg`, or set DEPCNN_TEST_SPACY")
+    return f"spacy:{model}"
+
+
+@pytest.fixture(scope="session")
+def stanza_model(tmp_path_factory):
+    root = tmp_path_factory.mktemp("stanza")
+    python(ROOT / "tests" / "tiny_stanza.py", root, cwd=root)
+    return f"stanza:{root / 'en'}"
+
+
+@pytest.fixture
+def server(tmp_path):
+    """Serves `server.root` on loopback. Paths in `server.cut` break off halfway."""
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def copyfile(self, source, output):
+            httpd.requests.append(self.path)
+            content = source.read()
+            output.write(content[: len(content) // 2] if self.path in httpd.cut else content)
+
+        def log_message(self, *_):
+            pass
+
+    root = tmp_path / "served"
+    root.mkdir()
+    handler = functools.partial(Handler, directory=root)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as httpd:
+        httpd.root, httpd.url = root, f"http://127.0.0.1:{httpd.server_port}"
+        httpd.requests, httpd.cut = [], set()
+        threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
+        yield httpd
+        httpd.shutdown()
+
+
+@pytest.fixture
+def cli(capfd, tmp_path, monkeypatch):
+    """Runs the command line in `tmp_path`, and returns its status, output and log."""
+    monkeypatch.chdir(tmp_path)
+    log = logging.getLogger("depcnn_jax")
+
+    def run(*arguments):
+        capfd.readouterr()
+        try:
+            status = main([str(argument) for argument in arguments])
+        finally:
+            log.handlers, log.propagate = [], True
+        return status, *capfd.readouterr()
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def workdir(tmp_path_factory):
+    """A finished run of a small depCNN, whose parser is `chain`."""
+    folder = tmp_path_factory.mktemp("run")
+    depcnn_jax.train_and_evaluate(small_config({"parser": "chain", "train.epochs": 6}), folder)
+    return folder

@@ -1,0 +1,107 @@
+"""Builders of small inputs."""
+
+import json
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+import depcnn_jax
+from depcnn_jax import Tree
+from depcnn_jax.data.examples import Layout, read_examples
+from depcnn_jax.text.brackets import read_brackets
+
+ROOT = Path(__file__).parent.parent
+QUICKSTART = ROOT / "depcnn_jax" / "data" / "quickstart.conllu"
+
+
+def small_config(changes=None, recipe="depcnn"):
+    config = depcnn_jax.load_config(f"quickstart:{recipe}")
+    config.update_from_flattened_dict(
+        {"model.dim": 16, "model.filters": 16, "train.epochs": 2, "train.learning_rate": 0.01}
+    )
+    config.update_from_flattened_dict(changes or {})
+    return config
+
+
+def questions():
+    return list(read_examples(str(QUICKSTART), Layout(), need_labels=True))
+
+
+def random_parents(rng, size, roots=1):
+    order = rng.permutation(size)
+    parents = np.full(size, -1)
+    for rank in range(roots, size):
+        parents[order[rank]] = order[rng.integers(rank)]
+    return parents
+
+
+def random_words(rng, size):
+    return [f"w{number}" for number in rng.integers(12, size=size)]
+
+
+def dependency_tree(rng, parents):
+    relations = [f"r{number}" for number in rng.integers(6, size=len(parents))]
+    return Tree(random_words(rng, len(parents)), list(map(int, parents)), relations)
+
+
+def random_brackets(rng, words, label="x"):
+    """Joins neighbours at random. Only the outer bracket gets the label."""
+    parts = [f"(x {word})" for word in words]
+    while len(parts) > 1:
+        at = rng.integers(len(parts) - 1)
+        parts[at : at + 2] = [f"(x {parts[at]} {parts[at + 1]})"]
+    return f"({label} {parts[0]})"
+
+
+def awkward_trees(kind, seed=0):
+    """One word, a chain, a star, a forest, and some random trees."""
+    rng = np.random.default_rng(seed)
+    if kind == "dependency":
+        shapes = [[-1], range(-1, 8), [3, 3, 3, -1, 3, 3, 3], random_parents(rng, 9, roots=3)]
+        shapes += [random_parents(rng, size) for size in (2, 5, 11)]
+        return [dependency_tree(rng, parents) for parents in shapes]
+    strings = ["(x w1)", "(x (x (x (x w1 w2) w3) w4) w5)", "(x w1 w2 w3 w4 w5 w6)"]
+    strings += ["(x w1 (x w2 w3)) (x w4) (x (x w5 w6) w7)"]
+    strings += [random_brackets(rng, random_words(rng, size)) for size in (2, 5, 9)]
+    return list(map(read_brackets, strings))
+
+
+def write_question_trees(path):
+    """Writes the quickstart's questions with random brackets."""
+    rng = np.random.default_rng(0)
+    lines = [random_brackets(rng, q.text.words, q.label) + "\n" for q in questions()]
+    path.write_text("".join(lines))
+    return str(path)
+
+
+def write_zip(path, members):
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return path
+
+
+def json_lines(text):
+    return [json.loads(line) for line in text.split("\n") if line]
+
+
+def probabilities(predictions):
+    return np.array([list(row["probabilities"].values()) for row in predictions])
+
+
+def python(*arguments, env=None, **options):
+    """Runs a fresh interpreter, and returns it once it has succeeded."""
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        env={**os.environ, **(env or {})},
+        capture_output=True,
+        text=True,
+        check=False,
+        **options,
+    )
+    assert done.returncode == 0, done.stderr
+    return done

@@ -1,0 +1,109 @@
+"""The textbook models: one text at a time, by padding and plain loops, with plain autodiff."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+
+
+def depth(parents, node):
+    return 1 if parents[node] < 0 else 1 + depth(parents, parents[node])
+
+
+def root(parents, node):
+    return node if parents[node] < 0 else root(parents, parents[node])
+
+
+def children(parents, node):
+    return [child for child, head in enumerate(parents) if head == node]
+
+
+def window_conv(vectors, kernel, bias):
+    """A window at every word, over the text padded with zeros."""
+    width = len(kernel)
+    padded = jnp.pad(vectors, ((0, width - 1), (0, 0)))
+    windows = jnp.stack([padded[i : i + width].ravel() for i in range(len(vectors))])
+    return windows @ kernel.reshape(-1, len(bias)) + bias[None]
+
+
+def tree_conv(vectors, parents, relations, parent_kernel, child_kernels, bias):
+    rows = []
+    for node in range(len(parents)):
+        row = vectors[node] @ parent_kernel + bias
+        for child in children(parents, node):
+            row += vectors[child] @ child_kernels[relations[child]]
+        rows.append(row)
+    return jnp.stack(rows)
+
+
+def recursive(vectors, parents, kernel, bias):
+    def vector(node):
+        below = children(parents, node)
+        if not below:
+            return vectors[node]
+        return jnp.tanh(sum(vector(child) @ kernel[int(child > node)] for child in below) + bias)
+
+    return jnp.stack([vector(node) for node in range(len(parents))])
+
+
+def slot(pooling, k, parents, node):
+    if pooling == "global":
+        return 0
+    if pooling == "k_slot":
+        return math.ceil((node + 1) * k / len(parents)) - 1
+    top = root(parents, node)
+    deepest = max(depth(parents, n) for n in range(len(parents)) if root(parents, n) == top)
+    if node == top or depth(parents, node) / deepest < 0.6:
+        return 0
+    return 1 if node < top else 2
+
+
+def pool(features, pooling, k, parents):
+    pooled = []
+    for number in range({"global": 1, "k_slot": k, "three_slot": 3}[pooling]):
+        inside = [
+            features[n] for n in range(len(parents)) if slot(pooling, k, parents, n) == number
+        ]
+        pooled.append(jnp.stack(inside).max(0) if inside else jnp.zeros(features.shape[1]))
+    return jnp.concatenate(pooled)
+
+
+def cnn(encoder, params, vectors, parents, relations):
+    pooled = []
+    for width in encoder.windows:
+        features = window_conv(vectors, params[f"conv{width}_kernel"], params[f"conv{width}_bias"])
+        pooled.append(jax.nn.relu(features).max(0))
+    return jnp.concatenate(pooled)
+
+
+def depcnn(encoder, params, vectors, parents, relations):
+    length = encoder.max_length
+    depths = [depth(parents, n) if n < len(parents) else -1 for n in range(length)]
+    weights = jax.nn.sigmoid(params["depth_kernel"] @ jnp.array(depths) + params["depth_bias"])
+    return cnn(encoder, params, weights[: len(vectors), None] * vectors, parents, relations)
+
+
+def dtbcnn(encoder, params, vectors, parents, relations):
+    for layer in range(encoder.layers):
+        weights = [params[f"conv{layer}_{n}"] for n in ("parent_kernel", "child_kernels", "bias")]
+        vectors = jax.nn.relu(tree_conv(vectors, parents, relations, *weights))
+    return pool(vectors, encoder.pooling, encoder.slots, parents)
+
+
+def recursive_net(encoder, params, vectors, parents, relations):
+    vectors = recursive(vectors, parents, **params["composition"])
+    return jnp.stack([vectors[node] for node in children(parents, -1)]).max(0)
+
+
+def ctbcnn(encoder, params, vectors, parents, relations):
+    vectors = recursive(vectors, parents, **params["composition"])
+    return dtbcnn(encoder, params, vectors, parents, [int(n > h) for n, h in enumerate(parents)])
+
+
+ENCODERS = {
+    "cnn": cnn,
+    "depcnn": depcnn,
+    "dtbcnn": dtbcnn,
+    "ctbcnn": ctbcnn,
+    "recursive": recursive_net,
+}

@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+from helpers import dependency_tree, random_parents
+
+from depcnn_jax import Corpus, Tree, Vocabulary
+from depcnn_jax.data.batch import Size
+from depcnn_jax.data.examples import Example
+from depcnn_jax.data.schedule import deal, in_order, usual_size
+from depcnn_jax.data.splits import Splits, fill_splits
+from depcnn_jax.text.brackets import read_brackets
+
+
+def encode(trees, max_length=None):
+    return Corpus.encode(trees, Vocabulary.fit(trees, dim=2), max_length)
+
+
+def test_packing_by_hand():
+    trees = [
+        Tree(["b", "a", "b"], [1, -1, 1], ["x", "root", "y"]),
+        Tree(["c", "a"], [-1, 0], ["root", "y"]),
+    ]
+    batch = encode(trees).batch([1, -1, 0], Size(6, 4))
+    assert batch.words[batch.index][:5].tolist() == [3, 1, 2, 1, 2]  # c a, b a b
+    assert batch.words.tolist() == [2, 1, 3, 0]
+    assert batch.parents.tolist() == [-1, 0, 3, -1, 3, -1]
+    assert batch.relations.tolist() == [0, 1, 2, 0, 1, 0]  # y is the commoner
+    assert batch.depths.tolist() == [1, 2, 2, 1, 2, -1]
+    assert batch.segments.tolist() == [0, 0, 2, 2, 2, -1]
+    assert batch.positions.tolist() == [0, 1, 0, 1, 2, 0]
+    assert batch.lengths.tolist() == [2, 0, 3]
+
+
+def test_a_cut_text_keeps_the_depths_of_its_whole_tree():
+    corpus = encode([Tree("abcd", [1, 3, 3, -1]), Tree("ab", [-1, 0])], max_length=2)
+    assert corpus.depths.tolist() == [3, 2, 1, 2]
+    assert corpus.parents.tolist() == [1, -1, -1, 0]
+    assert corpus.cut == 1
+
+
+def test_a_constituency_tree_is_cut_by_words():
+    tree = read_brackets("(x (x a b) c)")
+    assert (encode([tree], 3).cut, encode([tree], 2).parents.tolist()) == (0, [1, -1, 1])
+
+
+def test_the_commonest_training_relations_have_ids_and_the_rest_share_one():
+    seen = Tree("abcde", [-1, 0, 0, 0, 0], ["root", "rare", "obj", "obj", "det"])
+    vocabulary = Vocabulary.fit([seen], relations=2)
+    new = Tree("abcde", [-1, 0, 0, 0, 0], ["root", "obj", "det", "rare", "unseen"])
+    assert Corpus.encode([new], vocabulary).relations.tolist() == [0, 1, 2, 0, 0]
+
+
+@pytest.mark.parametrize(("examples", "batch_size"), [(1, 1), (100, 10), (101, 10), (51, 50)])
+def test_an_epoch_has_each_example_once_in_the_same_batches_on_any_devices(examples, batch_size):
+    lengths = np.random.default_rng(0).integers(1, 30, examples)
+
+    def batches(devices):
+        picks = deal(lengths, batch_size, devices, np.random.default_rng(1))
+        return [sorted(step[step >= 0]) for step in picks.transpose(1, 0, 2)]
+
+    assert sorted(np.concatenate(batches(1))) == list(range(examples))
+    assert all(1 <= len(batch) <= batch_size for batch in batches(1))
+    assert batches(1) == batches(3) == batches(16)
+
+
+@pytest.fixture(scope="module")
+def varied():
+    rng = np.random.default_rng(0)
+    return encode([dependency_tree(rng, random_parents(rng, n)) for n in rng.integers(1, 50, 2000)])
+
+
+def test_batches_change_every_epoch_but_fit_one_size_with_little_padding(varied):
+    size = usual_size(varied, 50, 1)
+    epochs = [deal(varied.lengths, 50, 1, np.random.default_rng(n)) for n in range(1, 6)]
+    assert len({frozenset(step) for picks in epochs for step in picks[0]}) == 5 * 40
+    for picks in epochs:
+        batches = varied.batch(picks, size)
+        assert batches.index.shape[-1] == size.nodes
+        assert (batches.segments >= 0).mean() > 0.9
+
+
+def test_prediction_batches_cover_the_corpus_in_order_in_one_size(varied):
+    batches = list(in_order(varied))
+    lengths = np.concatenate([batch.lengths[:count] for batch, count in batches])
+    assert lengths.tolist() == varied.lengths.tolist()
+    assert len({batch.index.shape for batch, _ in batches}) == 1
+
+
+def test_folds_share_no_example_and_spread_each_class():
+    examples = [Example(f"text {n}", "rare" if n < 20 else "common", "f", "") for n in range(200)]
+    folds = [fill_splits(Splits(examples, [], []), seed=0, folds=10, fold=n) for n in range(10)]
+    assert sorted(e.text for fold in folds for e in fold.test) == sorted(e.text for e in examples)
+    for train, dev, test in folds:
+        assert (len(train), len(dev), len(test), len({*train, *dev, *test})) == (162, 18, 20, 200)
+        assert sum(example.label == "rare" for example in test) == 2

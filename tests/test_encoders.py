@@ -1,0 +1,129 @@
+"""The encoder contract. Every registered encoder must pass, and needs an entry in `reference`."""
+
+import shutil
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import reference
+from helpers import awkward_trees, probabilities, small_config, write_question_trees
+from numpy.testing import assert_allclose
+
+import depcnn_jax as dj
+from depcnn_jax.data.batch import Size
+from depcnn_jax.models.encoder import ENCODERS, build_encoder
+from depcnn_jax.storage import read_json_lines
+from depcnn_jax.training.inputs import Inputs
+
+NAMES = sorted(ENCODERS)
+VARIANTS = [(name, {}) for name in NAMES] + [
+    ("dtbcnn", {"pooling": "global", "layers": 2}),
+    ("dtbcnn", {"pooling": "three_slot"}),
+    ("ctbcnn", {"pooling": "k_slot", "slots": 3, "layers": 2}),
+]
+
+
+class Case:
+    def __init__(self, name, changes):
+        settings = {"filters": 4, "max_length": 12, "relations": 3, "embedding_dropout": 0.5}
+        self.encoder = build_encoder({"encoder": name, **settings, **changes})
+        self.trees = awkward_trees(self.encoder.trees)
+        self.vocabulary = dj.Vocabulary.fit(self.trees, dim=5, relations=3)
+        self.corpus = dj.Corpus.encode(self.trees, self.vocabulary)
+        self.vectors = jnp.asarray(4 * self.corpus.vectors)
+        self.everything = list(range(len(self.trees)))
+
+        batch = self.corpus.batch([0])
+        rows = self.vectors[batch.vector_rows]
+        shapes = jax.eval_shape(self.encoder.init, jax.random.key(0), rows, batch)["params"]
+        rng = np.random.default_rng(0)  # Biases too, since zeros would hide faults.
+        self.params = jax.tree.map(lambda s: jnp.asarray(rng.normal(0, 0.3, s.shape), "f4"), shapes)
+        self._apply = jax.jit(self.encoder.apply, static_argnames="train")
+
+    def encode(self, params, vectors, picks, size=None, **options):
+        batch = self.corpus.batch(picks, size or Size(128, 32))
+        return self._apply({"params": params}, vectors[batch.vector_rows], batch, **options)
+
+
+@pytest.fixture(scope="module", params=VARIANTS, ids=str)
+def case(request):
+    return request.param[0], Case(*request.param)
+
+
+def test_values_and_gradients_match_the_plain_reference(case):
+    name, case = case
+    corpus, relations = case.corpus, case.vocabulary.relations
+
+    def textbook(params, vectors):
+        rows = []
+        for number, tree in enumerate(case.trees):
+            words = vectors[corpus.vector_rows[corpus.bounds[number] : corpus.bounds[number + 1]]]
+            ids = [relations.index(r) if r in relations else 0 for r in tree.relations]
+            rows.append(reference.ENCODERS[name](case.encoder, params, words, tree.parents, ids))
+        return jnp.stack(rows)
+
+    expected, expected_pull_back = jax.vjp(textbook, case.params, case.vectors)
+    value, pull_back = jax.vjp(
+        lambda *inputs: case.encode(*inputs, case.everything), case.params, case.vectors
+    )
+    assert_allclose(value, expected, atol=1e-5)
+    cotangent = jax.random.normal(jax.random.key(1), value.shape)
+    pairs = (jax.tree.leaves(f(cotangent)) for f in (pull_back, expected_pull_back))
+    for got, wanted in zip(*pairs, strict=True):
+        assert np.abs(wanted).max() > 0
+        assert_allclose(got, wanted, atol=1e-4)
+
+
+def test_a_text_gives_the_same_alone_and_in_any_batch(case):
+    _, case = case
+    alone = np.concatenate([case.encode(case.params, case.vectors, [n]) for n in case.everything])
+    for seed in range(3):
+        picks = np.random.default_rng(seed).permutation([*case.everything, -1, -1, 0, 3])
+        together = case.encode(case.params, case.vectors, picks, Size(300, 20))
+        assert_allclose(together[picks >= 0], alone[picks[picks >= 0]], atol=1e-5)
+        assert np.isfinite(together).all()
+
+
+def test_a_row_with_no_padding_gives_the_same(case):
+    _, case = case
+    full = Size(int(case.corpus.bounds[-1]), len(case.corpus.words))
+    padded = case.encode(case.params, case.vectors, case.everything)
+    assert_allclose(
+        case.encode(case.params, case.vectors, case.everything, full), padded, atol=1e-5
+    )
+
+
+def test_embedding_dropout_draws_a_mask_for_each_use_of_a_word(case):
+    name, case = case
+    options = {"train": True, "rngs": {"dropout": jax.random.key(0)}}
+    first, second = case.encode(case.params, case.vectors, [6, 6], **options)
+    assert np.allclose(first, second) == (name == "recursive")  # It has no dropout.
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_it_learns_saves_and_loads(name, tmp_path):
+    config = small_config({"train.epochs": 12, "model.embedding_dropout": 0.0}, recipe="cnn")
+    config.model.encoder = name
+    if ENCODERS[name].trees == "constituency":
+        config.data.train = write_question_trees(tmp_path / "questions.trees")
+    metrics = dj.train_and_evaluate(config, tmp_path / "run")
+    assert metrics["test"]["accuracy"] > 0.4  # Chance is 1/6.
+
+    model = dj.load(shutil.move(tmp_path / "run" / "model", tmp_path / "moved"))
+    predictions = model.predict([example.text for example in Inputs(config).splits(0).test])
+    saved = read_json_lines(tmp_path / "run" / "predictions.jsonl")
+    assert_allclose(probabilities(predictions), probabilities(saved), atol=1e-5)
+    awkward = probabilities(model.predict(awkward_trees(ENCODERS[name].trees)))
+    assert_allclose(awkward.sum(1), 1, atol=1e-5)
+
+
+def test_depcnn_shows_a_text_that_was_not_cut():
+    case = Case("depcnn", {"max_length": 5})
+    short, long = case.encode(case.params, case.vectors, [5, 6])
+    assert np.isfinite(short).all() and np.isnan(long).all()
+
+
+def test_a_taken_name_is_refused():
+    with pytest.raises(dj.UserError, match="belongs to DepCNN"):
+        dj.register_encoder("depcnn")(dj.CNN)

@@ -1,0 +1,52 @@
+import shutil
+import site
+import zipfile
+
+import pytest
+from helpers import ROOT, python
+
+from depcnn_jax.config import RECIPES, check_config, load_config, shipped_configs
+
+HEAVY = "{'torch', 'stanza', 'spacy', 'tensorflow_datasets'}"
+
+
+def test_no_public_name_loads_a_parser_or_tfds_and_help_loads_no_jax():
+    script = (
+        "import sys, depcnn_jax.main\n"
+        "depcnn_jax.main.main(['--help'])\n"
+        "assert 'jax' not in sys.modules\n"
+        "from depcnn_jax import *\n"
+        f"print(sorted({HEAVY} & set(sys.modules)))"
+    )
+    assert python("-c", script).stdout.endswith("\n[]\n")
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("name", shipped_configs())
+def test_every_config_takes_every_recipe_by_name_or_path(name, recipe):
+    config = load_config(f"{name}:{recipe}")
+    assert config == load_config(f"{ROOT}/configs/{name}.py:{recipe}")
+    assert config.model.encoder == recipe
+    config.data.train = config.data.train or "mine.csv"
+    check_config(config)
+
+
+def test_the_wheel_alone_runs_the_quickstart(tmp_path):
+    source, installed = tmp_path / "source", tmp_path / "installed"
+    for folder in ("depcnn_jax", "configs"):
+        shutil.copytree(ROOT / folder, source / folder)
+    for file in ("setup.py", "pyproject.toml", "README.md"):
+        shutil.copy(ROOT / file, source)
+    python("-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, source)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(installed)
+
+    # -S hides the editable install, and None in sys.modules makes an optional import fail.
+    script = (
+        f"import sys; sys.path[:0] = {[str(installed), *site.getsitepackages()]}\n"
+        f"sys.modules.update(dict.fromkeys({HEAVY}))\n"
+        "import depcnn_jax.main as main; print(main.__file__)\n"
+        "sys.exit(main.main(['--config=quickstart']))"
+    )
+    out = python("-S", "-c", script, cwd=installed).stdout
+    assert out.startswith(str(installed)) and "test accuracy 0." in out

@@ -1,0 +1,187 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import python, questions, small_config
+
+import depcnn_jax as dj
+from depcnn_jax import Tree, UserError, parse
+from depcnn_jax.text import tree as tree_module
+from depcnn_jax.text.parsers.spacy_parser import SpacyParser
+from depcnn_jax.text.parsers.stanza_parser import StanzaParser
+
+
+def test_chain_splits_words_as_treebanks_do():
+    [tree] = parse(["Don't, it's 你好🙂 हिन्दी"], "chain")
+    assert tree.words == ("Do", "n't", ",", "it", "'s", "你", "好", "🙂", "हिन्दी")
+    assert tree.depths == tuple(range(1, 10))
+
+
+def test_given_trees_are_kept_and_their_words_normalised():
+    [tree] = parse([Tree(["cafe\u0301", "a\u00a0b"], [1, -1], ["x", "y"])], "given")
+    assert tree == Tree(["café", "a b"], [1, -1], ["x", "y"])
+    [tree] = parse(["(S a b)"], "given", "constituency")
+    assert (tree.words, tree.parents) == (("a", "", "b"), (1, -1, 1))
+
+
+@pytest.mark.parametrize(
+    ("text", "parser", "kind", "message"),
+    [
+        ("plain", "given", "dependency", "has no tree; use a CoNLL-U file"),
+        ("plain", "given", "constituency", "has no tree; .*stanza:en.*bracketed"),
+        (Tree("ab", [-1, 0]), "given", "constituency", "another kind of tree"),
+        (Tree(["", "a", "b"], [-1, 0, 0]), "given", "constituency", "another kind of tree"),
+        (Tree(["a", "", "b"], [1, -1, 1]), "given", "dependency", "another kind of tree"),
+        ("plain", "chain", "constituency", "no constituency trees.*stanza:en.*given"),
+        (
+            "plain",
+            "spacy:en_core_web_lg",
+            "constituency",
+            "no constituency trees.*stanza:en.*given",
+        ),
+        ("plain", "stanza", "dependency", "unknown parser"),
+        ("plain", "spacy:xx_none", "dependency", "-m spacy download xx_none"),
+        ("plain", "stanza:/no/such/en", "dependency", "holds no Stanza pipeline"),
+    ],
+)
+def test_a_parser_that_cannot_serve_names_the_alternatives(text, parser, kind, message):
+    with pytest.raises(UserError, match=message):
+        parse([text], parser, kind)
+
+
+def test_spacy_gives_the_known_tree(spacy_model):
+    one, two = parse(["The cat sat.", "The cat sat. The dog barked."], spacy_model)
+    assert (one.parents, one.relations) == ((1, 2, -1, 2), ("det", "nsubj", "ROOT", "punct"))
+    assert two.parents == (1, 2, -1, 2, 5, 6, -1, 6)
+
+
+@pytest.mark.parametrize("fixture", ["spacy_model", "stanza_model"])
+def test_given_words_stay_one_sentence_and_rows_stay_aligned(request, fixture):
+    words = ["It's", "1 000", ".", "Who", "knows", "?"]
+    texts = ["", words, "Why do cats purr?", " ", "Why do\n\ncats purr?", ["word"]]
+    trees = parse(texts, request.getfixturevalue(fixture))
+    assert list(trees[1].words) == words and trees[1].parents.count(-1) == 1
+    assert ["".join(tree.words) for tree in trees[2:]] == [
+        "Whydocatspurr?",
+        "",
+        "Whydocatspurr?",
+        "word",
+    ]
+    assert trees[0].words == ()
+
+
+def test_stanzas_trees_are_those_of_stanza_itself(stanza_model):
+    import stanza
+
+    root = str(Path(stanza_model.removeprefix("stanza:")).parent)
+    pipeline = stanza.Pipeline("en", root, download_method=None, logging_level="ERROR")
+    text = "Who painted the mural? Where is the nearest pharmacy?"
+    first, second = pipeline(text).sentences
+    heads = [word.head - 1 for word in first.words]
+    heads += [word.head - 1 + len(first.words) if word.head else -1 for word in second.words]
+    [tree] = parse([text], stanza_model)
+    assert list(tree.parents) == heads
+    assert list(tree.relations) == [word.deprel for word in [*first.words, *second.words]]
+
+    [binary] = parse([text], stanza_model, "constituency")
+    assert binary.is_a("constituency")
+    assert (binary.tokens, binary.parents.count(-1)) == (tree.words, 2)
+
+
+def test_ctbcnn_trains_on_stanzas_trees_and_predicts_raw_text(stanza_model, tmp_path):
+    changes = {"parser": stanza_model, "train.epochs": 8, "model.embedding_dropout": 0.0}
+    dj.train_and_evaluate(small_config(changes, "ctbcnn"), tmp_path)
+    why, empty = dj.load(tmp_path).predict(["Why do owls (and bats) hunt at night?", ""])
+    assert (why["prediction"], empty["prediction"]) == ("reason", None)
+
+
+def test_stanza_downloads_a_language_once_and_survives_a_broken_download(
+    stanza_model, server, cache, tmp_path
+):
+    import stanza
+
+    folder = Path(stanza_model.removeprefix("stanza:"))
+    shutil.copytree(folder, server.root / "en")
+    resources = json.loads((folder.parent / "resources.json").read_text())
+    resources["url"] = server.url + "/{lang}/{filename}"
+    index = server.root / f"resources_{stanza.__resources_version__}.json"
+    index.write_text(json.dumps(resources))
+    script = (
+        "import depcnn_jax, sys\n"
+        "try: print(depcnn_jax.parse(sys.argv[1:])[0].parents)\n"
+        "except depcnn_jax.UserError as error: print(error)"
+    )
+
+    def run(text):
+        env = {"STANZA_RESOURCES_URL": server.url, "STANZA_MODEL_URL": "default"}
+        return python("-c", script, text, env=env).stdout.strip()
+
+    server.cut.add("/en/pos/tiny.pt")
+    assert run("Why do cats purr?").startswith("cannot load stanza:en")
+    server.cut.clear()
+    assert run("Why do cats purr?") == str(parse(["Why do cats purr?"], stanza_model)[0].parents)
+    server.requests.clear()
+    assert run("Who knows?") == str(parse(["Who knows?"], stanza_model)[0].parents)
+    assert server.requests == []
+
+
+@pytest.fixture
+def parsed(monkeypatch, cache):
+    """Collects the batches that Stanza is given; adding None interrupts the next but one."""
+    batches, original = [], StanzaParser._parse_batch
+
+    def spy(self, sentences):
+        if batches[:1] == [None] and len(batches) == 2:
+            raise KeyboardInterrupt
+        batches.append(list(sentences))
+        return original(self, sentences)
+
+    monkeypatch.setattr(StanzaParser, "_parse_batch", spy)
+    return batches
+
+
+def test_an_interrupted_run_goes_on_and_a_second_parses_nothing(stanza_model, parsed, monkeypatch):
+    monkeypatch.setattr(tree_module, "CHUNK_CHARACTERS", 300)
+    texts = [" ".join(question.text.words) for question in questions()[:20]]
+    parsed.append(None)
+    with pytest.raises(KeyboardInterrupt):
+        parse(texts, stanza_model)
+    del parsed[0]
+    trees = parse(texts + texts, stanza_model)
+    assert len(parsed) > 2 and [text for batch in parsed for text in batch] == texts
+
+    parsed.clear()
+    assert parse(["New?", *texts[::-1]], stanza_model)[1:] == trees[:20][::-1]
+    assert parsed == [["New?"]]
+
+
+def test_a_damaged_cache_or_another_model_means_parsing_again(
+    stanza_model, parsed, cache, tmp_path
+):
+    shutil.copytree(Path(stanza_model.removeprefix("stanza:")).parent, tmp_path / "copy")
+    copy = f"stanza:{tmp_path / 'copy' / 'en'}"
+    assert parse(["Why?"], stanza_model) == parse(["Why?"], copy) and len(parsed) == 1
+    [shard] = cache.glob("parses/*/*.zip")
+    shard.write_bytes(shard.read_bytes()[:40])
+    parse(["Why?"], copy)
+    assert len(parsed) == 2
+    (tmp_path / "copy" / "en" / "constituency" / "tiny.pt").write_text("retrained")
+    parse(["Why?"], copy)
+    assert len(parsed) == 3
+
+
+def test_after_prepare_training_needs_neither_parser_nor_vectors(
+    spacy_model, tmp_path, monkeypatch
+):
+    config = small_config(
+        {"parser": spacy_model, "vectors": spacy_model, "model.embedding": "static"}
+    )
+    assert dj.prepare(config) == {"train": 360, "dev": 0, "test": 0}
+
+    def uninstalled(*_):
+        raise UserError("spacy is not installed")
+
+    monkeypatch.setattr("depcnn_jax.text.spacy_models.require", uninstalled)
+    monkeypatch.setattr(SpacyParser, "_parse_batch", uninstalled)
+    assert dj.train_and_evaluate(config, tmp_path)["test"]["accuracy"] > 0.7

@@ -1,0 +1,220 @@
+import dataclasses
+import json
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+import reference
+from helpers import (
+    ROOT,
+    awkward_trees,
+    probabilities,
+    python,
+    questions,
+    small_config,
+    write_question_trees,
+)
+from numpy.testing import assert_allclose, assert_array_equal
+
+import depcnn_jax as dj
+from depcnn_jax.models.network import build_network, init_params
+from depcnn_jax.storage import read_json, read_json_lines
+from depcnn_jax.training.inputs import Inputs
+from depcnn_jax.training.loop import Task, Trainer, fit
+from depcnn_jax.training.step import Settings
+
+SGD = Settings(**{**dj.default_config().train, "optimizer": "sgd", "learning_rate": 0.5, "l2": 0.1})
+LABELS = np.array([0, 1, 2, 0, 1, 2, 0])
+
+
+def setup(kind="dependency", **changes):
+    """A tiny network without dropout, on seven texts."""
+    settings = {
+        **dj.default_config().model,
+        "filters": 3,
+        "max_length": 12,
+        "dropout": 0,
+        **changes,
+    }
+    trees = awkward_trees(kind)
+    vocabulary = dj.Vocabulary.fit(trees, dim=4)
+    return build_network(settings, vocabulary, 3), vocabulary, dj.Corpus.encode(trees, vocabulary)
+
+
+def train(settings, epochs, **changes):
+    """Returns the starting weights, and the loss and weights of each epoch."""
+    network, vocabulary, corpus = setup(**changes)
+    params = init_params(network, vocabulary, jax.random.key(0))
+    trainer = Trainer(network, params, {}, corpus, LABELS, settings, seed=0)
+    return params, [(trainer.run_epoch(epoch), trainer.weights()) for epoch in range(epochs)]
+
+
+def assert_trees_close(got, wanted):
+    jax.tree.map(lambda a, b: assert_allclose(a, b, atol=2e-6), got, wanted)
+
+
+@pytest.mark.parametrize("mode", ["static", "non_static", "multi"])
+def test_two_steps_equal_gradient_descent_on_the_papers_loss(mode):
+    network, vocabulary, _ = setup(embedding=mode)
+    _, start = vocabulary.lookup(vocabulary.words)
+    params, epochs = train(SGD, 2, embedding=mode)  # The batch holds all seven texts.
+
+    def textbook_loss(weights):
+        table = {"static": start, "non_static": weights["table"], "multi": start + weights["table"]}
+        encoder, output = weights["encoder"], weights["head"]["output"]
+        total = 0
+        for tree, label in zip(awkward_trees("dependency"), LABELS, strict=True):
+            vectors = table[mode][np.array([vocabulary.words.index(word) for word in tree.words])]
+            features = reference.depcnn(network.encoder, encoder, vectors, tree.parents, None)
+            total -= jax.nn.log_softmax(features @ output["kernel"] + output["bias"])[label]
+        penalized = [encoder["depth_kernel"], encoder["depth_bias"], *output.values()]
+        return total / len(LABELS) + 0.1 * sum(jnp.sum(array**2) for array in penalized) / 2
+
+    expected = {"encoder": params["encoder"], "head": params["head"], "table": jnp.asarray(start)}
+    for loss, weights in epochs:
+        expected_loss, grads = jax.value_and_grad(textbook_loss)(expected)
+        expected = jax.tree.map(lambda value, grad: value - 0.5 * grad, expected, grads)
+        assert loss == pytest.approx(float(expected_loss), rel=1e-5)
+        table = start + weights.pop("embedding", {"offsets": 0})["offsets"]
+        assert_trees_close({**weights, "table": table}, expected)
+
+
+def test_tbcnns_penalty_covers_all_but_the_word_vectors():
+    network, vocabulary, _ = setup(encoder="dtbcnn", embedding="non_static", hidden=2)
+    params = jax.tree.map(jnp.ones_like, init_params(network, vocabulary, jax.random.key(0)))
+    convolution, hidden, output = 17 * 4 * 3 + 3, 3 * 2 + 2, 2 * 3 + 3
+    assert network.penalty(params) == (convolution + hidden + output) / 2
+
+
+def test_the_running_average_is_the_weighted_mean_of_the_steps():
+    _, plain = train(SGD, 3)
+    _, averaged = train(dataclasses.replace(SGD, average=0.5), 3)
+    mean = jax.tree.map(lambda a, b, c: (a + 2 * b + 4 * c) / 7, *(weights for _, weights in plain))
+    assert_trees_close(averaged[-1][1], mean)
+
+
+def test_an_epoch_of_several_calls_takes_each_step_once_in_one_program():
+    network, vocabulary, _ = setup()
+    corpus = dj.Corpus.encode(awkward_trees("dependency") * 19, vocabulary)  # 133 texts
+    params = init_params(network, vocabulary, jax.random.key(0))
+    settings = dataclasses.replace(SGD, batch_size=1, optimizer="adam", learning_rate=0.01)
+    trainer = Trainer(network, params, {}, corpus, np.tile(LABELS, 19), settings, seed=0)
+    first, second = trainer.run_epoch(1), trainer.run_epoch(2)
+    assert second < first
+    assert optax.tree.get(trainer._state.optimizer, "count")[0] == 2 * 133
+    assert len(trainer.stepper._programs) == 1
+
+
+def test_four_devices_take_the_same_steps_as_one():
+    # Batches of three and of two leave some devices with nothing.
+    script = (
+        "import dataclasses, json, jax, test_training as t\n"
+        "_, epochs = t.train(dataclasses.replace(t.SGD, batch_size=3), 2, embedding='multi')\n"
+        "print(json.dumps([jax.device_count(), jax.tree.map(lambda a: a.tolist(), epochs[-1][1])]))"
+    )
+    env = {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
+    devices, weights = json.loads(python("-c", script, env=env, cwd=ROOT / "tests").stdout)
+    _, epochs = train(dataclasses.replace(SGD, batch_size=3), 2, embedding="multi")
+    assert devices == 4
+    assert_trees_close(epochs[-1][1], weights)
+
+
+def scripted(scores, settings, kind="dependency", **changes):
+    """Fits with made-up dev scores. Returns the fit, each epoch's weights and each epoch's log."""
+    network, vocabulary, corpus = setup(kind, **changes)
+    seen, logs = [], []
+
+    def score(_, params):
+        seen.append(params)
+        return {"accuracy": scores[len(seen) - 1]}
+
+    task = Task(vocabulary, corpus, LABELS, score, lambda log, _: logs.append(log))
+    return fit(network, task, settings, seed=0), seen, logs
+
+
+@pytest.mark.parametrize(("patience", "ran", "best"), [(0, 6, 6), (2, 4, 2)])
+def test_the_best_epoch_is_kept_and_patience_stops_the_run(patience, ran, best):
+    settings = dataclasses.replace(SGD, epochs=6, patience=patience)
+    result, seen, _ = scripted([0.1, 0.5, 0.5, 0.4, 0.3, 0.6], settings)
+    assert (len(seen), result.epoch) == (ran, best)
+    jax.tree.map(assert_array_equal, result.params, seen[best - 1])
+
+
+def test_ctbcnn_freezes_the_best_pretrained_net_and_its_word_vectors():
+    settings = dataclasses.replace(SGD, epochs=2, pretrain_epochs=3)
+    scores = [0.1, 0.9, 0.2, 0.3, 0.4]
+    result, seen, logs = scripted(
+        scores, settings, "constituency", encoder="ctbcnn", embedding="rand"
+    )
+    assert logs == ["pretraining"] * 3 + ["history"] * 2
+    assert result.dev == {"accuracy": 0.4}
+
+    def pretrained(params):
+        return params["encoder"]["composition"]["kernel"], params["embedding"]["offsets"]
+
+    for final, best, other in zip(*map(pretrained, (result.params, seen[1], seen[2])), strict=True):
+        assert np.array_equal(final, best) and not np.array_equal(final, other)
+    assert not np.array_equal(*(params["encoder"]["conv0_child_kernels"] for params in seen[3:]))
+
+
+def test_a_loss_that_is_not_finite_stops_the_run():
+    with pytest.raises(dj.UserError, match=r"not finite at step \d of epoch \d; lower"):
+        train(dataclasses.replace(SGD, learning_rate=1e30), 4)
+
+
+def test_the_workdirs_files_agree(workdir):
+    metrics = read_json(workdir / "metrics.json")
+    history = read_json_lines(workdir / "history.jsonl")
+    predictions = read_json_lines(workdir / "predictions.jsonl")
+    assert [line["epoch"] for line in history] == [1, 2, 3, 4, 5, 6]
+    assert metrics["dev"]["accuracy"] == max(line["dev"]["accuracy"] for line in history) > 0.6
+    right = [row["label"] == row["prediction"] for row in predictions]
+    assert metrics["test"]["accuracy"] == sum(right) / 36
+    seconds = metrics["seconds"]
+    assert seconds["train"] == pytest.approx(sum(line["train_seconds"] for line in history))
+    assert seconds["total"] > seconds["prepare"] + seconds["compile"] + seconds["train"]
+    assert read_json(workdir / "config.json")["versions"]["jax"] == jax.__version__
+
+
+def test_a_seed_fixes_the_run(workdir, tmp_path):
+    def run(seed):
+        config = small_config({"parser": "chain", "train.epochs": 6, "seed": seed})
+        dj.train_and_evaluate(config, tmp_path / str(seed))
+        return probabilities(read_json_lines(tmp_path / str(seed) / "predictions.jsonl"))
+
+    first = probabilities(read_json_lines(workdir / "predictions.jsonl"))
+    assert_allclose(run(0), first, atol=1e-5)
+    assert np.abs(run(1) - first).max() > 0.01
+
+
+def test_cross_validation_scores_each_example_once_in_file_order(tmp_path):
+    metrics = dj.train_and_evaluate(small_config({"data.folds": 3}), tmp_path / "all")
+    rows = read_json_lines(tmp_path / "all" / "predictions.jsonl")
+    assert [row["text"] for row in rows] == [" ".join(q.text.words) for q in questions()]
+    right = np.mean([row["label"] == row["prediction"] for row in rows])
+    assert metrics["test"]["accuracy"] == pytest.approx(right)
+    assert dj.load(tmp_path / "all").classes[0] == "method"
+
+    alone = dj.train_and_evaluate(small_config({"data.folds": 3, "data.fold": 2}), tmp_path / "one")
+    assert alone["test"] == metrics["folds"][2]["test"]
+
+
+def test_only_the_training_part_gets_phrases(tmp_path):
+    path = tmp_path / "a.trees"
+    path.write_text("".join(f"({n % 2} (0 a{n}) (1 b{n}))\n" for n in range(20)))
+    config = small_config({"data.train": str(path), "data.phrases": True, "parser": "chain"})
+    inputs = Inputs(config)
+    splits = inputs.splits(0)
+    vocabulary, parts = inputs.encode(splits)
+    assert [len(part.corpus) for part in parts] == [3 * 17, 1, 2]
+    assert not {w for e in [*splits.dev, *splits.test] for w in e.text.words if w} & {
+        *vocabulary.words
+    }
+
+
+def test_phrases_need_labelled_brackets(tmp_path):
+    path = write_question_trees(tmp_path / "a.trees")
+    with pytest.raises(dj.UserError, match="has no labelled phrases"):
+        dj.prepare(small_config({"data.train": path, "data.phrases": True, "parser": "chain"}))
