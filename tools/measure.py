@@ -1,0 +1,99 @@
+"""Measures the table of docs/results.md, one run at a time, and prints it.
+
+    python tools/measure.py [CONFIG[:RECIPE] ...]
+
+Each run goes into results/runs.json as it ends, and a run that is there with the same config is
+not repeated. To measure again after a change to the code, delete that file and runs/measure.
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import depcnn_jax
+from depcnn_jax.storage import digest, read_json, read_json_lines, write_json
+
+RESULTS = Path(__file__).parent.parent / "results" / "runs.json"
+SPACY = "spacy:en_core_web_lg"
+SEEDS = {
+    "sst5:depcnn": 5,
+    "sst5:cnn": 5,
+    "sst5:dtbcnn": 3,
+    "sst5:ctbcnn": 3,
+    "sst5:recursive": 3,
+    "sst2:depcnn": 3,
+    "sst2:dtbcnn": 3,
+    "trec:depcnn": 5,
+    "trec:cnn": 5,
+    "trec:dtbcnn": 5,
+    "mr:depcnn": 1,
+    "cr:depcnn": 1,
+    "mpqa:depcnn": 1,
+}
+
+
+def measure(name: str, seed: int, known: dict[str, Any] | None) -> dict[str, Any]:
+    config = depcnn_jax.load_config(name)
+    parser = "given" if config.parser == "given" else SPACY
+    changes = {"parser": parser, "vectors": SPACY, "seed": seed}
+    config.update(changes)
+    config_hash = digest(config.to_dict())[:8]
+    if known and known["config_hash"] == config_hash:
+        return known
+
+    arguments = [f"--config={name}", *(f"--config.{key}={v}" for key, v in changes.items())]
+    workdir = Path("runs", "measure", f"{name.replace(':', '-')}-{config_hash}")
+    program = [sys.executable, "-m", "depcnn_jax.main"]
+    if seed == 0:  # So that no run's memory or time includes the parser's.
+        subprocess.run([*program, "prepare", *arguments], stdout=sys.stderr, check=True)
+    process = subprocess.Popen([*program, *arguments, f"--workdir={workdir}"], stdout=sys.stderr)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{name} failed with seed {seed}")
+
+    metrics, history = (
+        read_json(workdir / "metrics.json"),
+        read_json_lines(workdir / "history.jsonl"),
+    )
+    return {
+        "command": " ".join(["depcnn", *arguments]),
+        "config_hash": config_hash,
+        "phrases": config.data.phrases,
+        "dev": metrics["dev"],
+        "test": metrics["test"],
+        "epoch_seconds": round(statistics.median(line["train_seconds"] for line in history), 2),
+        "peak_gigabytes": round(usage.ru_maxrss * 1024 / 1e9, 2),  # Linux counts in KiB.
+    }
+
+
+def row(name: str, runs: list[dict[str, Any]], score: str) -> str:
+    dev, test = ([100 * run[part][score] for run in runs] for part in ("dev", "test"))
+    spread = f" ± {statistics.stdev(test):.1f}" if len(runs) > 1 else ""
+    cells = [
+        f"`{name}`" + ("" if score == "accuracy" else ", two classes"),
+        "yes" if runs[0]["phrases"] else "no",
+        f"{statistics.fmean(dev):.1f}",
+        f"**{statistics.fmean(test):.1f}**{spread}",
+        ", ".join(f"{value:.1f}" for value in test),
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def main() -> None:
+    results = read_json(RESULTS) if RESULTS.exists() else {}
+    rows = ["| config | phrases | dev | test | test, by seed |", "|---|---|---|---|---|"]
+    for name in sys.argv[1:] or SEEDS:
+        keys = [f"{name} seed {seed}" for seed in range(SEEDS[name])]
+        for seed, key in enumerate(keys):
+            results[key] = measure(name, seed, results.get(key))
+            write_json(RESULTS, dict(sorted(results.items())))
+        runs = [results[key] for key in keys]
+        rows += [row(name, runs, score) for score in runs[0]["test"] if "accuracy" in score]
+    print(*rows, sep="\n")
+
+
+if __name__ == "__main__":
+    main()
