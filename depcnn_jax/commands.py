@@ -1,11 +1,7 @@
 """What each command of the command line does: one library call, and its result printed."""
 
 import io
-import itertools
 import json
-import runpy
-import shlex
-import statistics
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,14 +11,13 @@ import jax
 from absl import flags
 from ml_collections import ConfigDict, config_flags
 
-from depcnn_jax.config import flatten, load_config, split_name
+from depcnn_jax.config import flatten, load_config, run_file, split_name
 from depcnn_jax.data.examples import Layout
 from depcnn_jax.errors import UserError, brief, check_choice
 from depcnn_jax.inference.files import evaluate_file, predict_file
 from depcnn_jax.inference.folder import load
-from depcnn_jax.models.encoder import encoder_class
-from depcnn_jax.storage import cache_dir, digest, read_json_lines
-from depcnn_jax.text.tree import quote
+from depcnn_jax.storage import cache_dir, digest
+from depcnn_jax.summary import summary
 from depcnn_jax.training import inputs
 from depcnn_jax.training.run import train_and_evaluate
 
@@ -31,9 +26,7 @@ def run(command: str, options: dict[str, Any]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # JSON is UTF-8, whatever the locale.
     if plugin := options.pop("plugin", None):
-        if not Path(plugin).is_file():
-            raise UserError(f"there is no file {plugin}; name the Python file of your encoder")
-        runpy.run_path(plugin)
+        run_file(Path(plugin).expanduser())
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_dir("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
@@ -52,7 +45,7 @@ def train(config: str, overrides: Sequence[str], workdir: str | None = None) -> 
     name = "-".join([Path(file).stem, *recipe, digest(resolved.to_dict())[:8]])
     folder = Path(workdir or f"runs/{name}").expanduser()
     metrics = train_and_evaluate(resolved, folder)
-    print(*_summary(metrics, resolved, folder), sep="\n")
+    print(*summary(metrics, resolved, folder), sep="\n")
 
 
 def prepare(config: str, overrides: Sequence[str]) -> None:
@@ -87,41 +80,3 @@ def _resolve(name: str, overrides: Sequence[str]) -> ConfigDict:
             f"{brief(error)}; write --config.KEY=VALUE, with a value of the default's type"
         ) from None
     return config
-
-
-def _summary(metrics: dict[str, Any], config: ConfigDict, workdir: Path) -> list[str]:
-    lines = [
-        f"{part:<5}" + "  ".join(f"{name} {score:.4f}" for name, score in metrics[part].items())
-        for part in ("dev", "test")
-    ]
-    if "folds" in metrics:
-        spread = statistics.stdev(fold["test"]["accuracy"] for fold in metrics["folds"])
-        lines.append(
-            f"Means of {config.data.folds} folds; test accuracy has a spread of {spread:.4f}."
-        )
-
-    lines += ["", "Some test predictions:"]
-    rows = [row for row in read_json_lines(workdir / "predictions.jsonl") if row["prediction"]]
-    for row in itertools.islice(rows, 0, None, max(len(rows) // 4, 1)):
-        guess, label = row["prediction"], row["label"]
-        verdict = "" if guess == label else f", but the label is {label}"
-        lines.append(
-            f"  {quote(row['text'])}: {guess} ({row['probabilities'][guess]:.2f}){verdict}"
-        )
-
-    # The `depcnn` script of a venv that is not activated is not on the PATH.
-    started = sys.argv[0]
-    program = "python -m depcnn_jax.main" if started.endswith(".py") else shlex.quote(started)
-    model = shlex.quote(str(workdir / "model"))
-    parser = ""
-    if config.parser == "given":  # New text comes with no trees.
-        trees = encoder_class(config.model.encoder).trees
-        parser = " --parser=" + ("chain" if trees == "dependency" else "stanza:en")
-    return [
-        *lines,
-        "",
-        f"The model and its results are in {workdir}. Try next:",
-        f"  echo 'Where do otters sleep?' | {program} predict --model={model} --input=-{parser}",
-        f"  {program} --config=classify --config.data.train=YOUR.csv",
-        f"  {program} --help",
-    ]

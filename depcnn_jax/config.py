@@ -1,18 +1,23 @@
 """Configs: the shared defaults, the recipes, loading by name, and checking."""
 
+import contextlib
 import inspect
 import math
 import runpy
+import traceback
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from flax import traverse_util
 from ml_collections import ConfigDict
 
-from depcnn_jax.errors import UserError, check_choice
+from depcnn_jax.errors import UserError, brief, check_choice
 from depcnn_jax.models.encoder import encoder_fields
 from depcnn_jax.models.network import EMBEDDINGS
 from depcnn_jax.models.tbcnn import POOLINGS
+
+OPTIMIZERS = ("adam", "sgd")  # By their names in optax.
 
 _TREE_RECIPE = {
     "model.max_length": 1000,  # Trees need no fixed length; this only bounds a batch.
@@ -38,7 +43,7 @@ RECIPES: dict[str, dict[str, Any]] = {
 _CHOICES = {
     "model.embedding": EMBEDDINGS,
     "model.pooling": POOLINGS,
-    "train.optimizer": ("adam", "sgd"),
+    "train.optimizer": OPTIMIZERS,
 }
 # The least value that a key takes, and the first that is too large.
 _RANGES = {
@@ -129,16 +134,36 @@ def load_config(name: str) -> ConfigDict:
     if not file.endswith(".py"):
         check_choice("config", file, shipped_configs())
         path = shipped_configs()[file]
-    elif not path.is_file():
-        raise UserError(
-            f"there is no file {file}; name one, or one of {', '.join(shipped_configs())}"
-        )
-    get_config = runpy.run_path(str(path)).get("get_config")
-    if get_config is None:
-        raise UserError(f"{file} is not a config; give it a get_config() that returns one")
-    if recipe and not inspect.signature(get_config).parameters:
+    get_config = run_file(path).get("get_config")
+    if get_config and recipe and not inspect.signature(get_config).parameters:
         raise UserError(f"the get_config() of {file} takes no recipe; leave out :{recipe[0]}")
-    return get_config(*recipe)
+    with _users_code(path):
+        config = get_config(*recipe) if get_config else None
+    if not isinstance(config, ConfigDict):
+        raise UserError(f"{file} is not a config; give it a get_config() that returns one")
+    return config
+
+
+def run_file(path: Path) -> dict[str, Any]:
+    """Runs a config or a plugin, and returns what it defines."""
+    if not path.is_file():
+        raise UserError(f"there is no file {path}; check the path")
+    with _users_code(path):
+        return runpy.run_path(str(path))
+
+
+@contextlib.contextmanager
+def _users_code(path: Path) -> Iterator[None]:
+    """Turns a failure of the code in a file into one line that points at it."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
+        cause = f"{type(error).__name__}: {brief(error)}"
+        raise UserError(f"{path}{''.join(lines[-1:])}: {cause}; mend that file") from error
 
 
 def flatten(config: ConfigDict) -> dict[str, Any]:
@@ -169,6 +194,8 @@ def check_config(config: ConfigDict) -> None:
     sides = (*data.negative, *data.positive)
     if bool(data.negative) != bool(data.positive) or not all(isinstance(s, str) for s in sides):
         raise UserError("""give both data.negative and data.positive, as "('0','1')", or neither""")
+    if set(data.negative) & set(data.positive):
+        raise UserError("data.negative and data.positive share a class; put it on one side")
     if not data.train:
         raise UserError("there is no training data; name a file with --config.data.train=FILE")
     if not config.vectors and config.model.embedding != "rand":

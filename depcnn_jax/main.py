@@ -30,7 +30,7 @@ _FLAGS = {
     "input": "a .csv, .tsv, .jsonl, .json, .conllu, .trees or .txt file; - is standard input",
     "output": "the JSON Lines file to write (default: standard output)",
     "parser": "replaces the model's own: stanza:en, spacy:NAME_OR_FOLDER, given or chain",
-    "format": "csv, jsonl, json, conllu, trees or lines (default: by the input's extension)",
+    "format": "csv, raw_tsv, jsonl, json, conllu, trees or lines (default: by extension)",
     "encoding": "the input's encoding (default: utf-8)",
     "text_column": "the input's column of texts (default: text)",
     "label_column": "the input's column of labels (default: label)",

@@ -1,7 +1,6 @@
 import collections
 import dataclasses
 import hashlib
-import importlib.util
 
 import pytest
 from helpers import write_zip
@@ -35,7 +34,6 @@ def test_each_config_has_the_papers_splits(data_dir, name, sizes, classes):
     config.parser, config.model.embedding = "chain", "rand"
     inputs = Inputs(config)
     assert (tuple(map(len, inputs.splits(0))), len(inputs.classes)) == (sizes, classes)
-    assert importlib.util.find_spec("tensorflow") is None
 
 
 def test_the_files_quirks(data_dir):

@@ -115,6 +115,29 @@ def test_a_workdir_is_never_taken_from_another_run(cli, tmp_path):
     assert_refused(cli(*SMALL, f"--workdir={data}"), "is a file")
 
 
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("config.train.epochs = 2.0", "mine.py, line 4: TypeError"),
+        ("config.train.epoch = 2; return config", "did you mean train.epochs?"),
+        ("config.data.negative = config.data.positive = ('time',); return config", "share a class"),
+        ("pass", "a get_config() that returns one"),
+    ],
+)
+def test_a_mistake_in_a_config_file_gets_one_line(cli, tmp_path, body, message):
+    start = (
+        "import depcnn_jax\ndef get_config():\n    config = depcnn_jax.load_config('quickstart')"
+    )
+    (tmp_path / "mine.py").write_text(f"{start}\n    {body}\n")
+    assert_refused(cli("--config=mine.py"), message)
+
+
+def test_a_finished_run_says_when_its_model_has_moved(cli, tmp_path):
+    cli(*SMALL, "--workdir=run")
+    shutil.move(tmp_path / "run" / "model", tmp_path / "elsewhere")
+    assert "The model has left run" in cli(*SMALL, "--workdir=run")[1]
+
+
 def test_an_unfinished_run_starts_again_cleanly(cli, tmp_path):
     _, first, _ = cli(*SMALL, "--workdir=run")
     (tmp_path / "run" / "metrics.json").unlink()
@@ -181,6 +204,9 @@ def test_a_bad_last_row_is_found_first_and_loses_no_output(cli, workdir, tmp_pat
     arguments = ["predict", f"--model={workdir}", "--input=a.txt"]
     assert_refused(cli(*arguments, "--output=out.jsonl"), "a.txt, line 5001: the text has 100,001")
     assert_refused(cli(*arguments, "--output=a.txt"), "is the input too")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert_refused(cli(*arguments, "--input=~/a.txt", "--output=a.txt"), "is the input too")
+    assert_refused(cli(*arguments, "--input=~/a.txt", "--output=~/out.jsonl"), "line 5001")
     assert_refused(cli(*arguments, "--output=gone/out.jsonl"), "a folder that exists")
     assert (tmp_path / "out.jsonl").read_text() == "earlier"
 

@@ -30,6 +30,11 @@ def test_the_page_that_adds_an_encoder(tmp_path):
     width = "print(len(model.params['head']['output']['kernel']))"
     assert python("-c", loading + width, cwd=tmp_path).stdout.split() == ["place", "128"]
 
+    assert "--plugin=gated.py" in out
+    (tmp_path / "gated.py").write_text(encoder.replace("nn.relu", "nn.gelu"))
+    again = subprocess.run(["bash", "-ec", script], cwd=tmp_path, capture_output=True, check=False)
+    assert b"differs in inputs.encoder" in again.stderr
+
 
 def test_the_page_that_uses_only_the_parts(tmp_path):
     [program] = blocks("own-model.md", "python")

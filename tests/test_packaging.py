@@ -23,7 +23,7 @@ def test_no_public_name_loads_a_parser_or_tfds_and_help_loads_no_jax():
 
 @pytest.mark.parametrize("recipe", RECIPES)
 @pytest.mark.parametrize("name", shipped_configs())
-def test_every_config_takes_every_recipe_by_name_or_path(name, recipe):
+def test_every_config_and_recipe_resolves_to_valid_keys_by_name_or_path(name, recipe):
     config = load_config(f"{name}:{recipe}")
     assert config == load_config(f"{ROOT}/configs/{name}.py:{recipe}")
     assert config.model.encoder == recipe

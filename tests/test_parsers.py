@@ -71,6 +71,13 @@ def test_given_words_stay_one_sentence_and_rows_stay_aligned(request, fixture):
     assert trees[0].words == ()
 
 
+def test_what_would_take_quadratic_time_is_parsed_in_pieces(spacy_model, stanza_model):
+    [run] = parse(["a" * 700], spacy_model)
+    assert list(map(len, run.words)) == [300, 300, 100]
+    [sentence] = parse([["word"] * 450], stanza_model)
+    assert [node // 200 for node, head in enumerate(sentence.parents) if head < 0] == [0, 1, 2]
+
+
 def test_stanzas_trees_are_those_of_stanza_itself(stanza_model):
     import stanza
 
@@ -87,6 +94,30 @@ def test_stanzas_trees_are_those_of_stanza_itself(stanza_model):
     [binary] = parse([text], stanza_model, "constituency")
     assert binary.is_a("constituency")
     assert (binary.tokens, binary.parents.count(-1)) == (tree.words, 2)
+
+
+def test_stanzas_constituency_trees_keep_given_words(stanza_model):
+    words = ("8 1/2", "(", "-LRB-", "a\\/b")
+    assert parse([words], stanza_model, "constituency")[0].tokens == words
+
+
+def test_a_stanza_pipeline_without_constituency_is_refused_unloaded(tmp_path):
+    (tmp_path / "en" / "tokenize").mkdir(parents=True)
+    (tmp_path / "resources.json").write_text('{"en": {"depparse": {}}}')
+    with pytest.raises(UserError, match=r"gives no constituency trees; .*bracketed trees"):
+        dj.prepare(small_config({"parser": f"stanza:{tmp_path}/en"}, "ctbcnn"))
+
+
+def test_cached_parses_outlive_a_parsers_relative_folder(
+    stanza_model, cache, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(Path(stanza_model.removeprefix("stanza:")).parent, "models")
+    trees = parse(["Why not?"], "stanza:models/en")
+    shutil.rmtree("models")
+    assert parse(["Why not?"], "stanza:models/en") == trees
+    with pytest.raises(UserError, match="holds no Stanza pipeline"):
+        parse(["A new text"], "stanza:models/en")
 
 
 def test_ctbcnn_trains_on_stanzas_trees_and_predicts_raw_text(stanza_model, tmp_path):

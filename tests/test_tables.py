@@ -46,6 +46,37 @@ def test_a_quoted_cell_is_one_text(tmp_path):
     assert read(tmp_path, "a.csv", 'text,label\n"a\n""b"";c",x\n') == [('a\n"b";c', "x")]
 
 
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.tsv", "text\nHello, world\n"),
+        ("a.csv", "\ttext\n0\tHello, world\n"),
+        ("a.csv", "sep=;\ntext;\nHello, world;\n"),
+        ("a.csv", 'Export,\nid,text\n1,"Hello, world"\n'),
+        ("a.csv", f'text,log\n"Hello, world",{"x" * 200_000}\n'),
+    ],
+    ids=range(5),
+)
+def test_a_table_of_texts_alone(tmp_path, name, content):
+    assert read(tmp_path, name, content, need_labels=False) == [("Hello, world", "")]
+
+
+@pytest.mark.parametrize(
+    "content", ["message,type\nhi,image\nho,text\nhu,video\n", "message\ntext\nho\n"]
+)
+def test_a_cell_that_says_text_is_not_a_header(tmp_path, content):
+    with pytest.raises(UserError, match="its columns are 'message'"):
+        read(tmp_path, "a.csv", content, need_labels=False)
+
+
+@pytest.mark.parametrize("texts", [['"Jaws" is great'], ['"so good', "fine", 'a 12"']])
+def test_quotes_in_an_unquoted_tsv_never_lose_rows(tmp_path, texts):
+    content = "text\tlabel\n" + "".join(f"{text}\tx\n" for text in texts)
+    with pytest.raises(UserError, match=r"line 2: .*raw_tsv"):
+        read(tmp_path, "a.tsv", content)
+    assert read(tmp_path, "a.tsv", content, format="raw_tsv") == [(text, "x") for text in texts]
+
+
 def test_json_values_stay_as_typed(tmp_path):
     content = '{"text": 1.50, "label": 1}\n{"text": null, "label": true}\n{"text": NaN}'
     assert read(tmp_path, "a.jsonl", content) == [("1.50", "1"), ("", "true"), ("", "")]
@@ -61,7 +92,7 @@ def test_an_empty_text_in_a_table_is_a_record(tmp_path):
     assert read(tmp_path, "a.csv", "id,text\n1,\n", need_labels=False) == [("", "")]
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "utf-16-be"])
 def test_another_encoding_must_be_named(tmp_path, encoding):
     with pytest.raises(UserError, match=r"a.csv, line [12]: .*encoding=cp1252"):
         read(tmp_path, "a.csv", CLEAN.encode(encoding))

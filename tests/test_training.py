@@ -216,5 +216,5 @@ def test_only_the_training_part_gets_phrases(tmp_path):
 
 def test_phrases_need_labelled_brackets(tmp_path):
     path = write_question_trees(tmp_path / "a.trees")
-    with pytest.raises(dj.UserError, match="has no labelled phrases"):
+    with pytest.raises(dj.UserError, match="gives no labelled phrases"):
         dj.prepare(small_config({"data.train": path, "data.phrases": True, "parser": "chain"}))

@@ -29,7 +29,7 @@ def test_multiword_tokens_and_empty_nodes_are_not_words():
         ([(1, "cats", 0), (2, "nap", 2)], "'cats nap' has a cycle"),
         ([(1, "cats", 0), (2, "nap", 3)], "'cats nap' has a head that is out of range"),
         ([(1, "cats", 0), (2, "nap", -1)], "'cats nap' has a head that is out of range"),
-        ([(1, "cats", "_")], "no head"),
+        ([(1, "cats", "_"), (2, "nap", 0)], "no head"),
         ([(1, "cats", "x")], "not CoNLL-U"),
         ([(1, "cats", 0), (1, "nap", 0)], "blank line"),
     ],
@@ -37,6 +37,10 @@ def test_multiword_tokens_and_empty_nodes_are_not_words():
 def test_a_broken_sentence_is_named(rows, message):
     with pytest.raises(UserError, match=f"f.conllu, line 3: .*{message}"):
         read([*conllu((1, "fine", 0)), "\n", *conllu(*rows)])
+
+
+def test_a_sentence_without_heads_gives_its_words():
+    assert read(conllu((1, "cats", "_"), (2, "nap", "_"))) == [("cats", "nap")]
 
 
 def test_a_chain_of_5000_words_is_read():

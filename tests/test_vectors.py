@@ -58,6 +58,7 @@ def test_word2vec_binary_files(tmp_path):
         ("v.txt", b"a 1 2\n\xe9 1 2\n", "line 2: the text is not utf-8"),
         ("v.txt", b"", "holds no word vectors"),
         ("v.bin", binary({"a": [1, 2]}, count=2), "vector 2 of 2 is cut short"),
+        ("v.zip", b"PK", "unzip it"),
         ("v.bin", b"\xba\x16\x4f\x2f\x0c", "use the .vec file"),
     ],
 )
@@ -65,7 +66,7 @@ def test_a_bad_file_is_refused_and_not_cached(tmp_path, cache, name, content, me
     (tmp_path / name).write_bytes(content)
     with pytest.raises(UserError, match=f"{name}.*{message}"):
         open_vectors(str(tmp_path / name))
-    assert not list((cache / "vectors").iterdir())
+    assert not list(cache.glob("vectors/*"))
 
 
 def test_a_changed_file_is_read_again(tmp_path):

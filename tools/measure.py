@@ -1,12 +1,13 @@
 """Measures the table of docs/results.md, one run at a time, and prints it.
 
-    python tools/measure.py [CONFIG[:RECIPE] ...]
+    python tools/measure.py [ROW ...]
 
 Each run goes into results/runs.json as it ends, and a run that is there with the same config is
-not repeated. To measure again after a change to the code, delete that file and runs/measure.
+not repeated. To measure again after a change to the code, delete that file.
 """
 
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -18,14 +19,15 @@ from depcnn_jax.storage import digest, read_json, read_json_lines, write_json
 
 RESULTS = Path(__file__).parent.parent / "results" / "runs.json"
 SPACY = "spacy:en_core_web_lg"
+# A row is a config and any changed keys, with its number of seeds.
 SEEDS = {
     "sst5:depcnn": 5,
     "sst5:cnn": 5,
     "sst5:dtbcnn": 3,
+    "sst5:dtbcnn model.layers=2 model.filters=150": 3,
     "sst5:ctbcnn": 3,
     "sst5:recursive": 3,
     "sst2:depcnn": 3,
-    "sst2:dtbcnn": 3,
     "trec:depcnn": 5,
     "trec:cnn": 5,
     "trec:dtbcnn": 5,
@@ -35,17 +37,18 @@ SEEDS = {
 }
 
 
-def measure(name: str, seed: int, known: dict[str, Any] | None) -> dict[str, Any]:
+def measure(row: str, seed: int, known: dict[str, Any] | None) -> dict[str, Any]:
+    name, *changes = row.split()
     config = depcnn_jax.load_config(name)
     parser = "given" if config.parser == "given" else SPACY
-    changes = {"parser": parser, "vectors": SPACY, "seed": seed}
-    config.update(changes)
-    config_hash = digest(config.to_dict())[:8]
+    changes += [f"parser={parser}", f"vectors={SPACY}", f"seed={seed}"]
+    config_hash = digest([config.to_dict(), changes])[:8]
     if known and known["config_hash"] == config_hash:
         return known
 
-    arguments = [f"--config={name}", *(f"--config.{key}={v}" for key, v in changes.items())]
+    arguments = [f"--config={name}", *(f"--config.{change}" for change in changes)]
     workdir = Path("runs", "measure", f"{name.replace(':', '-')}-{config_hash}")
+    shutil.rmtree(workdir, ignore_errors=True)  # A finished run would not train, and so use less.
     program = [sys.executable, "-m", "depcnn_jax.main"]
     if seed == 0:  # So that no run's memory or time includes the parser's.
         subprocess.run([*program, "prepare", *arguments], stdout=sys.stderr, check=True)
@@ -69,7 +72,7 @@ def measure(name: str, seed: int, known: dict[str, Any] | None) -> dict[str, Any
     }
 
 
-def row(name: str, runs: list[dict[str, Any]], score: str) -> str:
+def table_row(name: str, runs: list[dict[str, Any]], score: str) -> str:
     dev, test = ([100 * run[part][score] for run in runs] for part in ("dev", "test"))
     spread = f" ± {statistics.stdev(test):.1f}" if len(runs) > 1 else ""
     cells = [
@@ -83,6 +86,7 @@ def row(name: str, runs: list[dict[str, Any]], score: str) -> str:
 
 
 def main() -> None:
+    RESULTS.parent.mkdir(exist_ok=True)
     results = read_json(RESULTS) if RESULTS.exists() else {}
     rows = ["| config | phrases | dev | test | test, by seed |", "|---|---|---|---|---|"]
     for name in sys.argv[1:] or SEEDS:
@@ -91,7 +95,7 @@ def main() -> None:
             results[key] = measure(name, seed, results.get(key))
             write_json(RESULTS, dict(sorted(results.items())))
         runs = [results[key] for key in keys]
-        rows += [row(name, runs, score) for score in runs[0]["test"] if "accuracy" in score]
+        rows += [table_row(name, runs, score) for score in runs[0]["test"] if "accuracy" in score]
     print(*rows, sep="\n")
 
 

@@ -52,7 +52,7 @@ class Size(NamedTuple):
     distinct: int
 
 
-_SMALL = Size(nodes=128, distinct=128)
+SMALL = Size(nodes=128, distinct=128)
 _GROWTH = 1.5  # Between one batch size and the next, so that few programs are ever compiled.
 
 
@@ -117,7 +117,7 @@ class Corpus:
         return np.diff(self.bounds)
 
     def batch(
-        self, picks: Sequence[int] | Int[np.ndarray, "*batches texts"], size: Size = _SMALL
+        self, picks: Sequence[int] | Int[np.ndarray, "*batches texts"], size: Size = SMALL
     ) -> Batch:
         """Packs the picked texts into a batch of NumPy arrays.
 

@@ -2,10 +2,13 @@
 
 import collections
 import dataclasses
+import functools
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from depcnn_jax.data import tables
+from depcnn_jax.data.columns import Row
+from depcnn_jax.data.csv_tables import read_csv
+from depcnn_jax.data.json_tables import read_json_array, read_json_lines
 from depcnn_jax.errors import UserError, check_choice, located
 from depcnn_jax.text.brackets import read_brackets
 from depcnn_jax.text.conllu_format import read_conllu
@@ -17,13 +20,19 @@ log = logging.getLogger(__name__)
 
 FORMATS = {
     "csv": (".csv", ".tsv"),
+    "raw_tsv": (),
     "jsonl": (".jsonl", ".ndjson"),
     "json": (".json",),
     "conllu": (".conllu",),
     "trees": (".trees", ".ptb", ".mrg"),
     "lines": (".txt", ""),
 }
-_TABLES = {"csv": tables.read_csv, "jsonl": tables.read_json_lines, "json": tables.read_json_array}
+_TABLES: dict[str, Callable[..., Iterator[Row]]] = {
+    "csv": read_csv,
+    "raw_tsv": functools.partial(read_csv, raw_tsv=True),
+    "jsonl": read_json_lines,
+    "json": read_json_array,
+}
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -88,9 +97,9 @@ def _records(
         rows = _TABLES[form](lines, name, columns[:required], columns[required:])
         yield from ((number, text, label) for number, (text, label) in rows)
     elif form == "conllu":
-        for number, comments, tree in read_conllu(lines, name):
+        for number, comments, text in read_conllu(lines, name):
             comments = {key.casefold(): value for key, value in comments.items()}
-            yield number, tree, comments.get(layout.label_column.casefold(), "")
+            yield number, text, comments.get(layout.label_column.casefold(), "")
     elif form == "trees":
         for number, string in _bracketed(lines):
             with located(f"{name}, line {number}"):

@@ -28,7 +28,7 @@ def with_phrases(sentences: Sequence[Example], classes: Sequence[str]) -> list[E
                 phrases.append(dataclasses.replace(sentence, text=phrase, label=tree.tags[node]))
     if not phrases:
         raise UserError(
-            f"{sentences[0].source} has no labelled phrases; set data.phrases to false, "
-            "or use a .trees file whose inner brackets carry classes, as SST's do"
+            f"{sentences[0].source} gives no labelled phrases, which come only from a .trees file "
+            "whose inner brackets carry classes; use one, or set data.phrases to false"
         )
     return [*sentences, *phrases]

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Int
 
-from depcnn_jax.data.batch import Batch, Corpus, Size
+from depcnn_jax.data.batch import SMALL, Batch, Corpus, Size
 
-_FEW = Size(nodes=128, distinct=128)
-_MANY = Size(nodes=2048, distinct=1024)
+_LARGE = Size(nodes=2048, distinct=1024)
 _NODES_PER_TEXT = 8
 
 
@@ -43,8 +42,8 @@ def usual_size(corpus: Corpus, batch_size: int, devices: int) -> Size:
 
 def in_order(corpus: Corpus) -> Iterator[tuple[Batch, int]]:
     """Yields batches that cover the corpus in order, each with the number of texts in it."""
-    few = corpus.bounds[-1] <= _FEW.nodes and len(corpus) <= _FEW.nodes // _NODES_PER_TEXT
-    size = _FEW if few else _MANY
+    few = corpus.bounds[-1] <= SMALL.nodes and len(corpus) <= SMALL.nodes // _NODES_PER_TEXT
+    size = SMALL if few else _LARGE
     places = size.nodes // _NODES_PER_TEXT
     start = 0
     while start < len(corpus):

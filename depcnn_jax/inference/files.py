@@ -19,14 +19,15 @@ from depcnn_jax.text.tree import as_string
 
 def predict_file(model: Model, path: str, layout: Layout, output: str = "-") -> None:
     """Writes a line of JSON for each record of a file. `-` is standard input or output."""
+    target = Path(output).expanduser()
     if output != "-":
-        _check_output(Path(output), Path(path))
+        _check_output(target, Path(path).expanduser())
     examples = _read(model, path, layout, need_labels=False)
     records = (record(model, example, row) for example, row in _predict(model, examples))
     if output == "-":
         sys.stdout.writelines(map(json_line, records))
     else:
-        write_json_lines(Path(output), records)
+        write_json_lines(target, records)
 
 
 def evaluate_file(model: Model, path: str, layout: Layout) -> dict[str, float]:
@@ -58,7 +59,7 @@ def _read(model: Model, path: str, layout: Layout, need_labels: bool) -> Iterato
             yield example
 
     # Reading is quick beside parsing, so a fault in the last row is found before the slow work.
-    if path != "-" and Path(path).is_file():
+    if path != "-" and Path(path).expanduser().is_file():
         for _ in examples():
             pass
     return examples()

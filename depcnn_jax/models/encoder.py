@@ -1,8 +1,10 @@
 """The encoder contract, and the table of encoders by name."""
 
 import dataclasses
+import linecache
+import sys
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import flax.linen as nn
 from jaxtyping import Array, Float
@@ -43,13 +45,23 @@ class Encoder(nn.Module):
         return None
 
 
+class Plugin(NamedTuple):
+    """The file or notebook cell that registered an encoder from outside the package."""
+
+    file: str
+    source: str
+
+
 ENCODERS: dict[str, type[Encoder]] = {}
+PLUGINS: dict[str, Plugin] = {}
 
 _E = TypeVar("_E", bound=type[Encoder])
 
 
 def register_encoder(name: str) -> Callable[[_E], _E]:
     """Makes a subclass of `Encoder` available as `model.encoder=name`. Use it as a decorator."""
+
+    file = sys._getframe(1).f_code.co_filename
 
     def register(cls: _E) -> _E:
         if not issubclass(cls, Encoder):
@@ -58,6 +70,9 @@ def register_encoder(name: str) -> Callable[[_E], _E]:
         if ENCODERS.get(name, cls).__qualname__ != cls.__qualname__:
             raise UserError(f"the name {name!r} belongs to {ENCODERS[name].__name__}; pick another")
         ENCODERS[name] = cls
+        if not cls.__module__.startswith("depcnn_jax."):
+            linecache.checkcache(file)
+            PLUGINS[name] = Plugin(file, "".join(linecache.getlines(file)))
         return cls
 
     return register

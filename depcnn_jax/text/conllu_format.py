@@ -6,24 +6,27 @@ from collections.abc import Iterable, Iterator
 import conllu
 
 from depcnn_jax.errors import UserError, brief, located
-from depcnn_jax.text.tree import Tree
+from depcnn_jax.text.tree import Text, Tree
 
 _FIELDS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel")
 
 
-def read_conllu(lines: Iterable[str], name: str) -> Iterator[tuple[int, dict[str, str], Tree]]:
-    """Yields the first line number, the `# key = value` comments and the tree of each sentence."""
+def read_conllu(lines: Iterable[str], name: str) -> Iterator[tuple[int, dict[str, str], Text]]:
+    """Yields the first line number, the `# key = value` comments and the tree of each sentence.
+
+    A sentence with no heads at all gives only its words.
+    """
     for blank, group in itertools.groupby(enumerate(lines, 1), lambda line: not line[1].strip()):
         if blank:
             continue
         numbers, block = zip(*group, strict=True)
         with located(f"{name}, line {numbers[0]}"):
-            comments, tree = _sentence("\n".join(line.rstrip("\r\n") for line in block))
-        if tree.words:
-            yield numbers[0], comments, tree
+            comments, text = _sentence("\n".join(line.rstrip("\r\n") for line in block))
+        if text:
+            yield numbers[0], comments, text
 
 
-def _sentence(block: str) -> tuple[dict[str, str], Tree]:
+def _sentence(block: str) -> tuple[dict[str, str], Text]:
     try:
         sentence = conllu.parser.parse_token_and_metadata(block, fields=_FIELDS)
     except conllu.exceptions.ParseException as error:
@@ -32,12 +35,13 @@ def _sentence(block: str) -> tuple[dict[str, str], Tree]:
     words = [word for word in sentence if not isinstance(word["id"], tuple)]
     if [word["id"] for word in words] != list(range(1, len(words) + 1)):
         raise UserError("the word ids do not count up from 1; put a blank line between sentences")
-    if any(word.get("head") is None or "deprel" not in word for word in words):
-        raise UserError("a word of this sentence has no head or relation; fill columns 7 and 8")
-    tree = Tree(
-        [word["form"] or "_" for word in words],
-        [word["head"] - 1 for word in words],
-        [word["deprel"] for word in words],
-        [word["upos"] for word in words],
-    )
-    return {key: value or "" for key, value in sentence.metadata.items()}, tree
+    if any("deprel" not in word for word in words):
+        raise UserError("a word of this sentence has too few columns; give it ten, between tabs")
+    comments = {key: value or "" for key, value in sentence.metadata.items()}
+    forms, heads = tuple(word["form"] or "_" for word in words), [word["head"] for word in words]
+    if set(heads) <= {None}:
+        return comments, forms
+    if None in heads:
+        raise UserError("a word of this sentence has no head; fill column 7")
+    relations, tags = [word["deprel"] for word in words], [word["upos"] for word in words]
+    return comments, Tree(forms, [head - 1 for head in heads], relations, tags)

@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import io
+import re
 import sys
 import zlib
 from collections.abc import Iterator
@@ -10,6 +11,9 @@ from pathlib import Path
 from typing import IO, cast
 
 from depcnn_jax.errors import UserError, brief
+
+# Without a byte-order mark, UTF-16 passes for UTF-8 with a NUL after every letter.
+_BARE_UTF16 = re.compile("\0?([^\0]\0){3}")
 
 
 def suffix(path: str | Path) -> str:
@@ -40,6 +44,8 @@ def decode_lines(file: IO[bytes], name: str, encoding: str, remedy: str) -> Iter
         with io.TextIOWrapper(file, encoding, "surrogateescape", newline="") as lines:
             for line in lines:
                 line.encode()
+                if number == 0 and _BARE_UTF16.match(line):
+                    raise UnicodeError
                 number += 1
                 yield line.removeprefix("\ufeff")
     except LookupError:

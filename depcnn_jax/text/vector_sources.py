@@ -53,7 +53,10 @@ class _Glove:
 
     def entries(self) -> Iterator[Entry]:
         member = f"{self.name.replace(':', '.')}.txt"
-        path = GLOVE.fetch(_ALTERNATIVE.replace("glove:6B.300d, ", ""))
+        path = GLOVE.fetch(
+            f"fetch it by hand, unzip it and set vectors to {member}; "
+            "spacy:en_core_web_lg serves too"
+        )
         with zipfile.ZipFile(path) as archive, archive.open(member) as file:
             yield from read_text_vectors(file, member)
 
@@ -91,6 +94,8 @@ class _File:
     def identify(self) -> str:
         if not Path(self.name).is_file():
             raise UserError(f"there is no vector file {self.name}; {_ALTERNATIVE}")
+        if suffix(self.name) == ".zip":
+            raise UserError(f"{self.name} is an archive; unzip it and name one of its files")
         return files_digest([Path(self.name)])
 
     def entries(self) -> Iterator[Entry]:

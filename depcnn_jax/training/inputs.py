@@ -15,7 +15,7 @@ from depcnn_jax.data.phrases import with_phrases
 from depcnn_jax.data.sources import load_examples
 from depcnn_jax.data.splits import Splits, fill_splits
 from depcnn_jax.errors import UserError, located
-from depcnn_jax.models.encoder import encoder_class
+from depcnn_jax.models.encoder import PLUGINS, encoder_class
 from depcnn_jax.storage import digest
 from depcnn_jax.text.parsers import get_parser
 from depcnn_jax.text.tree import Text, Tree
@@ -66,6 +66,8 @@ class Inputs:
 
         hashes = {name: _hash(part) for name, part in self.given._asdict().items() if part}
         self.identities = {**hashes, "parser": self.parser.identity, "vectors": vectors_identity}
+        if plugin := PLUGINS.get(config.model.encoder):  # Edited code makes another run.
+            self.identities["encoder"] = digest(plugin.source)
 
     def splits(self, fold: int) -> Splits:
         data = self._config.data

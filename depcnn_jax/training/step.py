@@ -15,8 +15,6 @@ from jaxtyping import Array, Float, Int
 from depcnn_jax.data.batch import Batch
 from depcnn_jax.models.network import Network, Params
 
-OPTIMIZERS = {"adam": optax.adam, "sgd": optax.sgd}
-
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
@@ -61,7 +59,7 @@ class Stepper:
     def __init__(self, network: Network, settings: Settings) -> None:
         self._network = network
         self._settings = settings
-        self._optimizer = OPTIMIZERS[settings.optimizer](settings.learning_rate)
+        self._optimizer = getattr(optax, settings.optimizer)(settings.learning_rate)
         self._pmapped = jax.pmap(self._steps, axis_name="devices", donate_argnums=0)
         self._programs: dict[tuple, Any] = {}
         self.devices = jax.local_device_count()

@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import json
+import os
 import platform
 import shutil
 from pathlib import Path
@@ -27,6 +28,8 @@ class Workdir:
         existing = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
         if not existing.is_dir():
             raise UserError(f"{existing} is a file; name a folder with --workdir")
+        if not os.access(existing, os.W_OK) and not self.finished():
+            raise UserError(f"cannot write in {existing}; name another folder with --workdir")
         self._refuse_another_run()
 
     def check_inputs(self, inputs: dict[str, str]) -> None:

@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import ClassVar
@@ -16,6 +17,8 @@ from depcnn_jax.text.tree import Text, Tree, TreeKind, as_string, chunks
 CONSTITUENCY_REMEDY = (
     "set the parser to stanza:en, or to given with bracketed trees such as SST's or a .trees file"
 )
+# Tokenizers take quadratic time on text without spaces, so a space is put in at this length.
+_LONG_RUN = re.compile(r"(\S{300})(?=\S)")
 
 
 class Parser(abc.ABC):
@@ -91,7 +94,8 @@ class TrainedParser(WordParser):
         super().__init__(name, kind)
         family, _, self.model = name.partition(":")
         folder = Path(self.model).expanduser()
-        if self._is_model_folder(folder):  # A saved model must find it from anywhere.
+        # A saved model must find a folder from anywhere, and the cache know it once it is gone.
+        if len(folder.parts) > 1 or self._is_model_folder(folder):
             self.model = str(folder.absolute())
             self.name = f"{family}:{self.model}"
 
@@ -109,7 +113,10 @@ class TrainedParser(WordParser):
         return remembered(f"the {self.kind} parser {self.name}", self._identify)
 
     def parse(self, texts: Sequence[Text], cache: bool = False) -> list[Tree]:
-        sentences = [self.sentence(text) for text in texts]
+        sentences = [
+            _LONG_RUN.sub(r"\1 ", sentence) if isinstance(sentence, str) else sentence
+            for sentence in map(self.sentence, texts)
+        ]
         wanted = [sentence for sentence in dict.fromkeys(sentences) if sentence]
         if cache:
             trees = self._parse_through_cache(wanted)

@@ -1,5 +1,6 @@
 """Dependency and constituency trees from Stanza."""
 
+import dataclasses
 import functools
 import importlib.metadata
 import logging
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from depcnn_jax.errors import UserError, brief, require
-from depcnn_jax.storage import cache_dir, files_digest
+from depcnn_jax.storage import cache_dir, files_digest, read_json
 from depcnn_jax.text.brackets import read_brackets
 from depcnn_jax.text.parsers.base import TrainedParser
 from depcnn_jax.text.parsers.cache import Sentence
@@ -27,6 +28,8 @@ _ALTERNATIVES = {
     "dependency": "set the parser to spacy:en_core_web_lg, or to chain for none",
     "constituency": "set the parser to given, with bracketed trees such as SST's or a .trees file",
 }
+# Stanza's time and memory grow with the square of a sentence's length, so longer ones are split.
+_MAX_WORDS = 200
 
 
 class StanzaParser(TrainedParser):
@@ -41,6 +44,14 @@ class StanzaParser(TrainedParser):
                 f"{self.model} holds no Stanza pipeline; name a language, as in stanza:en, "
                 "or a language's folder that lies beside a resources.json"
             )
+        if (index := self._root / "resources.json").exists():
+            resources, language = read_json(index), Path(self.model).name.lower()
+            models = resources.get(resources.get(language, {}).get("alias", language), {})
+            if _PIPELINES[self.kind][1][-1] not in models:
+                raise UserError(
+                    f"{self.name} gives no {self.kind} trees; name a language that does, such as "
+                    f"stanza:en, or {_ALTERNATIVES[self.kind]}"
+                )
 
     def _is_model_folder(self, folder: Path) -> bool:
         return (folder / "tokenize").is_dir() and (folder.parent / "resources.json").is_file()
@@ -97,21 +108,28 @@ class StanzaParser(TrainedParser):
         pipeline = self._pipeline
         from stanza import Document
 
-        documents = [
-            Document([], text=sentence)
-            if isinstance(sentence, str)
-            else Document([[{"id": i, "text": word} for i, word in enumerate(sentence, 1)]])
-            for sentence in sentences
-        ]
-        # Both calls fill in the documents that they are given.
-        pipeline.bulk_process([doc for doc in documents if not doc.sentences], ["tokenize"])
+        strings = [sentence for sentence in sentences if isinstance(sentence, str)]
+        tokenized = iter(pipeline.bulk_process(strings, ["tokenize"]))
+        documents = []
+        for sentence in sentences:
+            split: Sequence[Sequence[str]] = [sentence]
+            if isinstance(sentence, str):
+                split = [[word.text for word in s.words] for s in next(tokenized).sentences]
+            pieces = [s[i : i + _MAX_WORDS] for s in split for i in range(0, len(s), _MAX_WORDS)]
+            documents.append(
+                Document([[{"id": i, "text": w} for i, w in enumerate(p, 1)] for p in pieces])
+            )
+        # This fills in the documents that it is given.
         pipeline.bulk_process([doc for doc in documents if doc.sentences], _PIPELINES[self.kind][1])
         return [forest(map(self._tree, doc.sentences)) for doc in documents]
 
     def _tree(self, sentence: Any) -> Tree:
-        if self.kind == "constituency":
-            return read_brackets(str(sentence.constituency))
         words = sentence.words  # Heads count words, not tokens: "don't" is two.
+        if self.kind == "constituency":
+            # Numbers stand in for the words, which may hold spaces or brackets.
+            numbers = [str(number) for number in range(len(words))]
+            tree = read_brackets(str(sentence.constituency.replace_words(numbers)))
+            return dataclasses.replace(tree, words=[n and words[int(n)].text for n in tree.words])
         return Tree(
             [word.text for word in words],
             [word.head - 1 for word in words],

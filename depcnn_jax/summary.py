@@ -1,0 +1,61 @@
+"""What the command line prints at the end of a run."""
+
+import itertools
+import shlex
+import statistics
+import sys
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from depcnn_jax.models.encoder import PLUGINS, encoder_class
+from depcnn_jax.storage import read_json_lines
+from depcnn_jax.text.tree import quote
+
+
+def summary(metrics: dict[str, Any], config: ConfigDict, workdir: Path) -> list[str]:
+    """Returns the scores, a few predictions, and what to try next."""
+    lines = [
+        f"{part:<5}" + "  ".join(f"{name} {score:.4f}" for name, score in metrics[part].items())
+        for part in ("dev", "test")
+    ]
+    if config.data.phrases:
+        lines.append("Trained on phrases, and scored on whole sentences.")
+    if "folds" in metrics:
+        spread = statistics.stdev(fold["test"]["accuracy"] for fold in metrics["folds"])
+        lines.append(
+            f"Means of {config.data.folds} folds; test accuracy has a spread of {spread:.4f}."
+        )
+
+    lines += ["", "Some test predictions:"]
+    rows = [row for row in read_json_lines(workdir / "predictions.jsonl") if row["prediction"]]
+    for row in itertools.islice(rows, 0, None, max(len(rows) // 4, 1)):
+        guess, label = row["prediction"], row["label"]
+        verdict = "" if guess == label else f", but the label is {label}"
+        lines.append(
+            f"  {quote(row['text'])}: {guess} ({row['probabilities'][guess]:.2f}){verdict}"
+        )
+
+    return [*lines, "", *_next_steps(config, workdir)]
+
+
+def _next_steps(config: ConfigDict, workdir: Path) -> list[str]:
+    if not (workdir / "model").is_dir():
+        return [f"The model has left {workdir}; delete that folder to train it again."]
+    # The `depcnn` script of a venv that is not activated is not on the PATH.
+    started = (
+        [sys.executable, "-m", "depcnn_jax.main"] if sys.argv[0].endswith(".py") else sys.argv[:1]
+    )
+    predict = [*started, "predict", f"--model={workdir / 'model'}", "--input=-"]
+    if config.parser == "given":  # New text comes with no trees.
+        trees = encoder_class(config.model.encoder).trees
+        predict.append("--parser=" + ("chain" if trees == "dependency" else "stanza:en"))
+    if plugin := PLUGINS.get(config.model.encoder):
+        predict.append(f"--plugin={plugin.file}")
+    return [
+        f"The model and its results are in {workdir}. Try next:",
+        f"  echo 'Where do otters sleep?' | {shlex.join(predict)}",
+        f"  {shlex.join(started)} --config=classify --config.data.train=YOUR.csv",
+        f"  {shlex.join(started)} --help",
+    ]
