@@ -9,10 +9,21 @@ def get_config(recipe: str = "depcnn") -> ConfigDict:
     config = default_config(recipe)
     config.data.train = config.data.dev = config.data.test = "tfds:sst5"
     config.data.negative, config.data.positive = ("0", "1"), ("3", "4")
-    if recipe in ("dtbcnn", "ctbcnn", "recursive"):
-        config.data.phrases = True
-        config.train.epochs = 8
-        config.train.pretrain_epochs = 3
-    if recipe in ("ctbcnn", "recursive"):
+    if recipe in ("depcnn", "cnn"):
+        return config
+
+    # The tree models train on phrases. Their settings were chosen on dev.
+    config.data.phrases = True
+    config.train.update(epochs=5, pretrain_epochs=3, batch_size=200, average=0.999)
+    if recipe == "dtbcnn":
+        config.model.update(
+            embedding="non_static", pooling="global", embedding_dropout=0.3, dropout=0.1
+        )
+    elif recipe == "ctbcnn":
         config.parser = "given"  # The treebank's own trees.
+        config.model.update(pooling="global", embedding_dropout=0.0, dropout=0.1)
+    elif recipe == "recursive":
+        config.parser = "given"
+        config.model.update(embedding="non_static", dropout=0.2)
+        config.train.epochs = 4
     return config

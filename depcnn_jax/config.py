@@ -19,25 +19,15 @@ from depcnn_jax.models.tbcnn import POOLINGS
 
 OPTIMIZERS = ("adam", "sgd")  # By their names in optax.
 
-_TREE_RECIPE = {
-    "model.max_length": 1000,  # Trees need no fixed length; this only bounds a batch.
-    "model.filters": 300,
-    "model.hidden": 200,
-    "model.embedding_dropout": 0.4,
-    "train.batch_size": 200,
-    "train.l2": 1e-5,
-}
+# Tree models need no fixed length; this one only bounds a batch.
+_TREES = {"model.max_length": 1000, "train.l2": 1e-5}
+_TBCNN = {**_TREES, "model.filters": 300, "model.hidden": 200, "model.embedding_dropout": 0.4}
 RECIPES: dict[str, dict[str, Any]] = {
     "depcnn": {},
     "cnn": {"model.encoder": "cnn"},
-    "dtbcnn": {**_TREE_RECIPE, "model.encoder": "dtbcnn", "model.pooling": "k_slot"},
-    "ctbcnn": {**_TREE_RECIPE, "model.encoder": "ctbcnn", "model.pooling": "three_slot"},
-    "recursive": {
-        "model.encoder": "recursive",
-        "model.max_length": 1000,
-        "train.batch_size": 200,
-        "train.l2": 1e-5,
-    },
+    "dtbcnn": {**_TBCNN, "model.encoder": "dtbcnn", "model.pooling": "k_slot"},
+    "ctbcnn": {**_TBCNN, "model.encoder": "ctbcnn", "model.pooling": "three_slot"},
+    "recursive": {**_TREES, "model.encoder": "recursive"},
 }
 
 _CHOICES = {
