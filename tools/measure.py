@@ -15,21 +15,19 @@ from pathlib import Path
 from typing import Any
 
 import depcnn_jax
-from depcnn_jax.storage import digest, read_json, read_json_lines, write_json
+from depcnn_jax.storage import digest, read_json, write_json
 
 RESULTS = Path(__file__).parent.parent / "results" / "runs.json"
 SPACY = "spacy:en_core_web_lg"
 # A row is a config and any changed keys, with its number of seeds.
 SEEDS = {
     "sst5:depcnn": 5,
-    "sst5:cnn": 5,
     "sst5:dtbcnn": 3,
     "sst5:dtbcnn model.layers=2 model.filters=150": 3,
     "sst5:ctbcnn": 3,
     "sst5:recursive": 3,
     "sst2:depcnn": 3,
     "trec:depcnn": 5,
-    "trec:cnn": 5,
     "trec:dtbcnn": 5,
     "mr:depcnn": 1,
     "cr:depcnn": 1,
@@ -57,17 +55,13 @@ def measure(row: str, seed: int, known: dict[str, Any] | None) -> dict[str, Any]
     if status:
         sys.exit(f"{name} failed with seed {seed}")
 
-    metrics, history = (
-        read_json(workdir / "metrics.json"),
-        read_json_lines(workdir / "history.jsonl"),
-    )
+    metrics = read_json(workdir / "metrics.json")
     return {
         "command": " ".join(["depcnn", *arguments]),
         "config_hash": config_hash,
         "phrases": config.data.phrases,
         "dev": metrics["dev"],
         "test": metrics["test"],
-        "epoch_seconds": round(statistics.median(line["train_seconds"] for line in history), 2),
         "peak_gigabytes": round(usage.ru_maxrss * 1024 / 1e9, 2),  # Linux counts in KiB.
     }
 
@@ -85,16 +79,20 @@ def table_row(name: str, runs: list[dict[str, Any]], score: str) -> str:
     return f"| {' | '.join(cells)} |"
 
 
+def read_results() -> dict[str, Any]:
+    return read_json(RESULTS) if RESULTS.exists() else {}
+
+
 def main() -> None:
     RESULTS.parent.mkdir(exist_ok=True)
-    results = read_json(RESULTS) if RESULTS.exists() else {}
     rows = ["| config | phrases | dev | test | test, by seed |", "|---|---|---|---|---|"]
     for name in sys.argv[1:] or SEEDS:
-        keys = [f"{name} seed {seed}" for seed in range(SEEDS[name])]
-        for seed, key in enumerate(keys):
-            results[key] = measure(name, seed, results.get(key))
-            write_json(RESULTS, dict(sorted(results.items())))
-        runs = [results[key] for key in keys]
+        runs = []
+        for seed in range(SEEDS[name]):
+            key = f"{name} seed {seed}"
+            runs.append(measure(name, seed, read_results().get(key)))
+            # Read again, since another process may have measured other rows meanwhile.
+            write_json(RESULTS, dict(sorted((read_results() | {key: runs[-1]}).items())))
         rows += [table_row(name, runs, score) for score in runs[0]["test"] if "accuracy" in score]
     print(*rows, sep="\n")
 

@@ -13,6 +13,9 @@ from depcnn_jax.ops.depth import depth_weights
 from depcnn_jax.ops.window_conv import pooled_dependency_conv
 
 
+_SMALL = nn.initializers.normal(0.005)  # Better on dev than a start scaled by fan-in.
+
+
 @register_encoder("cnn")
 class CNN(Encoder):
     """Kim's CNN: windows of several widths, ReLU, and the maximum over each text.
@@ -42,7 +45,7 @@ class CNN(Encoder):
         pooled = []
         for width in self.windows:
             shape = (width, rows.shape[1], self.filters)
-            kernel = self.param(f"conv{width}_kernel", nn.initializers.lecun_normal(), shape)
+            kernel = self.param(f"conv{width}_kernel", _SMALL, shape)
             bias = self.param(f"conv{width}_bias", nn.initializers.zeros, (self.filters,))
             pooled.append(
                 pooled_dependency_conv(
