@@ -106,6 +106,9 @@ def test_a_stanza_pipeline_without_constituency_is_refused_unloaded(tmp_path):
     (tmp_path / "resources.json").write_text('{"en": {"depparse": {}}}')
     with pytest.raises(UserError, match=r"gives no constituency trees; .*bracketed trees"):
         dj.prepare(small_config({"parser": f"stanza:{tmp_path}/en"}, "ctbcnn"))
+    (tmp_path / "resources.json").write_text("<html>")
+    with pytest.raises(UserError, match=r"resources\.json is damaged"):
+        dj.prepare(small_config({"parser": f"stanza:{tmp_path}/en"}))
 
 
 def test_cached_parses_outlive_a_parsers_relative_folder(

@@ -29,7 +29,7 @@ def assign_folds(
     labels = np.array([example.label.casefold() for example in examples])
     assigned = np.empty(len(examples), int)
     assigned[shuffled[np.argsort(labels[shuffled], kind="stable")]] = np.arange(len(examples))
-    # Counted from the end, so that a class with one example is seldom the one held out.
+    # Counted from the end, so that fold 0, the one held out, has its share rounded down.
     return (folds - 1 - assigned) % folds
 
 

@@ -12,7 +12,6 @@ from depcnn_jax.models.encoder import Encoder, register_encoder
 from depcnn_jax.ops.depth import depth_weights
 from depcnn_jax.ops.window_conv import pooled_dependency_conv
 
-
 _SMALL = nn.initializers.normal(0.005)  # Better on dev than a start scaled by fan-in.
 
 

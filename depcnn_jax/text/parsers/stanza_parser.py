@@ -45,7 +45,10 @@ class StanzaParser(TrainedParser):
                 "or a language's folder that lies beside a resources.json"
             )
         if (index := self._root / "resources.json").exists():
-            resources, language = read_json(index), Path(self.model).name.lower()
+            try:
+                resources, language = read_json(index), Path(self.model).name.lower()
+            except ValueError:  # Stanza checks the hash of every download but this one.
+                raise UserError(f"{index} is damaged; delete it and try again") from None
             models = resources.get(resources.get(language, {}).get("alias", language), {})
             if _PIPELINES[self.kind][1][-1] not in models:
                 raise UserError(
