@@ -48,19 +48,11 @@ _COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command line, and returns its exit status."""
-    arguments = list(sys.argv[1:] if argv is None else argv)
-    if not arguments or {"-h", "--help", "--helpshort", "--helpfull"} & set(arguments):
-        print(__doc__, *(f"  --{name:<14}{text}" for name, text in _FLAGS.items()), sep="\n")
-        return 0
-
     log = logging.getLogger("depcnn_jax")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
     try:
-        command, options = _parse(arguments)
-        from depcnn_jax import commands  # Imports JAX, which a mistyped flag need not wait for.
-
-        commands.run(command, options)
+        _run(sys.argv[1:] if argv is None else argv)
         sys.stdout.flush()
     except BrokenPipeError:  # The reader has all that it wants, as with `| head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -75,6 +67,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         log.error("interrupted")
         return 130
     return 0
+
+
+def _run(arguments: Sequence[str]) -> None:
+    if not arguments or {"-h", "--help", "--helpshort", "--helpfull"} & set(arguments):
+        print(__doc__, *(f"  --{name:<14}{text}" for name, text in _FLAGS.items()), sep="\n")
+        return
+    command, options = _parse(arguments)
+    from depcnn_jax import commands  # Imports JAX, which a mistyped flag need not wait for.
+
+    commands.run(command, options)
 
 
 def _parse(arguments: Sequence[str]) -> tuple[str, dict]:

@@ -9,6 +9,7 @@ import pytest
 from helpers import QUICKSTART, ROOT, json_lines, python
 
 import depcnn_jax
+from depcnn_jax.config import RECIPES
 from depcnn_jax.inference.model import Model
 from depcnn_jax.training.inputs import Inputs
 
@@ -222,9 +223,14 @@ def test_predict_stops_quietly_when_its_reader_does(workdir, tmp_path):
     assert process.returncode == 141
 
 
-def test_help_names_every_config_and_recipe(cli):
-    from depcnn_jax.config import RECIPES
+def test_help_is_quiet_when_nobody_reads_it():
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-m", "depcnn_jax.main", "--help"], **pipes) as process:
+        process.stdout.close()
+        assert process.stderr.read() == b""
 
+
+def test_help_names_every_config_and_recipe(cli):
     status, out, _ = cli("--help")
     assert status == 0
     assert all(
