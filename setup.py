@@ -17,9 +17,11 @@ CORE = [
     "platformdirs>=4",
     "pooch>=1.8",
     "regex>=2024.4",
+    "scikit-learn>=1.5",
+    "scipy>=1.13",
     "tqdm>=4.66",
 ]
-FULL = ["stanza>=1.15", "tensorflow-datasets>=4.9.10", "importlib_resources"]
+FULL = ["gensim>=4.4", "stanza>=1.15", "tensorflow-datasets>=4.9.10", "importlib_resources"]
 SPACY = ["spacy>=3.8"]
 DEV = [
     "beartype",
@@ -27,6 +29,7 @@ DEV = [
     "import-linter",
     "mypy",
     "pytest",
+    "pytrec-eval-terrier",
     "ruff",
     "setuptools>=77",
     "torch==2.13.0",

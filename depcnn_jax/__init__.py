@@ -21,6 +21,8 @@ _PUBLIC = {
     "models.tbcnn": ["DTBCNN", "CTBCNN"],
     "models.recursive": ["RecursiveNet"],
     "inference.folder": ["load"],
+    "matching.faq": ["Faq"],
+    "matching.groups": ["dedupe"],
     "config": ["default_config", "load_config"],
     "training.inputs": ["prepare"],
     "training.run": ["train_and_evaluate"],

@@ -12,10 +12,12 @@ from absl import flags
 from ml_collections import ConfigDict, config_flags
 
 from depcnn_jax.config import flatten, load_config, run_file, split_name
-from depcnn_jax.data.examples import Layout
+from depcnn_jax.data.reader import Layout
 from depcnn_jax.errors import UserError, brief, check_choice
 from depcnn_jax.inference.files import evaluate_file, predict_file
 from depcnn_jax.inference.folder import load
+from depcnn_jax.inference.model import Model
+from depcnn_jax.matching.files import answer_file, dedupe_file
 from depcnn_jax.storage import cache_dir, digest
 from depcnn_jax.summary import summary
 from depcnn_jax.training import inputs
@@ -35,6 +37,8 @@ def run(command: str, options: dict[str, Any]) -> None:
         "prepare": prepare,
         "predict": predict,
         "evaluate": evaluate,
+        "answer": answer,
+        "dedupe": dedupe,
     }
     commands[command](**options)
 
@@ -54,13 +58,53 @@ def prepare(config: str, overrides: Sequence[str]) -> None:
 
 
 def predict(
-    model: str, input: str, output: str = "-", parser: str | None = None, **layout: str
+    model: str, input: str, output: str = "-", parser: str | None = None, **reading: str
 ) -> None:
-    predict_file(load(model, parser), input, Layout(**layout), output)
+    loaded = load(model, parser)
+    predict_file(loaded, input, _layout(loaded, reading), output)
 
 
-def evaluate(model: str, input: str, parser: str | None = None, **layout: str) -> None:
-    print(json.dumps(evaluate_file(load(model, parser), input, Layout(**layout))))
+def evaluate(model: str, input: str, parser: str | None = None, **reading: str) -> None:
+    loaded = load(model, parser)
+    print(json.dumps(evaluate_file(loaded, input, _layout(loaded, reading))))
+
+
+def answer(
+    model: str,
+    faq: str,
+    input: str,
+    output: str = "-",
+    classifier: str | None = None,
+    top: int = 3,
+    threshold: float | None = None,
+    parser: str | None = None,
+    **reading: str,
+) -> None:
+    solved = faq, Layout.of(("question", "answer"), reading | {"format": ""})
+    asked = input, Layout.of(("text",), reading)
+    types = load(classifier, parser) if classifier else None
+    answer_file(load(model, parser), types, solved, asked, output, top, threshold)
+
+
+def dedupe(
+    model: str,
+    input: str,
+    output: str = "-",
+    threshold: float | None = None,
+    parser: str | None = None,
+    **reading: str,
+) -> None:
+    dedupe_file(load(model, parser), (input, Layout.of(("text",), reading)), output, threshold)
+
+
+def _layout(model: Model, reading: dict[str, str]) -> Layout:
+    task = model.encoding.task
+    layout = Layout.of(task.roles, reading, hint=f"this model {task.use}")
+    for flag in reading:
+        if flag.endswith("_column") and flag.removesuffix("_column") not in layout.columns:
+            own = " and ".join(f"--{role}_column" for role in task.roles)
+            raise UserError(f"--{flag} does not apply, as this model {task.use}; it takes {own}")
+    return layout
 
 
 def _resolve(name: str, overrides: Sequence[str]) -> ConfigDict:

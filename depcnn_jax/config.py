@@ -12,6 +12,8 @@ from typing import Any
 from flax import traverse_util
 from ml_collections import ConfigDict
 
+from depcnn_jax.data.splits import UNITS
+from depcnn_jax.data.tasks import TASKS
 from depcnn_jax.errors import UserError, brief, check_choice
 from depcnn_jax.models.encoder import encoder_fields
 from depcnn_jax.models.network import EMBEDDINGS
@@ -31,6 +33,8 @@ RECIPES: dict[str, dict[str, Any]] = {
 }
 
 _CHOICES = {
+    "task": TASKS,
+    "data.split": UNITS,
     "model.embedding": EMBEDDINGS,
     "model.pooling": POOLINGS,
     "train.optimizer": OPTIMIZERS,
@@ -44,6 +48,13 @@ _RANGES = {
     **dict.fromkeys(["model.dim", "model.filters", "model.layers", "model.slots"], (1, math.inf)),
     **dict.fromkeys(["train.epochs", "train.pretrain_epochs", "train.batch_size"], (1, math.inf)),
     "model.max_length": (1, 10_001),
+    "model.query_length": (0, 10_001),
+}
+# Keys that must stay off except in these tasks.
+_ONLY_FOR = {
+    **dict.fromkeys(["data.phrases", "data.negative"], ("classify",)),
+    **dict.fromkeys(["model.overlap_features", "model.overlap_embedding"], ("duplicates", "rank")),
+    "model.query_length": ("rank",),
 }
 
 
@@ -55,6 +66,7 @@ def default_config(recipe: str = "depcnn") -> ConfigDict:
     check_choice("recipe", recipe, RECIPES)
     config = ConfigDict(
         {
+            "task": "classify",
             "seed": 0,
             "parser": "stanza:en",
             "vectors": "glove:6B.300d",
@@ -62,10 +74,11 @@ def default_config(recipe: str = "depcnn") -> ConfigDict:
                 "train": "",
                 "dev": "",
                 "test": "",
-                "text_column": "text",
+                **{f"{role}_column": role for task in TASKS.values() for role in task.roles},
                 "label_column": "label",
                 "encoding": "utf-8",
                 "format": "",
+                "split": "row",
                 "folds": 0,
                 "fold": -1,
                 "seed": 0,
@@ -87,6 +100,10 @@ def default_config(recipe: str = "depcnn") -> ConfigDict:
                 "hidden": 0,
                 "embedding_dropout": 0.0,
                 "dropout": 0.5,
+                "query_length": 0,
+                "bilinear": True,
+                "overlap_features": False,
+                "overlap_embedding": False,
             },
             "train": {
                 "epochs": 30,
@@ -174,6 +191,11 @@ def check_config(config: ConfigDict) -> None:
         if values[key] is None or not least <= values[key] < too_large:
             below = f" and below {too_large:,}" if too_large < math.inf else ""
             raise UserError(f"{key} is {values[key]}; make it at least {least}{below}")
+    for key, tasks in _ONLY_FOR.items():
+        if values[key] and config.task not in tasks:
+            raise UserError(f"{key} is only for the task {' or '.join(tasks)}; leave it out")
+    if config.task == "rank" and data.split == "row":
+        raise UserError("ranking keeps a query's candidates together; set data.split to query")
 
     windows = config.model.windows
     valid = all(type(width) is int and width > 0 for width in windows)

@@ -25,7 +25,8 @@ class Download:
     """A public file. Without a published hash it must be a zip, which carries its own checks."""
 
     url: str
-    sha256: str | None
+    checksum: str | None
+    algorithm: str = "sha256"
 
     @property
     def name(self) -> str:
@@ -45,10 +46,10 @@ class Download:
         try:
             with atomic(path) as scratch:
                 downloader(self.url, str(scratch), None)
-                if self.sha256 is None:
+                if self.checksum is None:
                     _check_zip(scratch)
-                elif pooch.file_hash(str(scratch)) != self.sha256:
-                    raise OSError("its SHA-256 is not the published one")
+                elif pooch.file_hash(str(scratch), self.algorithm) != self.checksum:
+                    raise OSError(f"its {self.algorithm} hash is not the published one")
         except (OSError, zipfile.BadZipFile, zlib.error) as error:
             raise UserError(
                 f"cannot download {self.url} ({brief(error)}); try again, or {remedy}"

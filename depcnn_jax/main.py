@@ -1,15 +1,20 @@
-"""Train and use syntax-aware sentence classifiers.
+"""Train and use syntax-aware models of sentences and sentence pairs.
 
   depcnn --config=NAME_OR_FILE[:RECIPE] [--config.KEY=VALUE ...] [--workdir=DIR]
       Train, select on dev, score test once, and save the model.
   depcnn prepare --config=...
       Download, parse and index vectors, so that training needs no network or parser.
   depcnn predict --model=DIR --input=FILE [--output=FILE]
-      Write a line of JSON for each text.
+      Write a line of JSON for each text or pair.
   depcnn evaluate --model=DIR --input=FILE
       Score a labelled file.
+  depcnn answer --model=DIR --faq=FILE --input=FILE [--classifier=DIR] [--output=FILE]
+      Find the solved question, and its answer, for each new one.
+  depcnn dedupe --model=DIR --input=FILE [--output=FILE]
+      Group a file's duplicates.
 
-Configs: quickstart, sst5, sst2, trec, mr, cr, mpqa, and classify for your own file.
+Configs for your own files: classify, duplicates, rank.
+Others: quickstart, sst5, sst2, trec, mr, cr, mpqa, quora, trecqa, kuake_qic, covid_pairs.
 Recipes: depcnn (the default), cnn, dtbcnn, ctbcnn, recursive.
 Start with `depcnn --config=quickstart`.
 """
@@ -17,7 +22,7 @@ Start with `depcnn --config=quickstart`.
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from absl import flags
 
@@ -32,17 +37,31 @@ _FLAGS = {
     "parser": "replaces the model's own: stanza:en, spacy:NAME_OR_FOLDER, given or chain",
     "format": "csv, raw_tsv, jsonl, json, conllu, trees or lines (default: by extension)",
     "encoding": "the input's encoding (default: utf-8)",
-    "text_column": "the input's column of texts (default: text)",
-    "label_column": "the input's column of labels (default: label)",
+    "faq": "a table of solved questions, with the columns question and answer",
+    "classifier": "a saved model of question types, which narrows the search",
+    "top": "the most solved questions to give for each new one (default: 3)",
+    "threshold": "the least score of a match, from 0 to 1 (default: the one chosen on dev)",
     "plugin": "a Python file to run first, which registers an encoder of your own",
 }
-_READING = ["parser", "format", "encoding", "text_column", "label_column"]
+_NUMBERS: dict[str, Callable] = {"top": flags.DEFINE_integer, "threshold": flags.DEFINE_float}
+_READING = ["parser", "format", "encoding", "text_column"]
+_EXAMPLES = [f"{role}_column" for role in ("text1", "text2", "query", "candidate", "label")]
+_SOLVED = ["question_column", "answer_column"]
+_FLAGS |= {
+    flag: f"names the column to read as {flag.removesuffix('_column')}"
+    for flag in ("text_column", *_EXAMPLES, *_SOLVED)
+}
 # Each command's required flags, and its optional ones.
 _COMMANDS = {
     "train": (["config"], ["workdir"]),
     "prepare": (["config"], []),
-    "predict": (["model", "input"], ["output", *_READING]),
-    "evaluate": (["model", "input"], _READING),
+    "predict": (["model", "input"], ["output", *_READING, *_EXAMPLES]),
+    "evaluate": (["model", "input"], [*_READING, *_EXAMPLES]),
+    "answer": (
+        ["model", "faq", "input"],
+        ["output", "classifier", "top", "threshold", *_READING, *_SOLVED],
+    ),
+    "dedupe": (["model", "input"], ["output", "threshold", *_READING]),
 }
 
 
@@ -71,7 +90,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(arguments: Sequence[str]) -> None:
     if not arguments or {"-h", "--help", "--helpshort", "--helpfull"} & set(arguments):
-        print(__doc__, *(f"  --{name:<14}{text}" for name, text in _FLAGS.items()), sep="\n")
+        print(__doc__, *(f"  --{name:<18}{text}" for name, text in _FLAGS.items()), sep="\n")
         return
     command, options = _parse(arguments)
     from depcnn_jax import commands  # Imports JAX, which a mistyped flag need not wait for.
@@ -83,7 +102,7 @@ def _parse(arguments: Sequence[str]) -> tuple[str, dict]:
     """Returns the command and its flags. The `--config.KEY` arguments are under `overrides`."""
     values = flags.FlagValues()
     for name, text in _FLAGS.items():
-        flags.DEFINE_string(name, None, text, flag_values=values)
+        _NUMBERS.get(name, flags.DEFINE_string)(name, None, text, flag_values=values)
     try:
         rest = values(["depcnn", *arguments], known_only=True)[1:]
     except flags.Error as error:
@@ -92,7 +111,7 @@ def _parse(arguments: Sequence[str]) -> tuple[str, dict]:
     check_choice("command", command, _COMMANDS)
 
     required, optional = _COMMANDS[command]
-    options = {name: value for name, value in values.flag_values_dict().items() if value}
+    options = {name: v for name, v in values.flag_values_dict().items() if v not in (None, "")}
     takes_overrides = "config" in required
     others = [
         argument.partition("=")[0]

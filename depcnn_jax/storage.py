@@ -5,6 +5,7 @@ import hashlib
 import json
 import logging
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -16,6 +17,8 @@ import platformdirs
 from depcnn_jax.errors import UserError
 
 log = logging.getLogger(__name__)
+
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def cache_dir(*parts: str) -> Path:
@@ -103,8 +106,13 @@ def read_json_lines(path: Path) -> list[Any]:
         return [json.loads(line) for line in file]
 
 
+def repair(string: str) -> str:
+    """Replaces the halves of emoji that cutting a JSON string leaves, which no file can hold."""
+    return _LONE_SURROGATE.sub("\ufffd", string)
+
+
 def json_line(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False) + "\n"
+    return repair(json.dumps(value, ensure_ascii=False)) + "\n"
 
 
 def write_json_lines(path: Path, values: Iterable[Any]) -> None:

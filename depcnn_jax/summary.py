@@ -9,13 +9,29 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from depcnn_jax.data.tasks import TASKS
 from depcnn_jax.models.encoder import PLUGINS, encoder_class
 from depcnn_jax.storage import read_json_lines
 from depcnn_jax.text.tree import quote
 
+_SUGGESTIONS = {
+    "classify": [
+        "echo 'Where do otters sleep?' | {depcnn} predict {model} --input=-",
+        "{depcnn} --config=classify --config.data.train=YOUR.csv",
+        "{depcnn} --help",
+    ],
+    "duplicates": [
+        "{depcnn} predict {model} --input=PAIRS.csv  # with the columns text1 and text2",
+        "{depcnn} answer {model} --faq=SOLVED.csv --input=NEW.txt  # with question and answer",
+        "{depcnn} dedupe {model} --input=TEXTS.txt",
+    ],
+    "rank": ["{depcnn} predict {model} --input=PAIRS.csv  # with the columns query and candidate"],
+}
+
 
 def summary(metrics: dict[str, Any], config: ConfigDict, workdir: Path) -> list[str]:
     """Returns the scores, a few predictions, and what to try next."""
+    task = TASKS[config.task]
     lines = [
         f"{part:<5}" + "  ".join(f"{name} {score:.4f}" for name, score in metrics[part].items())
         for part in ("dev", "test")
@@ -23,9 +39,9 @@ def summary(metrics: dict[str, Any], config: ConfigDict, workdir: Path) -> list[
     if config.data.phrases:
         lines.append("Trained on phrases, and scored on whole sentences.")
     if "folds" in metrics:
-        spread = statistics.stdev(fold["test"]["accuracy"] for fold in metrics["folds"])
+        spread = statistics.stdev(fold["test"][task.goal] for fold in metrics["folds"])
         lines.append(
-            f"Means of {config.data.folds} folds; test accuracy has a spread of {spread:.4f}."
+            f"Means of {config.data.folds} folds; test {task.goal} has a spread of {spread:.4f}."
         )
 
     lines += ["", "Some test predictions:"]
@@ -33,9 +49,8 @@ def summary(metrics: dict[str, Any], config: ConfigDict, workdir: Path) -> list[
     for row in itertools.islice(rows, 0, None, max(len(rows) // 4, 1)):
         guess, label = row["prediction"], row["label"]
         verdict = "" if guess == label else f", but the label is {label}"
-        lines.append(
-            f"  {quote(row['text'])}: {guess} ({row['probabilities'][guess]:.2f}){verdict}"
-        )
+        texts = " and ".join(quote(row[role]) for role in task.roles)
+        lines.append(f"  {texts}: {guess} ({row['probabilities'][guess]:.2f}){verdict}")
 
     return [*lines, "", *_next_steps(config, workdir)]
 
@@ -47,15 +62,16 @@ def _next_steps(config: ConfigDict, workdir: Path) -> list[str]:
     started = (
         [sys.executable, "-m", "depcnn_jax.main"] if sys.argv[0].endswith(".py") else sys.argv[:1]
     )
-    predict = [*started, "predict", f"--model={workdir / 'model'}", "--input=-"]
+    model = [f"--model={workdir / 'model'}"]
     if config.parser == "given":  # New text comes with no trees.
         trees = encoder_class(config.model.encoder).trees
-        predict.append("--parser=" + ("chain" if trees == "dependency" else "stanza:en"))
+        model.append("--parser=" + ("chain" if trees == "dependency" else "stanza:en"))
     if plugin := PLUGINS.get(config.model.encoder):
-        predict.append(f"--plugin={plugin.file}")
+        model.append(f"--plugin={plugin.file}")
     return [
         f"The model and its results are in {workdir}. Try next:",
-        f"  echo 'Where do otters sleep?' | {shlex.join(predict)}",
-        f"  {shlex.join(started)} --config=classify --config.data.train=YOUR.csv",
-        f"  {shlex.join(started)} --help",
+        *(
+            "  " + line.format(depcnn=shlex.join(started), model=shlex.join(model))
+            for line in _SUGGESTIONS[config.task]
+        ),
     ]

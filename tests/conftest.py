@@ -59,7 +59,9 @@ def spacy_model():
 @pytest.fixture(scope="session")
 def stanza_model(tmp_path_factory):
     root = tmp_path_factory.mktemp("stanza")
-    python(ROOT / "tests" / "tiny_stanza.py", root, cwd=root)
+    python(
+        ROOT / "tests" / "tiny_stanza.py", root, cwd=root, env={"PYTHONPATH": str(ROOT / "tools")}
+    )
     return f"stanza:{root / 'en'}"
 
 

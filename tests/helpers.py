@@ -1,5 +1,6 @@
 """Builders of small inputs."""
 
+import csv
 import json
 import os
 import subprocess
@@ -11,7 +12,10 @@ import numpy as np
 
 import depcnn_jax
 from depcnn_jax import Tree
-from depcnn_jax.data.examples import Layout, read_examples
+from depcnn_jax.data.dataset import Encoding
+from depcnn_jax.data.overlap import Overlap
+from depcnn_jax.data.reader import Layout, read_examples
+from depcnn_jax.data.tasks import TASKS
 from depcnn_jax.text.brackets import read_brackets
 
 ROOT = Path(__file__).parent.parent
@@ -25,6 +29,45 @@ def small_config(changes=None, recipe="depcnn"):
     )
     config.update_from_flattened_dict(changes or {})
     return config
+
+
+def topic_pairs():
+    """Each query has four candidates, of which the one on its own topic is right."""
+    forms = ["how to fix {}", "help with {}", "{} is broken", "why is {} so"]
+    rng, rows = np.random.default_rng(0), []
+    for topic in range(80):
+        for other in rng.permutation((topic + np.arange(4)) % 80):
+            query = forms[topic % 4].format(f"t{topic} u{topic}")
+            candidate = forms[rng.integers(4)].format(f"t{other} u{other}")
+            rows.append((query, candidate, int(other == topic)))
+    return rows
+
+
+def pair_config(folder, task, recipe="depcnn", changes=None, spell=str):
+    rows = [(spell(first), spell(second), label) for first, second, label in topic_pairs()]
+    config = depcnn_jax.load_config(f"{task}:{recipe}")
+    config.data.train = write_csv(folder / "pairs.csv", [*TASKS[task].roles, "label"], rows)
+    config.parser = "chain"
+    config.model.update(embedding="rand", dim=8, filters=8, dropout=0.0, embedding_dropout=0.0)
+    config.model.update(hidden=0, overlap_features=True)
+    config.train.update(epochs=6, batch_size=16, learning_rate=0.02, average=0.0)
+    config.update_from_flattened_dict(changes or {})
+    return config
+
+
+def write_csv(path, header, rows):
+    with Path(path).open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([header, *rows])
+    return str(path)
+
+
+def fit_encoding(examples, task="classify", dim=4, **changes):
+    """For a tiny network without dropout."""
+    defaults = depcnn_jax.default_config().model
+    settings = {**defaults, "filters": 3, "max_length": 12, "dropout": 0, **changes}
+    vocabulary = depcnn_jax.Vocabulary.fit([t for trees in examples for t in trees], dim=dim)
+    overlap = Overlap.fit(examples) if settings["overlap_features"] else None
+    return Encoding(TASKS[task], settings, vocabulary, overlap)
 
 
 def questions():

@@ -4,8 +4,9 @@ from helpers import dependency_tree, random_parents
 
 from depcnn_jax import Corpus, Tree, Vocabulary
 from depcnn_jax.data.batch import Size
+from depcnn_jax.data.dataset import Dataset
 from depcnn_jax.data.examples import Example
-from depcnn_jax.data.schedule import deal, in_order, usual_size
+from depcnn_jax.data.schedule import deal, in_order, usual_sizes
 from depcnn_jax.data.splits import Splits, fill_splits
 from depcnn_jax.text.brackets import read_brackets
 
@@ -69,7 +70,7 @@ def varied():
 
 
 def test_batches_change_every_epoch_but_fit_one_size_with_little_padding(varied):
-    size = usual_size(varied, 50, 1)
+    [size] = usual_sizes(Dataset.of(varied), 50, 1)
     epochs = [deal(varied.lengths, 50, 1, np.random.default_rng(n)) for n in range(1, 6)]
     assert len({frozenset(step) for picks in epochs for step in picks[0]}) == 5 * 40
     for picks in epochs:
@@ -79,16 +80,31 @@ def test_batches_change_every_epoch_but_fit_one_size_with_little_padding(varied)
 
 
 def test_prediction_batches_cover_the_corpus_in_order_in_one_size(varied):
-    batches = list(in_order(varied))
+    batches = [(packed.batches[0], count) for packed, count in in_order(Dataset.of(varied))]
     lengths = np.concatenate([batch.lengths[:count] for batch, count in batches])
     assert lengths.tolist() == varied.lengths.tolist()
     assert len({batch.index.shape for batch, _ in batches}) == 1
 
 
 def test_folds_share_no_example_and_spread_each_class():
-    examples = [Example(f"text {n}", "rare" if n < 20 else "common", "f", "") for n in range(200)]
+    examples = [Example((f"text {n}",), "rare" if n < 20 else "common") for n in range(200)]
     folds = [fill_splits(Splits(examples, [], []), seed=0, folds=10, fold=n) for n in range(10)]
     assert sorted(e.text for fold in folds for e in fold.test) == sorted(e.text for e in examples)
     for train, dev, test in folds:
         assert (len(train), len(dev), len(test), len({*train, *dev, *test})) == (162, 18, 20, 200)
         assert sum(example.label == "rare" for example in test) == 2
+
+
+@pytest.mark.parametrize("unit", ["query", "component"])
+def test_a_split_keeps_a_query_or_a_component_together(unit):
+    links = np.random.default_rng(0).integers(1000, size=(300, 2))
+    # Equal texts need not be spaced alike.
+    examples = [Example((f"q {a}" + " " * (b % 2), f"q {b}"), str(a % 2)) for a, b in links]
+    parts = fill_splits(Splits(examples, [], []), seed=0, unit=unit)
+    assert list(map(len, parts)) == [243, 27, 30]
+
+    def leaks(sides):
+        texts = [{text.strip() for e in part for text in e.texts[sides]} for part in parts]
+        return sum(map(len, texts)) > len(set.union(*texts))
+
+    assert (leaks(slice(1)), leaks(slice(2))) == (False, unit == "query")

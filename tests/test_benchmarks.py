@@ -1,21 +1,24 @@
 import collections
 import dataclasses
+import gzip
 import hashlib
+import io
+import tarfile
 
 import pytest
 from helpers import write_zip
 
-from depcnn_jax import UserError, load_config
-from depcnn_jax.data.benchmark_files import BENCHMARKS
-from depcnn_jax.data.examples import Layout
+from depcnn_jax import Tree, UserError, load_config
+from depcnn_jax.data.benchmarks import BENCHMARKS
 from depcnn_jax.data.phrases import with_phrases
+from depcnn_jax.data.reader import Layout
 from depcnn_jax.data.sources import load_examples
 from depcnn_jax.downloads import Download
 from depcnn_jax.training.inputs import Inputs
 
 
-def load(name, part="train"):
-    return load_examples(f"tfds:{name}", part, Layout())
+def load(name, part="train", roles=("text",)):
+    return load_examples(f"tfds:{name}", part, Layout(roles))
 
 
 @pytest.mark.parametrize(
@@ -27,6 +30,9 @@ def load(name, part="train"):
         ("mr", (8637, 959, 1066), 2),
         ("cr", (3055, 339, 377), 2),
         ("mpqa", (8589, 954, 1060), 2),
+        ("trecqa", (4718, 1148, 1517), 2),
+        ("kuake_qic", (6238, 693, 1955), 11),
+        ("covid_pairs", (7873, 874, 2002), 2),
     ],
 )
 def test_each_config_has_the_papers_splits(data_dir, name, sizes, classes):
@@ -73,6 +79,46 @@ def test_sst_is_downloaded_once_and_keeps_its_order(server, cache, monkeypatch):
         ("negative", ("neutral", "negative", "negative")),
     ]
     assert server.requests == ["/sst.zip"]
+
+
+def test_train_all_comes_gzipped_from_trecqas_archive_with_its_trees(server, cache, monkeypatch):
+    def sentence(tag, words):
+        return f"<{tag}>\n{words}\nX\tY\nSUB\tROOT\n2\t0\n-\t-\n</{tag}>\n"
+
+    sentences = {"question": "Who\twon", "positive": "Ann\twon", "negative": "-LRB-\t<b>"}
+    content = "".join(sentence(*item) for item in sentences.items()).encode()
+    with tarfile.open(server.root / "qa.tar.bz2", "w:bz2") as archive:
+        for [file] in BENCHMARKS["trecqa_all"].splits.values():
+            packed = gzip.compress(content) if file.name.endswith(".gz") else content
+            member = tarfile.TarInfo(f"{file.inside}/{file.name}")
+            member.size = len(packed)
+            archive.addfile(member, io.BytesIO(packed))
+    md5 = hashlib.md5((server.root / "qa.tar.bz2").read_bytes()).hexdigest()
+    serve(server, monkeypatch, "trecqa_all", Download(f"{server.url}/qa.tar.bz2", md5, "md5"), 21)
+
+    right, wrong = load("trecqa_all", roles=("query", "candidate"))
+    assert right.text == wrong.text == Tree(["Who", "won"], [1, -1], ["SUB", "ROOT"], "XY")
+    assert [(e.texts[1].words, e.label) for e in (right, wrong)] == [
+        (("Ann", "won"), "1"),
+        (("(", "<b>"), "0"),
+    ]
+
+
+def test_quoras_quoted_and_empty_questions(cache, monkeypatch, tmp_path):
+    monkeypatch.setenv("DEPCNN_DATA_DIR", str(tmp_path))
+    (tmp_path / "quora").mkdir()
+    (tmp_path / "quora" / "quora_duplicate_questions.tsv").write_text(
+        'id\tquestion1\tquestion2\tis_duplicate\n0\t"A ""b""\nc?"\tn/a\t1\n1\tWhy?\t\t0\n'
+    )
+    [example] = load("quora", roles=("text1", "text2"))
+    assert (example.texts, example.label) == (('A "b"\nc?', "n/a"), "1")
+    with pytest.raises(UserError, match="holds pairs"):
+        load("quora")
+
+
+def test_a_set_with_no_download_says_where_to_put_it(cache):
+    with pytest.raises(UserError, match=r"by hand; put KUAKE-QIC_train\.json in \$DEPCNN_DATA_DIR"):
+        load("kuake_qic")
 
 
 @pytest.mark.parametrize("fault", ["interrupted", "flipped byte", "web page"])
@@ -123,7 +169,9 @@ def test_another_tfds_data_set_is_read_by_its_columns(cache):
         def _generate_examples(self):
             yield from enumerate([{"body": "café", "team": 1}, {"body": "hidden", "team": -1}])
 
-    [example] = load_examples("tfds:tiny_tickets", "train", Layout("body", "team"))
+    [example] = load_examples(
+        "tfds:tiny_tickets", "train", Layout(renamed={"text": "body", "label": "team"})
+    )
     assert (example.text, example.label) == ("café", "b")
     with pytest.raises(UserError, match="has the features"):
         load("tiny_tickets")

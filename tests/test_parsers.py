@@ -151,7 +151,7 @@ def test_stanza_downloads_a_language_once_and_survives_a_broken_download(
         env = {"STANZA_RESOURCES_URL": server.url, "STANZA_MODEL_URL": "default"}
         return python("-c", script, text, env=env).stdout.strip()
 
-    server.cut.add("/en/pos/tiny.pt")
+    server.cut.add("/en/pos/small.pt")
     assert run("Why do cats purr?").startswith("cannot load stanza:en")
     server.cut.clear()
     assert run("Why do cats purr?") == str(parse(["Why do cats purr?"], stanza_model)[0].parents)
@@ -200,7 +200,7 @@ def test_a_damaged_cache_or_another_model_means_parsing_again(
     shard.write_bytes(shard.read_bytes()[:40])
     parse(["Why?"], copy)
     assert len(parsed) == 2
-    (tmp_path / "copy" / "en" / "constituency" / "tiny.pt").write_text("retrained")
+    (tmp_path / "copy" / "en" / "constituency" / "small.pt").write_text("retrained")
     parse(["Why?"], copy)
     assert len(parsed) == 3
 

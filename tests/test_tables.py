@@ -3,7 +3,8 @@ import gzip
 import pytest
 
 from depcnn_jax import UserError
-from depcnn_jax.data.examples import Layout, class_names, read_examples
+from depcnn_jax.data.examples import class_names
+from depcnn_jax.data.reader import Layout, read_examples
 from depcnn_jax.data.sources import load_examples
 
 ROWS = [("café, please", "007"), ("NA", "null")]

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 import torch
-from helpers import awkward_trees
+from helpers import awkward_trees, fit_encoding
 from torch_peer import TorchDepCNN, TorchTrainer
 
 import depcnn_jax as dj
@@ -14,13 +14,12 @@ from depcnn_jax.training.step import Settings
 
 
 def test_both_sides_have_the_same_losses_from_the_same_weights():
-    config = dj.default_config()
-    config.model.dropout, config.model.filters = 0.0, 4
-    trees, labels = awkward_trees("dependency"), np.array([0, 1, 2, 0, 1, 2, 0])
-    vocabulary = dj.Vocabulary.fit(trees, dim=5)
-    corpus = dj.Corpus.encode(trees, vocabulary)
-    network = build_network(config.model.to_dict(), vocabulary, 3)
-    params = jax.device_get(init_params(network, vocabulary, jax.random.key(0)))
+    examples, labels = list(zip(awkward_trees("dependency"))), np.array([0, 1, 2, 0, 1, 2, 0])
+    encoding = fit_encoding(examples, dim=5, filters=4, max_length=50)
+    dataset = encoding.encode(examples)
+    [corpus] = dataset.corpora
+    network = build_network(encoding, 3)
+    params = jax.device_get(init_params(network, encoding, jax.random.key(0)))
 
     encoder, output = params["encoder"], params["head"]["output"]
     weights = {
@@ -36,7 +35,9 @@ def test_both_sides_have_the_same_losses_from_the_same_weights():
     peer = TorchDepCNN(corpus.vectors, 3, (3, 4, 5), 4, 50, dropout=0.0)
     peer.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
 
-    ours = Trainer(network, params, {}, corpus, labels, Settings(**config.train), seed=0)
+    ours = Trainer(
+        network, params, {}, dataset, labels, Settings(**dj.default_config().train), seed=0
+    )
     theirs = TorchTrainer(peer, corpus, labels, batch_size=50, learning_rate=1e-3, l2=0.01)
     for epoch in range(5):
         assert ours.run_epoch(epoch) == pytest.approx(theirs.run_epoch(epoch), rel=1e-5)

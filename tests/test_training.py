@@ -10,6 +10,7 @@ import reference
 from helpers import (
     ROOT,
     awkward_trees,
+    fit_encoding,
     probabilities,
     python,
     questions,
@@ -22,7 +23,7 @@ import depcnn_jax as dj
 from depcnn_jax.models.network import build_network, init_params
 from depcnn_jax.storage import read_json, read_json_lines
 from depcnn_jax.training.inputs import Inputs
-from depcnn_jax.training.loop import Task, Trainer, fit
+from depcnn_jax.training.loop import Problem, Trainer, fit
 from depcnn_jax.training.step import Settings
 
 SGD = Settings(**{**dj.default_config().train, "optimizer": "sgd", "learning_rate": 0.5, "l2": 0.1})
@@ -31,23 +32,16 @@ LABELS = np.array([0, 1, 2, 0, 1, 2, 0])
 
 def setup(kind="dependency", **changes):
     """A tiny network without dropout, on seven texts."""
-    settings = {
-        **dj.default_config().model,
-        "filters": 3,
-        "max_length": 12,
-        "dropout": 0,
-        **changes,
-    }
-    trees = awkward_trees(kind)
-    vocabulary = dj.Vocabulary.fit(trees, dim=4)
-    return build_network(settings, vocabulary, 3), vocabulary, dj.Corpus.encode(trees, vocabulary)
+    examples = list(zip(awkward_trees(kind)))
+    encoding = fit_encoding(examples, **changes)
+    return build_network(encoding, 3), encoding, encoding.encode(examples)
 
 
 def train(settings, epochs, **changes):
     """Returns the starting weights, and the loss and weights of each epoch."""
-    network, vocabulary, corpus = setup(**changes)
-    params = init_params(network, vocabulary, jax.random.key(0))
-    trainer = Trainer(network, params, {}, corpus, LABELS, settings, seed=0)
+    network, encoding, dataset = setup(**changes)
+    params = init_params(network, encoding, jax.random.key(0))
+    trainer = Trainer(network, params, {}, dataset, LABELS, settings, seed=0)
     return params, [(trainer.run_epoch(epoch), trainer.weights()) for epoch in range(epochs)]
 
 
@@ -57,7 +51,8 @@ def assert_trees_close(got, wanted):
 
 @pytest.mark.parametrize("mode", ["static", "non_static", "multi"])
 def test_two_steps_equal_gradient_descent_on_the_papers_loss(mode):
-    network, vocabulary, _ = setup(embedding=mode)
+    network, encoding, _ = setup(embedding=mode)
+    vocabulary = encoding.vocabulary
     _, start = vocabulary.lookup(vocabulary.words)
     params, epochs = train(SGD, 2, embedding=mode)  # The batch holds all seven texts.
 
@@ -82,8 +77,8 @@ def test_two_steps_equal_gradient_descent_on_the_papers_loss(mode):
 
 
 def test_tbcnns_penalty_covers_all_but_the_word_vectors():
-    network, vocabulary, _ = setup(encoder="dtbcnn", embedding="non_static", hidden=2)
-    params = jax.tree.map(jnp.ones_like, init_params(network, vocabulary, jax.random.key(0)))
+    network, encoding, _ = setup(encoder="dtbcnn", embedding="non_static", hidden=2)
+    params = jax.tree.map(jnp.ones_like, init_params(network, encoding, jax.random.key(0)))
     convolution, hidden, output = 17 * 4 * 3 + 3, 3 * 2 + 2, 2 * 3 + 3
     assert network.penalty(params) == (convolution + hidden + output) / 2
 
@@ -96,11 +91,11 @@ def test_the_running_average_is_the_weighted_mean_of_the_steps():
 
 
 def test_an_epoch_of_several_calls_takes_each_step_once_in_one_program():
-    network, vocabulary, _ = setup()
-    corpus = dj.Corpus.encode(awkward_trees("dependency") * 19, vocabulary)  # 133 texts
-    params = init_params(network, vocabulary, jax.random.key(0))
+    network, encoding, _ = setup()
+    dataset = encoding.encode(list(zip(awkward_trees("dependency") * 19)))  # 133 texts
+    params = init_params(network, encoding, jax.random.key(0))
     settings = dataclasses.replace(SGD, batch_size=1, optimizer="adam", learning_rate=0.01)
-    trainer = Trainer(network, params, {}, corpus, np.tile(LABELS, 19), settings, seed=0)
+    trainer = Trainer(network, params, {}, dataset, np.tile(LABELS, 19), settings, seed=0)
     first, second = trainer.run_epoch(1), trainer.run_epoch(2)
     assert second < first
     assert optax.tree.get(trainer._state.optimizer, "count")[0] == 2 * 133
@@ -123,15 +118,15 @@ def test_four_devices_take_the_same_steps_as_one():
 
 def scripted(scores, settings, kind="dependency", **changes):
     """Fits with made-up dev scores. Returns the fit, each epoch's weights and each epoch's log."""
-    network, vocabulary, corpus = setup(kind, **changes)
+    network, encoding, dataset = setup(kind, **changes)
     seen, logs = [], []
 
     def score(_, params):
         seen.append(params)
         return {"accuracy": scores[len(seen) - 1]}
 
-    task = Task(vocabulary, corpus, LABELS, score, lambda log, _: logs.append(log))
-    return fit(network, task, settings, seed=0), seen, logs
+    problem = Problem(encoding, dataset, LABELS, score, lambda log, _: logs.append(log))
+    return fit(network, problem, settings, seed=0), seen, logs
 
 
 @pytest.mark.parametrize(("patience", "ran", "best"), [(0, 6, 6), (2, 4, 2)])
@@ -207,10 +202,10 @@ def test_only_the_training_part_gets_phrases(tmp_path):
     config = small_config({"data.train": str(path), "data.phrases": True, "parser": "chain"})
     inputs = Inputs(config)
     splits = inputs.splits(0)
-    vocabulary, parts = inputs.encode(splits)
-    assert [len(part.corpus) for part in parts] == [3 * 17, 1, 2]
+    encoding, parts = inputs.encode(splits)
+    assert [len(part.dataset) for part in parts] == [3 * 17, 1, 2]
     assert not {w for e in [*splits.dev, *splits.test] for w in e.text.words if w} & {
-        *vocabulary.words
+        *encoding.vocabulary.words
     }
 
 

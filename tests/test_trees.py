@@ -1,8 +1,9 @@
 import pytest
 
 from depcnn_jax import Tree, UserError
-from depcnn_jax.data.examples import Example, Layout, read_examples
+from depcnn_jax.data.examples import Example
 from depcnn_jax.data.phrases import with_phrases
+from depcnn_jax.data.reader import Layout, read_examples
 from depcnn_jax.text.brackets import read_brackets, spans
 from depcnn_jax.text.conllu_format import read_conllu
 
@@ -108,7 +109,7 @@ def test_a_tree_may_span_indented_lines(tmp_path):
 
 def test_phrases_are_distinct_and_labelled_with_a_class():
     strings = ["(0 (0 not) (1 (2 very) (1 good)))", "(1 (1 good) (2 !))"]
-    sentences = [Example(read_brackets(s), s[1], "f", "line 1") for s in strings]
+    sentences = [Example((read_brackets(s),), s[1], "f", "line 1") for s in strings]
     examples = with_phrases(sentences, ["0", "1"])
     assert sorted((" ".join(e.text.tokens), e.label) for e in examples) == [
         ("good", "1"),

@@ -1,12 +1,13 @@
 import gzip
 import hashlib
 import logging
+import shutil
 
 import numpy as np
 import pytest
 from helpers import write_zip
 
-from depcnn_jax import Tree, UserError, Vocabulary
+from depcnn_jax import Tree, UserError, Vocabulary, parse
 from depcnn_jax.downloads import Download
 from depcnn_jax.text import vector_sources
 from depcnn_jax.text.vectors import open_vectors
@@ -134,3 +135,22 @@ def test_spacy_vectors_are_spacys_own(spacy_model):
     words = ["the", "The", "café", "otters", "?"]
     expected = {word: vocab.get_vector(word).tolist() for word in words}
     assert lookup(spacy_model, [*words, "zzqxj"]) == expected
+
+
+def test_skipgram_learns_from_the_training_texts_and_is_the_same_every_time(cache):
+    rng = np.random.default_rng(0)
+    topics = [list("猫狗鸟鱼"), list("红黄蓝绿")]
+    texts = [list(map(str, rng.choice(topics[n % 2], 6))) for n in range(1000)]
+    trees = parse([*texts, ["罕见"]], "chain")
+
+    def learn():
+        return Vocabulary.fit(trees, "skipgram", dim=8).pretrained.lookup([*"猫狗红", "罕见"])
+
+    found = learn()
+    assert list(found) == list("猫狗红")  # A word needs five uses.
+    cat, dog, red = (vector / np.linalg.norm(vector) for vector in found.values())
+    assert cat @ dog > cat @ red + 0.3
+    shutil.rmtree(cache)
+    assert np.array_equal(learn()["猫"], found["猫"])
+    with pytest.raises(UserError, match="no word occurs 5 times"):
+        Vocabulary.fit(trees[-1:], "skipgram")

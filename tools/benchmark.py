@@ -22,17 +22,18 @@ def trainers(name: str, parser: str, vectors: str) -> dict[str, Trainer | TorchT
     config = depcnn_jax.load_config(name)
     config.parser, config.vectors = parser, vectors
     model, settings, inputs = config.model, Settings(**config.train), Inputs(config)
-    vocabulary, (train, _, _) = inputs.encode(inputs.splits(0))
-    corpus, labels, classes = train.corpus, train.label_ids(inputs.classes), len(inputs.classes)
+    encoding, (train, _, _) = inputs.encode(inputs.splits(0))
+    [corpus] = train.dataset.corpora
+    labels, classes = train.label_ids(inputs.classes), len(inputs.classes)
 
-    network = build_network(model.to_dict(), vocabulary, classes)
-    params = init_params(network, vocabulary, jax.random.key(0))
+    network = build_network(encoding, classes)
+    params = init_params(network, encoding, jax.random.key(0))
     torch.manual_seed(0)
     peer = TorchDepCNN(
         corpus.vectors, classes, model.windows, model.filters, model.max_length, model.dropout
     )
     return {
-        "depcnn_jax": Trainer(network, params, {}, corpus, labels, settings, seed=0),
+        "depcnn_jax": Trainer(network, params, {}, train.dataset, labels, settings, seed=0),
         "PyTorch": TorchTrainer(
             peer, corpus, labels, settings.batch_size, settings.learning_rate, settings.l2
         ),

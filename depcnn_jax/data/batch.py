@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import flax.struct
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from depcnn_jax.text.tree import Tree
 from depcnn_jax.text.vocabulary import Vocabulary
@@ -20,6 +20,8 @@ class Batch(flax.struct.PyTreeNode):
     Attributes:
         words: The vocabulary id of each distinct word of the batch.
         vector_rows: The row of `Corpus.vectors` that each distinct word has.
+        shared: 1 for a distinct word that is marked as being in its pair's other text, else 0. A
+            word that occurs both marked and unmarked counts as two.
         index: Each node's place among the distinct words.
         parents: Each node's head as a place in the row, or -1 for a root or padding.
         relations: The vocabulary id of each node's relation to its head.
@@ -31,6 +33,7 @@ class Batch(flax.struct.PyTreeNode):
 
     words: Int[Array, "*batches distinct"]
     vector_rows: Int[Array, "*batches distinct"]
+    shared: Int[Array, "*batches distinct"]
     index: Int[Array, "*batches nodes"]
     parents: Int[Array, "*batches nodes"]
     relations: Int[Array, "*batches nodes"]
@@ -64,6 +67,7 @@ class Corpus:
         vectors: The starting vector of each distinct word of the corpus.
         words: The vocabulary id of each distinct word.
         vector_rows: Each node's distinct word.
+        shared: Whether each node is marked as being in its pair's other text.
         parents: Each node's head within its text.
         relations: Each node's relation id.
         depths: Each node's depth in its uncut tree.
@@ -74,6 +78,7 @@ class Corpus:
     vectors: Float[np.ndarray, "distinct dim"]
     words: Int[np.ndarray, " distinct"]
     vector_rows: Int[np.ndarray, " nodes"]
+    shared: Bool[np.ndarray, " nodes"]
     parents: Int[np.ndarray, " nodes"]
     relations: Int[np.ndarray, " nodes"]
     depths: Int[np.ndarray, " nodes"]
@@ -102,6 +107,7 @@ class Corpus:
             vectors=vectors,
             words=words,
             vector_rows=vector_rows,
+            shared=np.zeros(len(vector_rows), bool),
             parents=np.where(parents < np.repeat(np.array(lengths, int), lengths), parents, -1),
             relations=np.fromiter((relation_ids.get(r, 0) for r in column("relations")), np.int32),
             depths=np.fromiter(column("depths"), np.int32),
@@ -139,9 +145,10 @@ class Corpus:
         parents = np.where(self.parents[node] < 0, -1, self.parents[node] + place - position)
 
         # For every distinct word of every batch: its batch, its vector and its place in the batch.
-        keys = batch * len(self.words) + self.vector_rows[node]
+        kinds = (len(picks), len(self.words), 2)
+        keys = np.ravel_multi_index((batch, self.vector_rows[node], self.shared[node]), kinds)
         keys, word = np.unique(keys, return_inverse=True)
-        word_batch, vector_rows = np.divmod(keys, len(self.words))
+        word_batch, vector_rows, shared = np.unravel_index(keys, kinds)
         distinct = np.bincount(word_batch, minlength=len(picks))
         word_place = _count_within(distinct)
 
@@ -157,6 +164,7 @@ class Corpus:
         arrays = {
             "words": lay_out(self.words[vector_rows], words_at, size.distinct),
             "vector_rows": lay_out(vector_rows, words_at, size.distinct),
+            "shared": lay_out(shared, words_at, size.distinct),
             "index": lay_out(word_place[word], nodes_at, size.nodes),
             "parents": lay_out(parents, nodes_at, size.nodes, -1),
             "relations": lay_out(self.relations[node], nodes_at, size.nodes),

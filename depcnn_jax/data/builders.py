@@ -2,20 +2,22 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import tensorflow_datasets as tfds
 
-from depcnn_jax.data.benchmark_files import BENCHMARKS, Benchmark
+from depcnn_jax.data.benchmark_files import Benchmark
+from depcnn_jax.data.benchmarks import BENCHMARKS
 from depcnn_jax.errors import UserError, brief
 from depcnn_jax.storage import cache_dir, files_digest
 
 
 class DepcnnBenchmarks(tfds.core.GeneratorBasedBuilder):
-    """A builder config for each benchmark, with the features `text` and `label`.
+    """A builder config for each benchmark, with a feature for each text, and `label`.
 
-    A text is words separated by spaces, or for SST a bracketed tree.
+    A text is a string as in the original files: for SST a bracketed tree, and for TREC-QA four
+    lines of words, tags, relations and heads.
     """
 
     VERSION = tfds.core.Version("1.0.0")
@@ -30,12 +32,9 @@ class DepcnnBenchmarks(tfds.core.GeneratorBasedBuilder):
 
     def _info(self) -> tfds.core.DatasetInfo:
         label = tfds.features.ClassLabel(names=self._benchmark.classes)
-        return tfds.core.DatasetInfo(
-            builder=self,
-            features=tfds.features.FeaturesDict({"text": tfds.features.Text(), "label": label}),
-            supervised_keys=("text", "label"),
-            disable_shuffling=True,
-        )
+        texts = {name: tfds.features.Text() for name in self._benchmark.features}
+        features = tfds.features.FeaturesDict({**texts, "label": label})
+        return tfds.core.DatasetInfo(builder=self, features=features, disable_shuffling=True)
 
     def _split_generators(self, dl_manager: Any) -> dict[str, Iterator]:
         # TFDS's own downloader reaches for TensorFlow, so `Benchmark` fetches the files. Reading
@@ -43,13 +42,13 @@ class DepcnnBenchmarks(tfds.core.GeneratorBasedBuilder):
         rows = {split: list(self._benchmark.rows(split)) for split in self._benchmark.splits}
         return {split: self._generate_examples(examples) for split, examples in rows.items()}
 
-    def _generate_examples(self, rows: list[tuple[str, str]]) -> Iterator[tuple[int, dict]]:
-        for number, (text, label) in enumerate(rows):
-            yield number, {"text": text, "label": label}
+    def _generate_examples(self, rows: list[Sequence[str]]) -> Iterator[tuple[int, dict]]:
+        for number, row in enumerate(rows):
+            yield number, dict(zip((*self._benchmark.features, "label"), row, strict=True))
 
 
-def read_split(name: str, split: str, text_column: str, label_column: str) -> list[tuple[str, str]]:
-    """Returns the texts and labels of a benchmark of ours, or of a data set in TFDS's catalogue."""
+def read_split(name: str, split: str, columns: Sequence[str]) -> list[list[str]]:
+    """Returns some features, the label last, of a benchmark of ours or one in TFDS's catalogue."""
     try:
         builder = _builder(name)
         tfds.display_progress_bar(sys.stderr.isatty())
@@ -68,15 +67,16 @@ def read_split(name: str, split: str, text_column: str, label_column: str) -> li
     info = builder.info
     if split not in info.splits:
         raise UserError(f"tfds:{name} has no {split} split; leave that key empty to hold one out")
-    if not {text_column, label_column} <= set(info.features):
+    if not set(columns) <= set(info.features):
         raise UserError(
             f"tfds:{name} has the features {', '.join(info.features)}; "
-            "name two of them with data.text_column and data.label_column"
+            "name those to read with data.label_column, data.text_column and the like"
         )
     # -1 is how TFDS hides a test label.
-    names = dict(enumerate(getattr(info.features[label_column], "names", ()))) | {-1: ""}
+    *texts, label = columns
+    names = dict(enumerate(getattr(info.features[label], "names", ()))) | {-1: ""}
     return [
-        (_string(row[text_column]), _string(names.get(row[label_column], row[label_column])))
+        [*(_string(row[text]) for text in texts), _string(names.get(row[label], row[label]))]
         for row in builder.as_data_source(split)
     ]
 

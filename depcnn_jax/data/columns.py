@@ -10,6 +10,17 @@ Row = tuple[int, list[str]]
 HEAD = 50  # Lines or records in which the column names must appear.
 
 
+class MissingColumn(UserError):
+    """A table lacks some columns. Whoever asked for them adds the remedy."""
+
+    def __init__(self, name: str, lacking: Sequence[str], header: Sequence[str]) -> None:
+        super().__init__(
+            f"{name} has no column {' or '.join(map(repr, lacking))}; its columns are "
+            + ", ".join(repr(column[:40]) for column in header[:30])
+        )
+        self.lacking = lacking
+
+
 def column_key(column: str) -> str:
     return column.strip().casefold()
 
@@ -20,12 +31,7 @@ def find_columns(
     """Returns the place of each required and then each optional column, or None if absent."""
     keys = list(map(column_key, header))
     if lacking := [column for column in required if column_key(column) not in keys]:
-        raise UserError(
-            f"{name} has no column {' or '.join(map(repr, lacking))}; its columns are "
-            f"{', '.join(repr(column[:40]) for column in header[:30])}; rename them, or set "
-            "--config.data.text_column and label_column (--text_column and --label_column with a "
-            "model)"
-        )
+        raise MissingColumn(name, lacking, header)
     wanted = [column_key(column) for column in (*required, *optional)]
     for key in wanted:
         if keys.count(key) > 1:

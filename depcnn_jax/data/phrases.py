@@ -25,7 +25,9 @@ def with_phrases(sentences: Sequence[Example], classes: Sequence[str]) -> list[E
             if labels[node] >= 0 and (words := tuple(filter(None, tree.words[span]))) not in seen:
                 seen.add(words)
                 phrase = subtree(tree, span)
-                phrases.append(dataclasses.replace(sentence, text=phrase, label=tree.tags[node]))
+                phrases.append(
+                    dataclasses.replace(sentence, texts=(phrase,), label=tree.tags[node])
+                )
     if not phrases:
         raise UserError(
             f"{sentences[0].source} gives no labelled phrases, which come only from a .trees file "

@@ -1,4 +1,4 @@
-"""Which texts go into which batch, so that few batch sizes are needed and little is padding."""
+"""Which examples go into which batch, so that few batch sizes are needed and little is padding."""
 
 import math
 from collections.abc import Iterator
@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Int
 
-from depcnn_jax.data.batch import SMALL, Batch, Corpus, Size
+from depcnn_jax.data.batch import SMALL, Size
+from depcnn_jax.data.dataset import Dataset, Packed
 
 _LARGE = Size(nodes=2048, distinct=1024)
 _NODES_PER_TEXT = 8
@@ -30,25 +31,29 @@ def deal(
     return bands.reshape(-1, devices, steps).transpose(1, 2, 0)
 
 
-def usual_size(corpus: Corpus, batch_size: int, devices: int) -> Size:
-    """Returns room for all but a rare batch that `deal` makes, whatever the seed."""
-    sample = deal(corpus.lengths, batch_size, devices, np.random.default_rng(0))[:, :128]
-    batches = corpus.batch(sample)
-    nodes = np.quantile(batches.lengths.sum(-1).max(0), 0.95)
-    distinct = np.quantile(batches.index.max(-1).max(0) + 1, 0.95)
-    # The margins leave room for the largest of some thousands of batches.
-    return Size(*(16 * math.ceil(need / 16) for need in (1.03 * nodes + 8, 1.05 * distinct + 24)))
+def usual_sizes(dataset: Dataset, batch_size: int, devices: int) -> list[Size]:
+    """Returns each encoder's room for all but a rare batch that `deal` makes, whatever the seed."""
+    sample = deal(dataset.lengths, batch_size, devices, np.random.default_rng(0))[:, :128]
+    sizes = []
+    for batches in dataset.pack(sample, [SMALL] * len(dataset.corpora)).batches:
+        nodes = np.quantile(batches.lengths.sum(-1).max(0), 0.95)
+        distinct = np.quantile(batches.index.max(-1).max(0) + 1, 0.95)
+        # The margins leave room for the largest of some thousands of batches.
+        needs = (1.03 * nodes + 8, 1.05 * distinct + 24)
+        sizes.append(Size(*(16 * math.ceil(need / 16) for need in needs)))
+    return sizes
 
 
-def in_order(corpus: Corpus) -> Iterator[tuple[Batch, int]]:
-    """Yields batches that cover the corpus in order, each with the number of texts in it."""
-    few = corpus.bounds[-1] <= SMALL.nodes and len(corpus) <= SMALL.nodes // _NODES_PER_TEXT
+def in_order(dataset: Dataset) -> Iterator[tuple[Packed, int]]:
+    """Yields batches that cover the examples in order, each with the number of examples in it."""
+    bounds, per_example = np.cumsum([0, *dataset.lengths]), _NODES_PER_TEXT * dataset.width
+    few = bounds[-1] <= SMALL.nodes and len(dataset) * per_example <= SMALL.nodes
     size = SMALL if few else _LARGE
-    places = size.nodes // _NODES_PER_TEXT
+    places = size.nodes // per_example
     start = 0
-    while start < len(corpus):
-        fit = int(np.searchsorted(corpus.bounds, corpus.bounds[start] + size.nodes, "right")) - 1
+    while start < len(dataset):
+        fit = int(np.searchsorted(bounds, bounds[start] + size.nodes, "right")) - 1
         count = min(max(fit - start, 1), places)
         picks = np.where(np.arange(places) < count, start + np.arange(places), -1)
-        yield corpus.batch(picks, size), count
+        yield dataset.pack(picks, [size] * len(dataset.corpora)), count
         start += count

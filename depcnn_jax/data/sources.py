@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator
 
-from depcnn_jax.data.benchmark_files import BENCHMARKS
-from depcnn_jax.data.examples import Example, Layout, complete, read_examples
-from depcnn_jax.errors import require
-from depcnn_jax.text.brackets import read_brackets
-from depcnn_jax.text.normalize import normalize
-from depcnn_jax.text.tree import Text
+from depcnn_jax.data.benchmarks import BENCHMARKS
+from depcnn_jax.data.examples import Example, complete
+from depcnn_jax.data.reader import Layout, make_example, read_examples
+from depcnn_jax.errors import UserError, located, require
 
 _TFDS_SPLITS = {"train": "train", "dev": "validation", "test": "test"}
 
@@ -27,9 +25,14 @@ def _from_tfds(name: str, split: str, layout: Layout) -> Iterator[Example]:
     from depcnn_jax.data.builders import read_split
 
     benchmark = BENCHMARKS.get(name)
-    columns = ("text", "label") if benchmark else (layout.text_column, layout.label_column)
-    for number, (string, label) in enumerate(read_split(name, split, *columns), 1):
-        text: Text = string
-        if benchmark:  # Published scores are on the benchmark's own words, as one sentence.
-            text = read_brackets(string) if benchmark.bracketed else tuple(string.split())
-        yield Example(text, normalize(label), f"tfds:{name}", f"{split} example {number}")
+    if benchmark and len(benchmark.features) != len(layout.roles):
+        holds = "single texts" if len(benchmark.features) == 1 else "pairs"
+        raise UserError(f"tfds:{name} holds {holds}; start from a config for those")
+    columns = [*benchmark.features, "label"] if benchmark else list(layout.columns.values())
+    decode = benchmark.decode if benchmark else str
+    source = f"tfds:{name}"
+    for number, (*strings, label) in enumerate(read_split(name, split, columns), 1):
+        place = f"{split} example {number}"
+        with located(f"{source}, {place}"):
+            texts = tuple(map(decode, strings))
+        yield make_example(texts, label, source, place, need_labels=True)

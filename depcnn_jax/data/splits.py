@@ -1,15 +1,21 @@
 """Training, dev and test parts: given, held out, or by cross-validation."""
 
+import heapq
 import itertools
+import logging
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse
 from jaxtyping import Int
 
-from depcnn_jax.data.examples import Example
+from depcnn_jax.data.examples import Example, number_texts
 from depcnn_jax.errors import UserError
 
+log = logging.getLogger(__name__)
+
+UNITS = ("row", "query", "component")
 _HOLD_OUT = 10  # One example in this many.
 
 
@@ -21,35 +27,60 @@ class Splits(NamedTuple):
     test: Sequence[Example]
 
 
-def assign_folds(
-    examples: Sequence[Example], folds: int, seed: int
-) -> Int[np.ndarray, " examples"]:
-    """Gives each example a fold at random, with every class spread evenly."""
-    shuffled = np.random.default_rng(seed).permutation(len(examples))
-    labels = np.array([example.label.casefold() for example in examples])
-    assigned = np.empty(len(examples), int)
-    assigned[shuffled[np.argsort(labels[shuffled], kind="stable")]] = np.arange(len(examples))
-    # Counted from the end, so that fold 0, the one held out, has its share rounded down.
-    return (folds - 1 - assigned) % folds
-
-
-def fill_splits(given: Splits, seed: int, folds: int = 0, fold: int = 0) -> Splits:
+def fill_splits(
+    given: Splits, seed: int, folds: int = 0, fold: int = 0, unit: str = "row"
+) -> Splits:
     """Takes the missing parts from the training data: a fold or a tenth as test, a tenth as dev."""
+
+    def take(examples: Sequence[Example], folds: int, fold: int) -> list[list[Example]]:
+        taken = assign_folds(examples, folds, seed, unit) == fold
+        return [list(itertools.compress(examples, mask)) for mask in (~taken, taken)]
+
     train, dev, test = given
     if not test:
-        train, test = _take(train, folds or _HOLD_OUT, fold, seed)
+        train, test = take(train, folds or _HOLD_OUT, fold)
     if not dev:
-        train, dev = _take(train, _HOLD_OUT, 0, seed)
+        train, dev = take(train, _HOLD_OUT, 0)
     return Splits(train, dev, test)
 
 
-def _take(
-    examples: Sequence[Example], folds: int, fold: int, seed: int
-) -> tuple[list[Example], list[Example]]:
-    if len(examples) < folds:
+def assign_folds(
+    examples: Sequence[Example], folds: int, seed: int, unit: str = "row"
+) -> Int[np.ndarray, " examples"]:
+    """Deals the units into folds at random, with sizes and classes spread evenly."""
+    _, firsts, units, sizes = np.unique(_units(examples, unit), True, True, True)
+    if len(sizes) < folds:
+        what = "rows" if unit == "row" else f"groups of rows by {unit} ({len(sizes)})"
         raise UserError(
-            f"{examples[0].source} has too few rows to hold out one in {folds}; "
+            f"{examples[0].source} has too few {what} to hold out one in {folds}; "
             "add rows, or give data.dev and data.test"
         )
-    taken = assign_folds(examples, folds, seed) == fold
-    return list(itertools.compress(examples, ~taken)), list(itertools.compress(examples, taken))
+    if sizes.max() > 2 * len(examples) / folds:
+        message = "One %s holds %d of the %d rows, so the parts are of uneven sizes"
+        log.warning(message, unit, sizes.max(), len(examples))
+
+    labels = np.array([examples[first].label.casefold() for first in firsts])
+    order = np.random.default_rng(seed).permutation(len(sizes))
+    order = order[np.lexsort((labels[order], -sizes[order]))]
+    # Ties go to the last fold, so that fold 0, the one held out, has its share rounded down.
+    emptiest = sorted((0, -fold) for fold in range(folds))
+    assigned = np.empty(len(sizes), int)
+    for chosen, size in zip(order.tolist(), sizes[order].tolist(), strict=True):
+        filled, negated = emptiest[0]
+        assigned[chosen] = -negated
+        heapq.heapreplace(emptiest, (filled + size, negated))
+    return assigned[units]
+
+
+def _units(examples: Sequence[Example], unit: str) -> Int[np.ndarray, " examples"]:
+    """Gives the same number to examples that must stay together."""
+    if unit == "row":
+        return np.arange(len(examples))
+    texts = number_texts(text for example in examples for text in example.texts)
+    texts = texts.reshape(len(examples), -1)
+    if unit == "query":
+        return texts[:, 0]
+    links = (np.ones(len(texts)), (texts[:, 0], texts[:, -1]))
+    graph = scipy.sparse.coo_array(links, shape=(texts.max() + 1,) * 2)
+    _, components = scipy.sparse.csgraph.connected_components(graph, directed=False)
+    return components[texts[:, 0]]

@@ -1,20 +1,23 @@
-"""Classification scores, from counts that can be added up batch by batch."""
+"""A scorer for each task: add examples with their probabilities, then ask for the scores."""
 
 import collections
 import itertools
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from jaxtyping import Float
 
-from depcnn_jax.data.examples import class_ids
+from depcnn_jax.data.examples import Example, class_ids, plain
+from depcnn_jax.evaluation.pairs import Ranking, rankings
 
 log = logging.getLogger(__name__)
 
+Rows = Float[np.ndarray, "examples classes"]
 
-class Scorer:
-    """Scores probabilities against labels. A label that is not a class counts as wrong.
+
+class ClassScorer:
+    """Scores single texts, in constant memory. A label that is not a class counts as wrong.
 
     Args:
         classes: The model's classes.
@@ -32,8 +35,9 @@ class Scorer:
         self._polar, self._polar_right = 0, 0
         self._unknown: collections.Counter[str] = collections.Counter()
 
-    def add(self, labels: Sequence[str], probabilities: Float[np.ndarray, "texts classes"]) -> None:
+    def add(self, examples: Sequence[Example], probabilities: Rows) -> None:
         """Counts some examples. A row of NaN is a text that got no prediction."""
+        labels = [example.label for example in examples]
         truth = np.array(class_ids(labels, self._classes))
         answered = ~np.isnan(probabilities).any(1)
         np.add.at(self._confusion, (truth, np.where(answered, probabilities.argmax(1), -1)), 1)
@@ -66,3 +70,30 @@ class Scorer:
             labels = ", ".join(repr(label) for label, _ in self._unknown.most_common(5))
             message = "%s: %d rows count as wrong, as training never saw their labels (%s)"
             log.warning(message, name, self._unknown.total(), labels)
+
+
+class PairScorer:
+    """Groups pairs by their first text, and hands the rankings to a function of `pairs.py`."""
+
+    def __init__(self, measure: Callable[[Sequence[Ranking]], dict[str, float]]) -> None:
+        self._measure = measure
+        self._numbers: dict[str, int] = {}
+        self._queries: list[int] = []
+        self._scores: list[float] = []
+        self._labels: list[bool] = []
+
+    def add(self, examples: Sequence[Example], probabilities: Rows) -> None:
+        """Adds some pairs. One that got no prediction has the score 0."""
+        for example in examples:
+            self._queries.append(self._numbers.setdefault(plain(example.text), len(self._numbers)))
+            self._labels.append(example.label == "1")
+        self._scores += np.nan_to_num(probabilities[:, 1]).tolist()
+
+    def rankings(self) -> list[Ranking]:
+        return rankings(*map(np.array, (self._queries, self._scores, self._labels)))
+
+    def scores(self) -> dict[str, float]:
+        return self._measure(self.rankings())
+
+    def report_unknown(self, name: str) -> None:
+        """Pairs with other labels than 0 and 1 were refused when they were read."""

@@ -1,5 +1,6 @@
 """The model folder: all that prediction needs besides the parser's own files."""
 
+import dataclasses
 import os
 import sqlite3
 from pathlib import Path
@@ -7,6 +8,9 @@ from pathlib import Path
 import jax
 from orbax.checkpoint import v1 as ocp
 
+from depcnn_jax.data.dataset import Encoding
+from depcnn_jax.data.overlap import Overlap
+from depcnn_jax.data.tasks import TASKS
 from depcnn_jax.errors import UserError, brief, located
 from depcnn_jax.inference.model import Model
 from depcnn_jax.models.encoder import encoder_class
@@ -21,23 +25,26 @@ FORMAT = 1
 
 def save(model: Model, folder: Path) -> None:
     """Writes a new model folder, whole or not at all."""
-    vocabulary = model.vocabulary
+    encoding, vocabulary = model.encoding, model.encoding.vocabulary
     with atomic(folder.absolute()) as scratch:
         scratch.mkdir()
         description = {
             "format": FORMAT,
-            "task": "classify",
+            "task": model.task,
             "classes": model.classes,
             "negative": model.negative,
             "positive": model.positive,
+            "threshold": model.threshold,
             "parser": model.parser.name,
-            "settings": model.settings,
+            "settings": encoding.settings,
         }
         write_json(scratch / "model.json", description)
         lists = {name: getattr(vocabulary, name) for name in ("dim", "seed", "relations", "words")}
         write_json(scratch / "vocabulary.json", lists | {"pretrained": bool(vocabulary.pretrained)})
         if vocabulary.pretrained:
             link_or_copy(vocabulary.pretrained.path, scratch / "vectors.sqlite")
+        if encoding.overlap:
+            write_json(scratch / "overlap.json", dataclasses.asdict(encoding.overlap))
         # As NumPy arrays, the weights carry no trace of the devices that trained them.
         ocp.save(scratch / "weights", jax.device_get(model.params))
 
@@ -80,18 +87,18 @@ def _read(path: Path, parser_name: str | None) -> Model:
 
     lists = read_json(path / "vocabulary.json")
     lists["pretrained"] = Vectors(path / "vectors.sqlite") if lists["pretrained"] else None
+    settings = description["settings"]
+    overlap = Overlap(**read_json(path / "overlap.json")) if settings["overlap_features"] else None
     model = Model(
         classes=description["classes"],
         parser=parser,
-        settings=description["settings"],
-        vocabulary=Vocabulary(**lists),
+        encoding=Encoding(TASKS[description["task"]], settings, Vocabulary(**lists), overlap),
         params=jax.device_put(ocp.load(path / "weights")),
         negative=description["negative"],
         positive=description["positive"],
+        threshold=description["threshold"],
     )
-    expected = jax.eval_shape(
-        lambda: init_params(model.network, model.vocabulary, jax.random.key(0))
-    )
+    expected = jax.eval_shape(lambda: init_params(model.network, model.encoding, jax.random.key(0)))
     if _shapes(model.params) != _shapes(expected):
         raise UserError(
             "the weights do not fit the encoder; use the code that they were trained with"

@@ -1,29 +1,72 @@
 """The forward pass that dev scores, test scores and predictions all go through."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from depcnn_jax.data.batch import Batch, Corpus
+from depcnn_jax.data.dataset import Dataset, distinct_vectors
 from depcnn_jax.data.schedule import in_order
 from depcnn_jax.models.network import Network, Params
 
+_PAIRS_PER_CALL = 512
+
 
 def probabilities(
-    network: Network, params: Params, corpus: Corpus
-) -> Float[np.ndarray, "texts classes"]:
-    """Returns each text's class probabilities. A text with no words gets a row of NaN."""
+    network: Network, params: Params, dataset: Dataset
+) -> Float[np.ndarray, "examples classes"]:
+    """Returns each example's class probabilities, or a row of NaN if a text of it has no words."""
     parts = [np.zeros((0, network.head.classes), np.float32)]
-    for batch, count in in_order(corpus):
-        output = _forward(network, params, corpus.vectors[batch.vector_rows], batch)
+    for packed, count in in_order(dataset):
+        output = _run(network, _whole, params, distinct_vectors(dataset.vectors, packed), packed)
         parts.append(np.asarray(output)[:count])
-    return np.where(corpus.lengths[:, None] > 0, np.concatenate(parts), np.nan)
+    return np.where(dataset.has_empty_text[:, None], np.nan, _rounded(np.concatenate(parts)))
 
 
-@jax.jit(static_argnums=0)
-def _forward(
-    network: Network, params: Params, vectors: Float[Array, "distinct dim"], batch: Batch
-) -> Float[Array, "texts classes"]:
+def text_vectors(
+    network: Network, params: Params, dataset: Dataset
+) -> Float[np.ndarray, "texts encoded"]:
+    """Runs only the encoder, on one or more single texts."""
+    parts = []
+    for packed, count in in_order(dataset):
+        vectors = distinct_vectors(dataset.vectors, packed)
+        [output] = _run(network, Network.encode, params, vectors, packed)
+        parts.append(np.asarray(output)[:count])
+    return np.concatenate(parts)
+
+
+def head_probabilities(
+    network: Network,
+    params: Params,
+    texts: Sequence[Float[np.ndarray, "pairs encoded"]],
+    features: Float[np.ndarray, "pairs features"],
+) -> Float[np.ndarray, "pairs classes"]:
+    """Runs only the head, on the `text_vectors` of one or more pairs."""
+    parts = []
+    for start in range(0, len(features), _PAIRS_PER_CALL):
+        picks = np.arange(start, start + _PAIRS_PER_CALL) % len(features)  # One shape for all.
+        parts.append(_run(network, _head, params, [t[picks] for t in texts], features[picks]))
+    return _rounded(np.concatenate(parts)[: len(features)])
+
+
+@jax.jit(static_argnums=(0, 1))
+def _run(network: Network, method: Any, params: Params, *inputs: Any) -> Any:
     # Accelerators round products by default, which would let a text's batch show in its result.
     with jax.default_matmul_precision("highest"):
-        return jax.nn.softmax(network.apply({"params": params}, vectors, batch))  # type: ignore[arg-type]
+        return network.apply({"params": params}, *inputs, method=method)
+
+
+def _whole(network: Network, *inputs: Any) -> Float[Array, "examples classes"]:
+    return jax.nn.softmax(network(*inputs))
+
+
+def _head(network: Network, *inputs: Any) -> Float[Array, "examples classes"]:
+    return jax.nn.softmax(network.head(*inputs))
+
+
+def _rounded(rows: Float[np.ndarray, "examples classes"]) -> Float[np.ndarray, "examples classes"]:
+    # Eight places keep what float32 knows, without the noise of its conversion. Scores are taken
+    # after this, so that they follow from the written predictions, ties included.
+    return rows.astype(float).round(8)

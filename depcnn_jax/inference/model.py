@@ -1,77 +1,139 @@
-"""A trained classifier."""
+"""A trained model."""
 
 import dataclasses
 import functools
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypedDict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 from jaxtyping import Float
 
-from depcnn_jax.data.batch import Corpus
-from depcnn_jax.evaluation.metrics import Scorer
+from depcnn_jax.data.dataset import Encoding
+from depcnn_jax.data.tasks import CLASSIFY, RANK, Task
+from depcnn_jax.errors import UserError, located
+from depcnn_jax.evaluation.metrics import ClassScorer, PairScorer
+from depcnn_jax.evaluation.pairs import duplicate_scores, ranking_scores
 from depcnn_jax.inference.forward import probabilities
 from depcnn_jax.models.network import Network, Params, build_network
 from depcnn_jax.text.parsers.base import Parser, checked
-from depcnn_jax.text.tree import Text, chunks
-from depcnn_jax.text.vocabulary import Vocabulary
+from depcnn_jax.text.tree import Text, as_string, chunks
 
 log = logging.getLogger(__name__)
 
 
 class Prediction(TypedDict):
-    """The likeliest class, and every class's probability. Both are None for an empty text."""
+    """The likeliest class, every class's probability, and for a pair the probability of `1`.
+
+    All are None if a text is empty.
+    """
 
     prediction: str | None
     probabilities: dict[str, float] | None
+    score: NotRequired[float | None]
+
+
+class Ranked(TypedDict):
+    """A candidate, its place in the list that was given, and its score."""
+
+    candidate: Text
+    index: int
+    score: float | None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Model:
-    """A trained classifier, as `load` returns it. `predict` and `classes` are its public parts.
+    """A trained model, as `load` returns it.
+
+    Its public parts are `predict`, `rank`, `task`, `classes` and `threshold`.
 
     Attributes:
         classes: The class names, in the order of the network's outputs.
         parser: The parser that texts go through.
-        settings: The `model.*` keys of the config that it was trained with.
-        vocabulary: Its words, relations and pretrained vectors.
+        encoding: The task, the `model.*` settings, and all that was fitted on training data.
         params: The network's parameters.
         negative: With `positive`, the classes that make up a derived two-class score.
+        threshold: For duplicates, the least score of a match, as chosen on dev.
     """
 
     classes: Sequence[str]
     parser: Parser = dataclasses.field(repr=False)
-    settings: Mapping[str, Any]
-    vocabulary: Vocabulary = dataclasses.field(repr=False)
+    encoding: Encoding = dataclasses.field(repr=False)
     params: Params = dataclasses.field(repr=False)
     negative: Sequence[str] = ()
     positive: Sequence[str] = ()
+    threshold: float | None = None
 
-    def predict(self, texts: Iterable[Text]) -> list[Prediction]:
-        """Classifies strings, lists of words or trees, and gives one result for each, in order."""
-        return [self.describe(row) for row in self.stream(checked(texts, self.parser))]
+    @property
+    def task(self) -> str:
+        """`classify`, `duplicates` or `rank`."""
+        return self.encoding.task.name
+
+    def predict(self, texts: Iterable[Text] | Iterable[Sequence[Text]]) -> list[Prediction]:
+        """Gives one result for each text, or for each pair of texts, in order.
+
+        A text is a string, a list of words or a tree.
+        """
+        examples: Iterable[Sequence[Text]]
+        if self.encoding.task.pairs:
+            examples = [self._checked_pair(number, pair) for number, pair in enumerate(texts, 1)]
+        else:
+            examples = zip(checked(texts, self.parser))  # type: ignore[arg-type]
+        return [self.describe(row) for row in self.stream(examples)]
+
+    def rank(self, query: Text, candidates: Iterable[Text]) -> list[Ranked]:
+        """Sorts candidates for a query, best first. Ties keep their order; empty ones come last."""
+        if not self.encoding.task.pairs:
+            self.require(RANK, "rank")
+        checked([query], self.parser, "query")
+        texts = checked(candidates, self.parser, "candidate")
+        rows = self.stream((query, text) for text in texts)
+        ranked = [
+            Ranked(candidate=texts[i], index=i, score=self.describe(row)["score"])
+            for i, row in enumerate(rows)
+        ]
+        return sorted(ranked, key=lambda row: 1 if row["score"] is None else -row["score"])
 
     @functools.cached_property
     def network(self) -> Network:
-        return build_network(self.settings, self.vocabulary, len(self.classes))
+        return build_network(self.encoding, len(self.classes))
 
-    def stream(self, texts: Iterable[Text]) -> Iterator[Float[np.ndarray, " classes"]]:
-        """Yields each text's probabilities in constant memory, with NaN for an empty text."""
-        cut, max_length = 0, self.settings["max_length"]
-        for chunk in chunks(texts):
-            corpus = Corpus.encode(self.parser.parse(chunk), self.vocabulary, max_length)
-            cut += corpus.cut
-            yield from probabilities(self.network, self.params, corpus)
+    def require(self, task: Task, user: str) -> None:
+        """Refuses to serve `user` unless the model was trained for that task."""
+        if self.encoding.task != task:
+            raise UserError(
+                f"{user} needs a model trained with --config={task.name}, and this one "
+                + self.encoding.task.use
+            )
+
+    def stream(self, examples: Iterable[Sequence[Text]]) -> Iterator[Float[np.ndarray, " classes"]]:
+        """Yields each example's probabilities in constant memory, with NaN if a text is empty."""
+        cut = 0
+        for chunk in chunks(examples, lambda texts: "".join(map(as_string, texts))):
+            dataset = self.encoding.encode(self.parser.parse_groups(chunk))
+            cut += dataset.cut
+            yield from probabilities(self.network, self.params, dataset)
         if cut:
-            log.warning("Texts cut to the model's %d words: %d", max_length, cut)
+            log.warning(self.encoding.describe_cut(cut))
 
     def describe(self, row: Float[np.ndarray, " classes"]) -> Prediction:
-        if np.isnan(row).any():
-            return {"prediction": None, "probabilities": None}
-        # Eight places keep all that float32 knows, without the noise of its conversion.
-        by_class = dict(zip(self.classes, row.astype(float).round(8).tolist(), strict=True))
-        return {"prediction": self.classes[int(row.argmax())], "probabilities": by_class}
+        result: Prediction = {"prediction": None, "probabilities": None}
+        if not np.isnan(row).any():
+            result["prediction"] = self.classes[int(row.argmax())]
+            result["probabilities"] = dict(zip(self.classes, row.tolist(), strict=True))
+        if self.encoding.task.pairs:
+            result["score"] = float(row[1]) if result["probabilities"] else None
+        return result
 
-    def scorer(self) -> Scorer:
-        return Scorer(self.classes, self.negative, self.positive)
+    def scorer(self) -> ClassScorer | PairScorer:
+        if self.encoding.task == CLASSIFY:
+            return ClassScorer(self.classes, self.negative, self.positive)
+        if self.encoding.task == RANK:
+            return PairScorer(ranking_scores)
+        return PairScorer(functools.partial(duplicate_scores, threshold=self.threshold))
+
+    def _checked_pair(self, number: int, pair: Any) -> list[Text]:
+        with located(f"pair {number}"):
+            if not isinstance(pair, list | tuple | np.ndarray) or len(pair) != 2:
+                raise UserError(f"expected two texts, not {pair!r:.40}; give a list of pairs")
+            return checked(pair, self.parser)

@@ -1,19 +1,24 @@
-"""The whole network: word vectors, any encoder, and a head."""
+"""The whole network: word vectors, any encoder, and the head."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import traverse_util
 from jaxtyping import Array, Float
 
-from depcnn_jax.data.batch import Batch, Corpus
+from depcnn_jax.data.batch import SMALL, Batch
+from depcnn_jax.data.dataset import Encoding, Packed, distinct_vectors
+from depcnn_jax.data.tasks import DUPLICATES
 from depcnn_jax.models.encoder import Encoder, build_encoder
-from depcnn_jax.text.vocabulary import Vocabulary
+from depcnn_jax.models.head import Head
+from depcnn_jax.text.tree import Tree
 
 EMBEDDINGS = ("rand", "static", "non_static", "multi")
+_OVERLAP_DIM = 5
 
 Params = dict[str, Any]
 
@@ -27,75 +32,97 @@ class Embedding(nn.Module):
     Attributes:
         mode: One of `EMBEDDINGS`. `rand` differs from `non_static` only in the starting vectors.
         words: The size of the vocabulary.
+        overlap: Whether to append a learned vector for "this word is in the pair's other text".
     """
 
     mode: str
     words: int
+    overlap: bool = False
 
     @nn.compact
     def __call__(
         self, vectors: Float[Array, "distinct dim"], batch: Batch
-    ) -> Float[Array, "distinct dim"]:
-        if self.mode == "static":
-            return vectors
-        offsets = self.param("offsets", nn.initializers.zeros, (self.words, vectors.shape[1]))
-        trained = vectors + jnp.where(batch.words[:, None] > 0, offsets[batch.words], 0)
-        # Two channels through the same filters equal one channel that holds their sum.
-        return trained + vectors if self.mode == "multi" else trained
-
-
-class ClassHead(nn.Module):
-    """Dropout, an optional hidden layer with ReLU and dropout, and a logit for each class."""
-
-    classes: int
-    hidden: int = 0
-    dropout: float = 0.0
-
-    @nn.compact
-    def __call__(
-        self, features: Float[Array, "texts features"], train: bool = False
-    ) -> Float[Array, "texts classes"]:
-        dropout = nn.Dropout(self.dropout, deterministic=not train)
-        if self.hidden:
-            features = nn.relu(nn.Dense(self.hidden, name="hidden")(dropout(features)))
-        return nn.Dense(self.classes, name="output")(dropout(features))
+    ) -> Float[Array, "distinct width"]:
+        rows = vectors
+        if self.mode != "static":
+            offsets = self.param("offsets", nn.initializers.zeros, (self.words, vectors.shape[1]))
+            rows += jnp.where(batch.words[:, None] > 0, offsets[batch.words], 0)
+        if self.mode == "multi":  # Two channels through the same filters equal their sum in one.
+            rows += vectors
+        if self.overlap:
+            table = self.param("overlap", nn.initializers.normal(1.0), (2, _OVERLAP_DIM))
+            rows = jnp.concatenate([rows, table[batch.shared]], axis=1)
+        return rows
 
 
 class Network(nn.Module):
-    """Maps a batch and its distinct words' starting vectors to logits."""
+    """Maps packed examples and their distinct words' starting vectors to logits.
+
+    Attributes:
+        query_encoder: In ranking, reads the queries. `encoder` reads every other text.
+    """
 
     embedding: Embedding
     encoder: Encoder
-    head: ClassHead
+    head: Head
+    query_encoder: Encoder | None = None
 
     def __call__(
-        self, vectors: Float[Array, "distinct dim"], batch: Batch, train: bool = False
-    ) -> Float[Array, "texts classes"]:
-        return self.head(self.encoder(self.embedding(vectors, batch), batch, train), train)
+        self, vectors: Sequence[Float[Array, "distinct dim"]], packed: Packed, train: bool = False
+    ) -> Float[Array, "examples classes"]:
+        return self.head(self.encode(vectors, packed, train), packed.features, train)
+
+    def encode(
+        self, vectors: Sequence[Float[Array, "distinct dim"]], packed: Packed, train: bool = False
+    ) -> list[Float[Array, "examples encoded"]]:
+        """Returns the vectors of the examples' first texts, and of their second ones if any."""
+        encoders = [e for e in (self.query_encoder, self.encoder) if e is not None]
+        texts: list[Array] = []
+        for encoder, rows, batch in zip(encoders, vectors, packed.batches, strict=True):
+            encoded = encoder(self.embedding(rows, batch), batch, train)
+            width = batch.texts // len(packed.features)
+            texts += [encoded[place::width] for place in range(width)]
+        return texts
+
+    @nn.nowrap
+    def pretrainer(self) -> "Network | None":
+        """Returns the network to train first, if the encoder asks for one."""
+        if (encoder := self.encoder.pretrainer()) is None:
+            return None
+        return self.clone(
+            encoder=encoder,
+            query_encoder=self.query_encoder and self.query_encoder.pretrainer(),
+            head=self.head.clone(hidden=0),
+        )
 
     @nn.nowrap
     def penalty(self, params: Params) -> Float[Array, ""]:
-        """Half the squared norm of the head and the encoder, less what the encoder exempts."""
+        """Half the squared norm of the head's layers and the encoders, less what those exempt."""
         total = jnp.zeros(())
         for (part, name, *_), value in traverse_util.flatten_dict(params).items():
-            if part == "head" or (
-                part == "encoder" and not name.startswith(self.encoder.unpenalized)
-            ):
+            exempt = ("similarity",) if part == "head" else self.encoder.unpenalized
+            if part != "embedding" and not name.startswith(exempt):
                 total += jnp.sum(value**2) / 2
         return total
 
 
-def build_network(settings: Mapping[str, Any], vocabulary: Vocabulary, classes: int) -> Network:
-    """Builds the network that a mapping of the `model.*` settings describes."""
-    return Network(
-        Embedding(settings["embedding"], len(vocabulary.words)),
-        build_encoder(settings),
-        ClassHead(classes, settings["hidden"], settings["dropout"]),
+def build_network(encoding: Encoding, classes: int) -> Network:
+    """Builds the network that an encoding's task and settings describe."""
+    task, settings, words = encoding.task, encoding.settings, len(encoding.vocabulary.words)
+    *query, encoder = (build_encoder({**settings, "max_length": n}) for n in encoding.max_lengths)
+    head = Head(
+        classes,
+        settings["hidden"],
+        settings["dropout"],
+        bilinear=task.pairs and settings["bilinear"],
+        symmetric=task == DUPLICATES,
     )
+    embedding = Embedding(settings["embedding"], words, settings["overlap_embedding"])
+    return Network(embedding, encoder, head, *query)
 
 
-def init_params(network: Network, vocabulary: Vocabulary, key: Array) -> Params:
+def init_params(network: Network, encoding: Encoding, key: Array) -> Params:
     """Draws the starting parameters, whose shapes depend on no batch."""
-    corpus = Corpus.encode([], vocabulary)
-    batch = corpus.batch([-1])
-    return jax.jit(network.init)(key, corpus.vectors[batch.vector_rows], batch)["params"]
+    dataset = encoding.encode([[Tree((), ())] * len(encoding.task.roles)])
+    packed = dataset.pack(np.array([0]), [SMALL] * len(dataset.corpora))
+    return jax.jit(network.init)(key, distinct_vectors(dataset.vectors, packed), packed)["params"]

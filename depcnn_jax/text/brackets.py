@@ -20,6 +20,11 @@ class _Bracket:
     children: list[tuple[int, int]]  # Each child's first node and its top node.
 
 
+def unescape(word: str) -> str:
+    """Undoes the Penn Treebank's escapes, such as `-LRB-`."""
+    return _ESCAPE.sub(lambda escape: _ESCAPES[escape[0]], word)
+
+
 def read_brackets(string: str) -> Tree:
     """Reads one or more bracketed trees as a binary forest.
 
@@ -44,7 +49,7 @@ def read_brackets(string: str) -> Tree:
             if len(words) > tree_start:
                 words.append("")  # Exactly one inner node lies between two neighbouring words.
             opened[-1].children.append((len(words), len(words)))
-            words.append(_ESCAPE.sub(lambda escape: _ESCAPES[escape[0]], piece["word"]))
+            words.append(unescape(piece["word"]))
         else:
             bracket = opened.pop()
             if not bracket.children:

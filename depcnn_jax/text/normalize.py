@@ -4,16 +4,11 @@ import re
 import unicodedata
 
 from depcnn_jax.errors import UserError
+from depcnn_jax.storage import repair
 
 MAX_CHARACTERS = 100_000
 
 _INVISIBLE_SPACE = re.compile("[\u200b\ufeff]")
-_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
-
-
-def repair(string: str) -> str:
-    """Replaces the halves of emoji that cutting a JSON string leaves, which no file can hold."""
-    return _LONE_SURROGATE.sub("\ufffd", string)
 
 
 def normalize(string: str) -> str:

@@ -2,8 +2,8 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Literal, TypeVar
 
 from depcnn_jax.errors import UserError
 
@@ -49,6 +49,11 @@ class Tree:
         """The words of the text, without a constituency tree's inner nodes."""
         return tuple(word for word in self.words if word)
 
+    @property
+    def word_set(self) -> set[str]:
+        """The distinct words, lower-cased, as two texts are compared by."""
+        return {word.lower() for word in self.words if word}
+
     def is_a(self, kind: TreeKind) -> bool:
         """Tells whether the tree is of that kind. A lone word is of both."""
         if kind == "dependency":
@@ -86,7 +91,7 @@ class Tree:
 
 # A raw string, a sentence that is already split into words, or a parse.
 Text = str | Sequence[str] | Tree
-_T = TypeVar("_T", bound=Text)
+_T = TypeVar("_T")
 
 CHUNK_CHARACTERS = 60_000
 
@@ -98,13 +103,13 @@ def as_string(text: Text) -> str:
     return " ".join(text.tokens if isinstance(text, Tree) else text)
 
 
-def chunks(texts: Iterable[_T]) -> Iterator[list[_T]]:
+def chunks(items: Iterable[_T], spell: Callable[[Any], str] = as_string) -> Iterator[list[_T]]:
     """Groups texts by size, which bounds memory and the work that an interruption loses."""
     chunk: list[_T] = []
     characters = 0
-    for text in texts:
-        chunk.append(text)
-        characters += len(as_string(text)) + 20  # Even an empty text takes room.
+    for item in items:
+        chunk.append(item)
+        characters += len(spell(item)) + 20  # Even an empty text takes room.
         if characters >= CHUNK_CHARACTERS:
             yield chunk
             chunk, characters = [], 0

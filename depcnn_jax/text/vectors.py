@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,8 @@ from jaxtyping import Float
 from depcnn_jax.errors import UserError
 from depcnn_jax.storage import atomic, cache_dir, digest, remembered
 from depcnn_jax.text.normalize import normalize
-from depcnn_jax.text.vector_sources import VectorSource, get_source
+from depcnn_jax.text.tree import Tree
+from depcnn_jax.text.vector_sources import SKIPGRAM, VectorSource, get_source
 
 log = logging.getLogger(__name__)
 
@@ -46,19 +47,21 @@ class Vectors:
         return contextlib.closing(sqlite3.connect(uri, uri=True))
 
 
-def identify_vectors(name: str) -> str:
+def identify_vectors(source: VectorSource) -> str:
     """Returns a hash of the vectors' content, or fails at once if they cannot be had."""
-    source = get_source(name)
+    if source.name == SKIPGRAM:  # What the cache last saw may come from other texts.
+        return source.identify()
     return remembered(f"the vectors {source.name}", source.identify)
 
 
-def open_vectors(name: str) -> Vectors:
-    """Opens `glove:6B.300d`, `spacy:NAME_OR_FOLDER` or a file, converting it on first use."""
-    path = cache_dir("vectors") / f"{digest([_FORMAT, identify_vectors(name)])}.sqlite"
+def open_vectors(name: str, trees: Sequence[Tree] = (), dim: int = 0) -> Vectors:
+    """Opens the vectors that `get_source` names, converting them on first use."""
+    source = get_source(name, trees, dim)
+    path = cache_dir("vectors") / f"{digest([_FORMAT, identify_vectors(source)])}.sqlite"
     if not path.exists():
-        log.info("Indexing the vectors %s; this is done once", name)
+        log.info("Preparing the vectors %s; this is done once", name)
         with atomic(path) as scratch, contextlib.closing(sqlite3.connect(scratch)) as database:
-            _fill(database, get_source(name))
+            _fill(database, source)
     return Vectors(path)
 
 

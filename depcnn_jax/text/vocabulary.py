@@ -51,8 +51,8 @@ class Vocabulary:
 
         Args:
             trees: The parsed training texts.
-            vectors: `glove:6B.300d`, `spacy:NAME_OR_FOLDER`, a vector file, or None.
-            dim: The width of the word vectors when none are pretrained.
+            vectors: `glove:6B.300d`, `spacy:NAME_OR_FOLDER`, `skipgram`, a vector file, or None.
+            dim: The width of the word vectors with `skipgram` or None.
             relations: How many of the commonest relations get an id of their own.
             seed: Fixes the vectors of words that have no pretrained one.
         """
@@ -64,7 +64,7 @@ class Vocabulary:
             if relation and head >= 0
         )
         commonest = sorted(edges, key=lambda relation: (-edges[relation], relation))[:relations]
-        pretrained = open_vectors(vectors) if vectors else None
+        pretrained = open_vectors(vectors, trees, dim) if vectors else None
         spellings, found = _spell(list(counts), pretrained)
         if pretrained:
             covered = [

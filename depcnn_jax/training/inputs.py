@@ -9,16 +9,20 @@ from jaxtyping import Int
 from ml_collections import ConfigDict
 
 from depcnn_jax.config import check_config
-from depcnn_jax.data.batch import Corpus
-from depcnn_jax.data.examples import Example, Layout, class_ids, class_names
+from depcnn_jax.data.dataset import Dataset, Encoding
+from depcnn_jax.data.examples import Example, class_ids, class_names
+from depcnn_jax.data.overlap import Overlap
 from depcnn_jax.data.phrases import with_phrases
+from depcnn_jax.data.reader import Layout
 from depcnn_jax.data.sources import load_examples
 from depcnn_jax.data.splits import Splits, fill_splits
+from depcnn_jax.data.tasks import TASKS
 from depcnn_jax.errors import UserError, located
 from depcnn_jax.models.encoder import PLUGINS, encoder_class
 from depcnn_jax.storage import digest
 from depcnn_jax.text.parsers import get_parser
 from depcnn_jax.text.tree import Text, Tree
+from depcnn_jax.text.vector_sources import SKIPGRAM, get_source
 from depcnn_jax.text.vectors import identify_vectors, open_vectors
 from depcnn_jax.text.vocabulary import Vocabulary
 
@@ -29,11 +33,11 @@ log = logging.getLogger(__name__)
 class Part:
     """The train, dev or test part, encoded."""
 
-    corpus: Corpus
-    labels: Sequence[str]
+    examples: Sequence[Example]
+    dataset: Dataset
 
     def label_ids(self, classes: Sequence[str]) -> Int[np.ndarray, " examples"]:
-        return np.array(class_ids(self.labels, classes))
+        return np.array(class_ids((example.label for example in self.examples), classes))
 
 
 class Inputs:
@@ -41,12 +45,13 @@ class Inputs:
 
     def __init__(self, config: ConfigDict) -> None:
         self._config, data = config, config.data
+        self.task = TASKS[config.task]
         self.parser = get_parser(config.parser, encoder_class(config.model.encoder).trees)
         self.parser.check_installed_or_cached()
         self._vectors = None if config.model.embedding == "rand" else config.vectors
-        vectors_identity = identify_vectors(self._vectors) if self._vectors else ""
+        vectors_identity = identify_vectors(get_source(self._vectors)) if self._vectors else ""
 
-        layout = Layout(data.text_column, data.label_column, data.encoding, data.format)
+        layout = Layout.of(self.task.roles, data.to_dict())
         self.given = Splits(
             *(
                 load_examples(data[part], part, layout) if data[part] else []
@@ -55,7 +60,8 @@ class Inputs:
         )
         for example in (example for part in self.given for example in part):
             with located(example.where):
-                self.parser.check_text(example.text)
+                for text in example.texts:
+                    self.parser.check_text(text)
         self.classes = class_names(self.given.train)
         if -1 in class_ids([*data.negative, *data.positive], self.classes):
             raise UserError(
@@ -71,36 +77,36 @@ class Inputs:
 
     def splits(self, fold: int) -> Splits:
         data = self._config.data
-        return fill_splits(self.given, data.seed, data.folds, fold)
+        return fill_splits(self.given, data.seed, data.folds, fold, data.split)
 
-    def parse(self, splits: Splits) -> list[tuple[list[Tree], list[str]]]:
-        """Returns each part's trees and labels. Only the training part is given phrases."""
-        if self._config.data.phrases:
+    def encode(self, splits: Splits) -> tuple[Encoding, list[Part]]:
+        """Fits an encoding on the training part, and encodes all three parts with it."""
+        config, model = self._config, self._config.model
+        if config.data.phrases:
             splits = splits._replace(train=with_phrases(splits.train, self.classes))
-        if self._vectors:
-            open_vectors(self._vectors)  # A bad file should not wait for the parser.
-        trees = iter(self.parser.parse([e.text for part in splits for e in part], cache=True))
-        return [([next(trees) for _ in part], [e.label for e in part]) for part in splits]
-
-    def encode(self, splits: Splits) -> tuple[Vocabulary, list[Part]]:
-        """Fits the vocabulary on the training part, and encodes all three parts with it."""
-        model, parsed = self._config.model, self.parse(splits)
+        parsed = self.parse(splits)
         vocabulary = Vocabulary.fit(
-            parsed[0][0],
+            [tree for trees in parsed[0] for tree in trees],
             self._vectors,
             dim=model.dim,
             relations=model.relations,
-            seed=self._config.seed,
+            seed=config.seed,
         )
-        parts = [
-            Part(Corpus.encode(trees, vocabulary, model.max_length), labels)
-            for trees, labels in parsed
-        ]
-        sizes = [f"{len(part.corpus):,}" for part in parts]
-        log.info("Examples: %s to train on, %s dev, %s test", *sizes)
-        if cut := sum(part.corpus.cut for part in parts):
-            log.warning("Texts cut to the model's %d words: %d", model.max_length, cut)
-        return vocabulary, parts
+        overlap = Overlap.fit(parsed[0]) if model.overlap_features else None
+        encoding = Encoding(self.task, model.to_dict(), vocabulary, overlap)
+        parts = list(map(Part, splits, map(encoding.encode, parsed)))
+        log.info("Examples: %s to train on, %s dev, %s test", *(f"{len(p):,}" for p in splits))
+        if cut := sum(part.dataset.cut for part in parts):
+            log.warning(encoding.describe_cut(cut))
+        return encoding, parts
+
+    def parse(self, splits: Splits) -> list[list[Sequence[Tree]]]:
+        """Returns the trees of each part's examples. A text that recurs is parsed once."""
+        if self._vectors and self._vectors != SKIPGRAM:
+            open_vectors(self._vectors)  # A bad file should not wait for the parser.
+        texts = [example.texts for part in splits for example in part]
+        trees = iter(self.parser.parse_groups(texts, cache=True))
+        return [[next(trees) for _ in part] for part in splits]
 
 
 def prepare(config: ConfigDict) -> dict[str, int]:
@@ -112,7 +118,7 @@ def prepare(config: ConfigDict) -> dict[str, int]:
     check_config(config)
     inputs = Inputs(config)
     _, parts = inputs.encode(inputs.given)
-    return {name: len(part.corpus) for name, part in zip(Splits._fields, parts, strict=True)}
+    return {name: len(part.dataset) for name, part in zip(Splits._fields, parts, strict=True)}
 
 
 def _hash(examples: Sequence[Example]) -> str:
@@ -123,4 +129,4 @@ def _hash(examples: Sequence[Example]) -> str:
             else text
         )
 
-    return digest([(content(example.text), example.label) for example in examples])
+    return digest([(*map(content, e.texts), e.label) for e in examples])

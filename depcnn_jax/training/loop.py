@@ -11,11 +11,10 @@ import numpy as np
 from flax import traverse_util
 from jaxtyping import Int
 
-from depcnn_jax.data.batch import Corpus
-from depcnn_jax.data.schedule import deal, usual_size
+from depcnn_jax.data.dataset import Dataset, Encoding
+from depcnn_jax.data.schedule import deal, usual_sizes
 from depcnn_jax.errors import UserError
 from depcnn_jax.models.network import Network, Params, init_params
-from depcnn_jax.text.vocabulary import Vocabulary
 from depcnn_jax.training.step import Settings, Stepper
 
 log = logging.getLogger(__name__)
@@ -24,7 +23,7 @@ _STEPS_PER_CALL = 64
 
 
 class Trainer:
-    """Trains one network on one corpus, an epoch at a time.
+    """Trains one network on one dataset, an epoch at a time.
 
     The order of the data and the dropout masks follow from the seed and the step alone.
     """
@@ -34,21 +33,21 @@ class Trainer:
         network: Network,
         params: Params,
         frozen: Params,
-        corpus: Corpus,
+        dataset: Dataset,
         labels: Int[np.ndarray, " examples"],
         settings: Settings,
         seed: int,
     ) -> None:
         self.stepper = Stepper(network, settings)
-        self._state, self._fixed = self.stepper.start(params, frozen, corpus.vectors, seed)
-        self._corpus, self._labels = corpus, labels
-        self._batch_size, self._seed = min(settings.batch_size, len(corpus)), seed
-        self._size = usual_size(corpus, self._batch_size, self.stepper.devices)
+        self._state, self._fixed = self.stepper.start(params, frozen, dataset.vectors, seed)
+        self._dataset, self._labels = dataset, labels
+        self._batch_size, self._seed = min(settings.batch_size, len(dataset)), seed
+        self._sizes = usual_sizes(dataset, self._batch_size, self.stepper.devices)
 
     def run_epoch(self, epoch: int) -> float:
         """Trains on every example once, and returns the mean loss of the steps."""
         rng = np.random.default_rng([self._seed, epoch])
-        picks = deal(self._corpus.lengths, self._batch_size, self.stepper.devices, rng)
+        picks = deal(self._dataset.lengths, self._batch_size, self.stepper.devices, rng)
         steps = picks.shape[1]
         calls = math.ceil(steps / _STEPS_PER_CALL)
         picks = np.pad(picks, ((0, 0), (0, -steps % calls), (0, 0)), constant_values=-1)
@@ -56,9 +55,9 @@ class Trainer:
         losses = []
         for stack in np.split(picks, calls, axis=1):
             # Calls return at once, so the next stack is packed while this one trains.
-            batches = self._corpus.batch(stack, self._size)
+            packed = self._dataset.pack(stack, self._sizes)
             labels = np.where(stack < 0, -1, self._labels[stack]).astype(np.int32)
-            self._state, loss = self.stepper.run(self._state, self._fixed, batches, labels)
+            self._state, loss = self.stepper.run(self._state, self._fixed, packed, labels)
             losses.append(loss)
         by_step = np.concatenate(jax.device_get(losses), axis=1)[0, :steps]
         if not np.isfinite(by_step).all():
@@ -73,11 +72,11 @@ class Trainer:
 
 
 @dataclasses.dataclass(frozen=True)
-class Task:
+class Problem:
     """What to learn from, how to score a network on dev, and where each epoch's line goes."""
 
-    vocabulary: Vocabulary
-    corpus: Corpus
+    encoding: Encoding
+    dataset: Dataset
     labels: Int[np.ndarray, " examples"]
     score: Callable[[Network, Params], dict[str, float]]
     record: Callable[[str, dict], None]
@@ -94,22 +93,24 @@ class Fit:
     train_seconds: float = 0.0
 
 
-def fit(network: Network, task: Task, settings: Settings, seed: int, stage: str = "history") -> Fit:
+def fit(
+    network: Network, problem: Problem, settings: Settings, seed: int, stage: str = "history"
+) -> Fit:
     """Trains a network, after its pretrainer if it has one, and keeps the best epoch on dev."""
-    result = Fit({}, {"accuracy": -1.0}, 0)
+    goal = problem.encoding.task.goal
+    result = Fit({}, {goal: -1.0}, 0)
     frozen: Params = {}
-    if encoder := network.encoder.pretrainer():
-        log.info("Pretraining %s", type(encoder).__name__)
-        first = network.clone(encoder=encoder, head=network.head.clone(hidden=0))
+    if first := network.pretrainer():
+        log.info("Pretraining %s", type(first.encoder).__name__)
         shorter = dataclasses.replace(settings, epochs=settings.pretrain_epochs)
-        pretrained = fit(first, task, shorter, seed, "pretraining")
+        pretrained = fit(first, problem, shorter, seed, "pretraining")
         frozen = {part: params for part, params in pretrained.params.items() if part != "head"}
         result.compile_seconds = pretrained.compile_seconds
         result.train_seconds = pretrained.train_seconds
         log.info("Training %s", type(network.encoder).__name__)
 
-    params = _without(init_params(network, task.vocabulary, jax.random.key(seed)), frozen)
-    trainer = Trainer(network, params, frozen, task.corpus, task.labels, settings, seed)
+    params = _without(init_params(network, problem.encoding, jax.random.key(seed)), frozen)
+    trainer = Trainer(network, params, frozen, problem.dataset, problem.labels, settings, seed)
     for epoch in range(1, settings.epochs + 1):
         start, compiling = time.perf_counter(), trainer.stepper.compile_seconds
         loss = trainer.run_epoch(epoch)
@@ -119,12 +120,10 @@ def fit(network: Network, task: Task, settings: Settings, seed: int, stage: str 
         result.train_seconds += seconds
 
         weights = jax.device_put(trainer.weights())
-        dev = task.score(network, weights)
-        task.record(stage, {"epoch": epoch, "loss": loss, "dev": dev, "train_seconds": seconds})
-        log.info(
-            "Epoch %d: loss %.4f, dev accuracy %.4f, %.2f s", epoch, loss, dev["accuracy"], seconds
-        )
-        if dev["accuracy"] > result.dev["accuracy"]:
+        dev = problem.score(network, weights)
+        problem.record(stage, {"epoch": epoch, "loss": loss, "dev": dev, "train_seconds": seconds})
+        log.info("Epoch %d: loss %.4f, dev %s %.4f, %.2f s", epoch, loss, goal, dev[goal], seconds)
+        if dev[goal] > result.dev[goal]:
             result.params, result.dev, result.epoch = weights, dev, epoch
         elif settings.patience and epoch - result.epoch >= settings.patience:
             log.info("Stopping early: no gain since epoch %d", result.epoch)

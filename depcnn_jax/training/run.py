@@ -1,6 +1,7 @@
 """A whole run: train, select on dev, score test once, and save the model."""
 
 import copy
+import dataclasses
 import logging
 import os
 import shutil
@@ -10,21 +11,24 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 from ml_collections import ConfigDict
 
 from depcnn_jax.config import check_config
+from depcnn_jax.data.examples import number_texts
 from depcnn_jax.data.splits import assign_folds
-from depcnn_jax.evaluation.metrics import Scorer
+from depcnn_jax.data.tasks import RANK, Task
+from depcnn_jax.evaluation.pairs import rankings, trec_lines
 from depcnn_jax.inference.files import record
 from depcnn_jax.inference.folder import save
 from depcnn_jax.inference.forward import probabilities
 from depcnn_jax.inference.model import Model
-from depcnn_jax.models.network import Network, Params, build_network
+from depcnn_jax.models.network import Network, Params
 from depcnn_jax.storage import atomic, link_or_copy, read_json_lines, write_json, write_json_lines
 from depcnn_jax.training.inputs import Inputs
-from depcnn_jax.training.loop import Task, fit
+from depcnn_jax.training.loop import Problem, fit
 from depcnn_jax.training.step import Settings
-from depcnn_jax.training.workdir import Workdir
+from depcnn_jax.training.workdir import TREC_FILES, Workdir
 
 log = logging.getLogger(__name__)
 
@@ -55,35 +59,27 @@ def _run(config: ConfigDict, inputs: Inputs, workdir: Workdir, start: float) -> 
 
 def _train(config: ConfigDict, inputs: Inputs, workdir: Workdir, start: float) -> dict[str, Any]:
     splits, classes = inputs.splits(max(config.data.fold, 0)), inputs.classes
-    vocabulary, (train, dev, test) = inputs.encode(splits)
+    encoding, (train, dev, test) = inputs.encode(splits)
     prepare_seconds = time.perf_counter() - start
-    settings, negative, positive = (
-        config.model.to_dict(),
-        config.data.negative,
-        config.data.positive,
-    )
+    model = Model(classes, inputs.parser, encoding, {}, config.data.negative, config.data.positive)
 
     def score_dev(network: Network, params: Params) -> dict[str, float]:
-        scorer = Scorer(classes, negative, positive)
-        scorer.add(dev.labels, probabilities(network, params, dev.corpus))
+        scorer = model.scorer()
+        scorer.add(dev.examples, probabilities(network, params, dev.dataset))
         return scorer.scores()
 
     workdir.start()
     log.info("Training on %d x %s", jax.local_device_count(), jax.local_devices()[0].device_kind)
-    best = fit(
-        build_network(settings, vocabulary, len(classes)),
-        Task(vocabulary, train.corpus, train.label_ids(classes), score_dev, workdir.append),
-        Settings(**config.train),
-        config.seed,
-    )
-    model = Model(classes, inputs.parser, settings, vocabulary, best.params, negative, positive)
+    problem = Problem(encoding, train.dataset, train.label_ids(classes), score_dev, workdir.append)
+    best = fit(model.network, problem, Settings(**config.train), config.seed)
+    model = dataclasses.replace(model, params=best.params, threshold=best.dev.get("threshold"))
     save(model, workdir.path / "model")
 
-    rows = probabilities(model.network, model.params, test.corpus)
+    rows = probabilities(model.network, model.params, test.dataset)
     records = (record(model, *pair) for pair in zip(splits.test, rows, strict=True))
-    write_json_lines(workdir.path / "predictions.jsonl", records)
+    _write_predictions(workdir.path, list(records), inputs.task)
     scorer = model.scorer()
-    scorer.add(test.labels, rows)
+    scorer.add(test.examples, rows)
     scorer.report_unknown("test")
     seconds = {
         "prepare": prepare_seconds,
@@ -111,8 +107,8 @@ def _cross_validate(
 
     # Every example is in one fold's test part, and each part is in file order.
     predictions = [iter(read_json_lines(path / "predictions.jsonl")) for path in paths]
-    assigned = assign_folds(inputs.given.train, len(paths), config.data.seed)
-    write_json_lines(workdir.path / "predictions.jsonl", (next(predictions[f]) for f in assigned))
+    assigned = assign_folds(inputs.given.train, len(paths), config.data.seed, config.data.split)
+    _write_predictions(workdir.path, [next(predictions[f]) for f in assigned], inputs.task)
     with atomic(workdir.path / "model") as scratch:
         shutil.copytree(paths[0] / "model", scratch, copy_function=link_or_copy)
 
@@ -124,3 +120,16 @@ def _cross_validate(
     seconds["prepare"] += reading_seconds
     means = {part: across_folds(part, statistics.fmean) for part in ("dev", "test")}
     return {**means, "folds": folds, "seconds": seconds}
+
+
+def _write_predictions(folder: Path, records: list[dict[str, Any]], task: Task) -> None:
+    write_json_lines(folder / "predictions.jsonl", records)
+    if task == RANK:
+        ranked = rankings(
+            number_texts(row["query"] for row in records),
+            np.array([row["score"] or 0.0 for row in records]),
+            np.array([row["label"] == "1" for row in records]),
+        )
+        for name, lines in zip(TREC_FILES, zip(*trec_lines(ranked), strict=True), strict=True):
+            with atomic(folder / name) as scratch:
+                scratch.write_text("".join(lines), "utf-8")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import flax.struct
@@ -12,7 +13,7 @@ import optax
 from flax import traverse_util
 from jaxtyping import Array, Float, Int
 
-from depcnn_jax.data.batch import Batch
+from depcnn_jax.data.dataset import Packed, distinct_vectors
 from depcnn_jax.models.network import Network, Params
 
 
@@ -42,7 +43,7 @@ class State(flax.struct.PyTreeNode):
 class Fixed(flax.struct.PyTreeNode):
     """All that stays on the devices unchanged: word vectors, frozen parameters and the seed."""
 
-    vectors: Float[Array, "devices distinct dim"]
+    vectors: Sequence[Float[Array, "devices distinct dim"]]
     params: Params
     seed: Int[Array, " devices"]
 
@@ -66,7 +67,11 @@ class Stepper:
         self.compile_seconds = 0.0
 
     def start(
-        self, params: Params, frozen: Params, vectors: Float[np.ndarray, "distinct dim"], seed: int
+        self,
+        params: Params,
+        frozen: Params,
+        vectors: Sequence[Float[np.ndarray, "distinct dim"]],
+        seed: int,
     ) -> tuple[State, Fixed]:
         """Puts a copy of everything on every device."""
 
@@ -84,16 +89,16 @@ class Stepper:
         self,
         state: State,
         fixed: Fixed,
-        batches: Batch,
-        labels: Int[np.ndarray, "devices steps texts"],
+        stack: Packed,
+        labels: Int[np.ndarray, "devices steps examples"],
     ) -> tuple[State, Float[Array, "devices steps"]]:
         """Takes a step on each batch of a stack, and returns their losses. `state` is used up.
 
         A label of -1 marks a spare place, and steps at the end that have no label are skipped.
         """
         count = np.full(self.devices, (labels >= 0).any((0, 2)).sum(), np.int32)
-        inputs = (state, fixed, batches, labels, count)
-        shape = (batches.index.shape, batches.words.shape)
+        inputs = (state, fixed, stack, labels, count)
+        shape = tuple(array.shape for array in jax.tree.leaves(stack))
         if shape not in self._programs:
             start = time.perf_counter()
             self._programs[shape] = self._pmapped.lower(*inputs).compile()
@@ -110,21 +115,21 @@ class Stepper:
         self,
         state: State,
         fixed: Fixed,
-        batches: Batch,
-        labels: Int[Array, "steps texts"],
+        stack: Packed,
+        labels: Int[Array, "steps examples"],
         count: Int[Array, ""],
     ) -> tuple[State, Float[Array, " steps"]]:
         def step(i: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
             state, losses = carry
-            batch = jax.tree.map(lambda stack: stack[i], batches)
-            state, loss = self._step(state, fixed, batch, labels[i])
+            packed = jax.tree.map(lambda array: array[i], stack)
+            state, loss = self._step(state, fixed, packed, labels[i])
             return state, losses.at[i].set(loss)
 
         # Unlike `scan`, this lets an epoch's short last stack use the same program.
         return jax.lax.fori_loop(0, count, step, (state, jnp.zeros(len(labels))))
 
     def _step(
-        self, state: State, fixed: Fixed, batch: Batch, labels: Int[Array, " texts"]
+        self, state: State, fixed: Fixed, packed: Packed, labels: Int[Array, " examples"]
     ) -> tuple[State, Float[Array, ""]]:
         key = jax.random.fold_in(jax.random.key(fixed.seed), state.step)
         key = jax.random.fold_in(key, jax.lax.axis_index("devices"))
@@ -133,8 +138,8 @@ class Stepper:
         def share_of_loss(params: Params) -> Float[Array, ""]:
             logits = self._network.apply(
                 {"params": merge(params, fixed.params)},
-                fixed.vectors[batch.vector_rows],
-                batch,
+                distinct_vectors(fixed.vectors, packed),
+                packed,
                 train=True,
                 rngs={"dropout": key},
             )

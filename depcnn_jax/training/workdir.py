@@ -15,7 +15,9 @@ from depcnn_jax.storage import json_line, read_json, write_json
 
 FORMAT = 1
 
-_RESULTS = ("history.jsonl", "pretraining.jsonl", "predictions.jsonl", "model", "metrics.json")
+TREC_FILES = ("test.run", "test.qrels")
+_LOGS = ("history.jsonl", "pretraining.jsonl")
+_RESULTS = (*_LOGS, "predictions.jsonl", *TREC_FILES, "model", "metrics.json")
 _LIBRARIES = ("depcnn_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
 

@@ -58,14 +58,21 @@ class Parser(abc.ABC):
     def parse(self, texts: Sequence[Text], cache: bool = False) -> list[Tree]:
         """Returns a tree for each of some texts that have passed `check_text`."""
 
+    def parse_groups(
+        self, groups: Sequence[Sequence[Text]], cache: bool = False
+    ) -> list[tuple[Tree, ...]]:
+        """Parses the texts of some examples together, and returns each example's trees."""
+        trees = iter(self.parse([text for group in groups for text in group], cache))
+        return [tuple(next(trees) for _ in group) for group in groups]
 
-def checked(texts: Iterable[Text], parser: Parser) -> list[Text]:
+
+def checked(texts: Iterable[Text], parser: Parser, noun: str = "text") -> list[Text]:
     """Checks texts that come from a caller's code, before any is parsed."""
     if isinstance(texts, str):
-        raise UserError("expected a list of texts, not one string; put it in a list")
+        raise UserError(f"expected a list of {noun}s, not one string; put it in a list")
     texts = list(texts)
     for number, text in enumerate(texts, 1):
-        with located(f"text {number}"):
+        with located(f"{noun} {number}"):
             is_words = isinstance(text, list | tuple) and all(isinstance(w, str) for w in text)
             if not (is_words or isinstance(text, str | Tree)):
                 raise UserError(f"expected a string, not {text!r:.40}; use '' for no text")

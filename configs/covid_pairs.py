@@ -1,0 +1,15 @@
+"""Chinese duplicate questions: python -m depcnn_jax.main --config=configs/covid_pairs.py
+
+The files must be fetched by hand; docs/configuration.md lists them.
+"""
+
+from ml_collections import ConfigDict
+
+from depcnn_jax import load_config
+
+
+def get_config(recipe: str = "depcnn") -> ConfigDict:
+    config = load_config(f"duplicates:{recipe}")
+    config.data.train = config.data.test = "tfds:covid_pairs"
+    config.parser, config.vectors, config.model.dim = "stanza:zh-hans", "skipgram", 100
+    return config

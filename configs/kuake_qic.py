@@ -1,0 +1,15 @@
+"""Triage of Chinese medical queries: python -m depcnn_jax.main --config=configs/kuake_qic.py
+
+The files must be fetched by hand; docs/configuration.md lists them.
+"""
+
+from ml_collections import ConfigDict
+
+from depcnn_jax import default_config
+
+
+def get_config(recipe: str = "depcnn") -> ConfigDict:
+    config = default_config(recipe)
+    config.data.train = config.data.test = "tfds:kuake_qic"
+    config.parser, config.vectors, config.model.dim = "stanza:zh-hans", "skipgram", 100
+    return config

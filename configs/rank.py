@@ -1,0 +1,13 @@
+"""Your own queries and candidates: depcnn --config=rank[:RECIPE] --config.data.train=FILE"""
+
+from ml_collections import ConfigDict
+
+from depcnn_jax import default_config
+
+
+def get_config(recipe: str = "depcnn") -> ConfigDict:
+    config = default_config(recipe)
+    config.task = "rank"
+    config.data.split = "query"
+    config.model.update(overlap_features=True, overlap_embedding=True)
+    return config

@@ -1,0 +1,18 @@
+"""TREC-QA answer ranking: python -m depcnn_jax.main --config=configs/trecqa.py[:RECIPE]
+
+For TRAIN-ALL, add --config.data.train=tfds:trecqa_all --config.model.filters=100.
+"""
+
+from ml_collections import ConfigDict
+
+from depcnn_jax import load_config
+
+
+def get_config(recipe: str = "depcnn") -> ConfigDict:
+    config = load_config(f"rank:{recipe}")
+    config.data.train = config.data.dev = config.data.test = "tfds:trecqa"
+    if recipe not in ("ctbcnn", "recursive"):
+        config.parser = "given"  # The files' own dependency trees.
+    config.model.update(query_length=33, max_length=60, windows=(4, 5), filters=50)
+    config.train.update(epochs=50, patience=3)
+    return config

@@ -1,0 +1,187 @@
+"""The one reader of users' files."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import IO, Any
+
+from depcnn_jax.data.columns import MissingColumn, Row, column_key
+from depcnn_jax.data.csv_tables import read_csv
+from depcnn_jax.data.examples import Example
+from depcnn_jax.data.json_tables import read_json_array, read_json_lines
+from depcnn_jax.errors import UserError, check_choice, located
+from depcnn_jax.text.brackets import read_brackets
+from depcnn_jax.text.conllu_format import read_conllu
+from depcnn_jax.text.lines import decode_lines, open_bytes, suffix
+from depcnn_jax.text.normalize import normalize
+from depcnn_jax.text.tree import Text, quote
+
+FORMATS = {
+    "csv": (".csv", ".tsv"),
+    "raw_tsv": (),
+    "jsonl": (".jsonl", ".ndjson"),
+    "json": (".json",),
+    "conllu": (".conllu",),
+    "trees": (".trees", ".ptb", ".mrg"),
+    "lines": (".txt", ""),
+}
+_TABLES: dict[str, Callable[..., Iterator[Row]]] = {
+    "csv": read_csv,
+    "raw_tsv": functools.partial(read_csv, raw_tsv=True),
+    "jsonl": read_json_lines,
+    "json": read_json_array,
+}
+_PAIR_LABELS = {
+    **dict.fromkeys(["0", "0.0", "false", "no"], "0"),
+    **dict.fromkeys(["1", "1.0", "true", "yes"], "1"),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """What to read from a file, and how.
+
+    Attributes:
+        roles: What each text of a record is called.
+        renamed: The column of each role, and of `label`, that is not named after it.
+        encoding: The file's encoding.
+        format: One of `FORMATS`, or "" to go by the file's extension.
+        hint: Something to add to the error for a file that holds other records.
+    """
+
+    roles: tuple[str, ...] = ("text",)
+    renamed: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    encoding: str = "utf-8"
+    format: str = ""
+    hint: str = ""
+
+    @classmethod
+    def of(cls, roles: tuple[str, ...], options: Mapping[str, Any], hint: str = "") -> "Layout":
+        """Takes `ROLE_column`, `encoding` and `format` from config keys or flags."""
+        renamed = {role: options.get(f"{role}_column", role) for role in (*roles, "label")}
+        if len(set(map(column_key, renamed.values()))) < len(renamed):
+            keys = ", ".join(f"{role}_column" for role in renamed)
+            raise UserError(f"two of {keys} name the same column; give each its own")
+        encoding, form = options.get("encoding", "utf-8"), options.get("format", "")
+        return cls(roles, renamed, encoding, form, hint and f"; {hint}")
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """The column of each role, and last that of the label."""
+        return {role: self.renamed.get(role, role) for role in (*self.roles, "label")}
+
+    def format_of(self, path: str) -> str:
+        if self.format:
+            check_choice("format", self.format, FORMATS)
+            return self.format
+        for name, suffixes in FORMATS.items():
+            if suffix(path) in suffixes:
+                return name
+        raise UserError(
+            f"{path}: cannot read {suffix(path)} files; save it as CSV, or if it is one of "
+            f"{', '.join(FORMATS)}, say so with --config.data.format (--format with a model)"
+        )
+
+
+def make_example(
+    texts: tuple[Text, ...], cell: str, source: str, place: str, need_labels: bool
+) -> Example:
+    """Tidies the label. A pair's becomes 0 or 1, however it was spelt."""
+    label = normalize(cell)
+    if len(texts) == 2 and label:
+        if need_labels and label.casefold() not in _PAIR_LABELS:
+            raise UserError(
+                f"{source}, {place}: the label is {quote(label)}; "
+                "label pairs with 1 or 0, true or false, or yes or no"
+            )
+        label = _PAIR_LABELS.get(label.casefold(), label)
+    return Example(texts, label, source, place)
+
+
+def read_examples(path: str, layout: Layout, *, need_labels: bool) -> Iterator[Example]:
+    """Streams an example for each record of a file. `-` is standard input."""
+    with open_bytes(path) as file:
+        name = "standard input" if path == "-" else path
+        yield from _read(file, name, layout.format_of(path), layout, need_labels)
+
+
+def _read(
+    file: IO[bytes], name: str, form: str, layout: Layout, need_labels: bool
+) -> Iterator[Example]:
+    if form == "lines" and (need_labels or len(layout.roles) > 1):
+        raise UserError(
+            f"{name}: plain lines have no {'labels' if need_labels else 'columns'}; use a .csv, "
+            ".jsonl, .conllu or .trees file, or name its format with --config.data.format "
+            f"(--format with a model){layout.hint}"
+        )
+    remedy = "name its encoding, as in --config.data.encoding=cp1252 (--encoding with a model)"
+    lines = decode_lines(file, name, layout.encoding, remedy)
+    if form in _TABLES:
+        records = _rows(lines, name, form, layout, need_labels)
+    else:
+        records = _in_groups(_sentences(lines, name, form, layout), name, layout)
+    unit = "record" if form == "json" else "line"
+    for number, texts, label in records:
+        yield make_example(texts, label, name, f"{unit} {number}", need_labels)
+
+
+def _rows(
+    lines: Iterator[str], name: str, form: str, layout: Layout, need_labels: bool
+) -> Iterator[tuple[int, tuple[Text, ...], str]]:
+    columns, required = list(layout.columns.values()), len(layout.roles) + need_labels
+    try:
+        for number, cells in _TABLES[form](lines, name, columns[:required], columns[required:]):
+            yield number, tuple(cells[:-1]), cells[-1]
+    except MissingColumn as error:
+        role = next(role for role, column in layout.columns.items() if column in error.lacking)
+        raise UserError(
+            f"{error}; rename them, or name yours as in --config.data.{role}_column=NAME "
+            f"(--{role}_column with a model){layout.hint}"
+        ) from None
+
+
+def _sentences(
+    lines: Iterator[str], name: str, form: str, layout: Layout
+) -> Iterator[tuple[int, Text, str]]:
+    if form == "conllu":
+        for number, comments, text in read_conllu(lines, name):
+            comments = {key.casefold(): value for key, value in comments.items()}
+            yield number, text, comments.get(layout.columns["label"].casefold(), "")
+    elif form == "trees":
+        for number, string in _bracketed(lines):
+            with located(f"{name}, line {number}"):
+                tree = read_brackets(string)
+            yield number, tree, tree.tags[tree.parents.index(-1)]
+    else:
+        yield from ((number, line.rstrip("\r\n"), "") for number, line in enumerate(lines, 1))
+
+
+def _in_groups(
+    sentences: Iterator[tuple[int, Text, str]], name: str, layout: Layout
+) -> Iterator[tuple[int, tuple[Text, ...], str]]:
+    """A pair is two sentences in a row, and has the label of the first."""
+    for number, text, label in sentences:
+        others = [next(sentences, None) for _ in layout.roles[1:]]
+        if None in others:
+            raise UserError(
+                f"{name}, line {number}: the last sentence has no partner; "
+                f"give each {' and '.join(layout.roles)} in turn{layout.hint}"
+            )
+        yield number, (text, *(other[1] for other in others if other)), label
+
+
+def _bracketed(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+    """Joins the lines of each tree. One goes on while it is open and its next line is indented."""
+    start, depth = 0, 0
+    parts: list[str] = []
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        if parts and (depth <= 0 or line.startswith("(")):
+            yield start, "".join(parts)
+            parts, depth = [], 0
+        start = start if parts else number
+        parts.append(line)
+        depth += line.count("(") - line.count(")")
+    if parts:
+        yield start, "".join(parts)

@@ -1,0 +1,52 @@
+"""The three tasks, and what sets each apart."""
+
+import dataclasses
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """A kind of example.
+
+    Attributes:
+        name: The value of the config key `task`.
+        roles: What each text of an example is called, as a column and in predictions.
+        encoders: How many encoders the texts are divided among.
+        goal: The dev score that picks the best epoch.
+        use: Which commands take a model of this task, for messages.
+    """
+
+    name: str
+    roles: tuple[str, ...]
+    encoders: int
+    goal: str
+    use: str
+
+    @property
+    def pairs(self) -> bool:
+        return len(self.roles) == 2
+
+
+CLASSIFY = Task(
+    "classify",
+    ("text",),
+    encoders=1,
+    goal="accuracy",
+    use="classifies single texts, with `predict` or as the --classifier of `answer`",
+)
+DUPLICATES = Task(
+    "duplicates",
+    ("text1", "text2"),
+    encoders=1,
+    goal="accuracy",
+    use="finds duplicates: in pairs with `predict`, and in single texts with `answer` or `dedupe`",
+)
+RANK = Task(
+    "rank",
+    ("query", "candidate"),
+    encoders=2,
+    goal="map",
+    use="ranks candidates, with `predict` on rows of a query and a candidate",
+)
+TASKS = {task.name: task for task in (CLASSIFY, DUPLICATES, RANK)}
+
+PAIR_CLASSES = ("0", "1")

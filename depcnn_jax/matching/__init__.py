@@ -1,0 +1,1 @@
+"""Finding duplicates among many texts: answers from solved questions, and groups of duplicates."""

@@ -1,0 +1,185 @@
+"""Answers new questions from solved ones."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypedDict
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from depcnn_jax.data.examples import plain
+from depcnn_jax.data.tasks import CLASSIFY, DUPLICATES
+from depcnn_jax.errors import UserError
+from depcnn_jax.inference.forward import probabilities
+from depcnn_jax.inference.model import Model
+from depcnn_jax.matching.pool import Pool, choose_threshold, kept
+from depcnn_jax.matching.recall import Recall, shortlist
+from depcnn_jax.text.parsers.base import checked
+from depcnn_jax.text.tree import Text, Tree, as_string, chunks
+
+log = logging.getLogger(__name__)
+
+MAX_SOLVED = 500_000
+SHORTLIST = 20
+_SURE = 0.95  # The types that are searched first have this much probability together.
+
+
+class Match(TypedDict):
+    """A solved question, its answer, its place among the solved ones, and its score."""
+
+    question: str
+    answer: str
+    index: int
+    score: float
+
+
+class Answer(TypedDict):
+    """The best match's answer, or None if none fits; the matches; and the question's type."""
+
+    answer: str | None
+    matches: list[Match]
+    type: str | None
+
+
+class Faq:
+    """Solved questions, ready to be searched.
+
+    They are parsed and encoded once, and the result is kept in the cache.
+
+    Args:
+        model: A duplicates model, from `load`.
+        questions: The solved questions. One that is empty, or whose answer is, is left out.
+        answers: An answer for each.
+        classifier: A model of question types. Solved questions of a new one's type come first.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        questions: Iterable[Text],
+        answers: Iterable[str],
+        classifier: Model | None = None,
+    ) -> None:
+        check_models(model, classifier)
+        self._model, self._classifier = model, classifier
+        self._questions, self._answers = self._checked(questions), list(answers)
+        if len(self._questions) != len(self._answers):
+            counts = f"{len(self._questions)} questions and {len(self._answers)} answers"
+            raise UserError(f"there are {counts}; give an answer for each question")
+        if not all(isinstance(answer, str) for answer in self._answers):
+            raise UserError("every answer must be a string; use '' for none")
+        if len(self._questions) > MAX_SOLVED:
+            raise UserError(f"the limit is {MAX_SOLVED:,} solved questions; split them by topic")
+
+        rows = enumerate(zip(self._questions, self._answers, strict=True))
+        self._rows = [row for row, texts in rows if all(map(plain, texts))]
+        if skipped := len(self._questions) - len(self._rows):
+            log.warning("Solved questions left out for having no text or no answer: %d", skipped)
+        if not self._rows:
+            log.warning("There is no solved question, so no new one will be answered")
+            return
+        texts = [self._questions[row] for row in self._rows]
+        trees = model.parser.parse(texts, cache=True)
+        self._pool = Pool.encode(model, trees, keep=True)
+        self._recall = Recall(trees, model.encoding.vocabulary)
+        self._types = self._classify(texts, trees, keep=True).argmax(1)
+
+    def answer(
+        self, questions: Iterable[Text], top: int = 3, threshold: float | None = None
+    ) -> list[Answer]:
+        """Returns, for each new question, the best solved ones that reach the threshold.
+
+        Args:
+            questions: The new questions.
+            top: The most matches to give for each.
+            threshold: Replaces the model's own. 0 gives matches for every question.
+        """
+        return list(self.stream(self._checked(questions), top, threshold))
+
+    def stream(self, texts: Iterable[Text], top: int, threshold: float | None) -> Iterator[Answer]:
+        """Does the work of `answer` in constant memory."""
+        check_top(top)
+        threshold = choose_threshold(self._model, threshold)
+        for chunk in chunks(texts):
+            filled = [bool(self._rows and plain(text)) for text in chunk]
+            asked = [text for text, ask in zip(chunk, filled, strict=True) if ask]
+            answers = iter(self._answer(asked, top, threshold) if asked else ())
+            for ask in filled:
+                yield next(answers) if ask else Answer(answer=None, matches=[], type=None)
+
+    def _answer(self, texts: Sequence[Text], top: int, threshold: float) -> list[Answer]:
+        pool = Pool.encode(self._model, self._model.parser.parse(texts))
+        chances = self._classify(texts, pool.trees)
+        likely = _likely_types(chances)
+        matches: list[list[Match]] = [[] for _ in texts]
+        # Even a sure guess can be wrong, so the other types follow where nothing was found.
+        for types in (likely, ~likely):
+            rows = [row for row, found in enumerate(matches) if not found and types[row].any()]
+            for row, found in zip(rows, self._search(pool, rows, types, top), strict=True):
+                matches[row] = [match for match in found if match["score"] >= threshold]
+        names = self._classifier.classes if self._classifier else [None]
+        return [
+            Answer(answer=found[0]["answer"] if found else None, matches=found, type=names[guess])
+            for found, guess in zip(matches, chances.argmax(1), strict=True)
+        ]
+
+    def _search(
+        self, pool: Pool, rows: list[int], types: Bool[np.ndarray, "texts types"], top: int
+    ) -> Iterator[list[Match]]:
+        """Yields the best solved questions of the marked types, for some of a pool's texts."""
+        if not rows:
+            return
+        similarities = self._recall.similarities([pool.trees[row] for row in rows])
+        lists = [
+            shortlist(np.where(types[row][self._types], similar, -np.inf), max(SHORTLIST, top))
+            for row, similar in zip(rows, similarities, strict=True)
+        ]
+        sizes = list(map(len, lists))
+        scores = pool.scores(np.repeat(rows, sizes), self._pool, np.concatenate(lists))
+        for solved, found in zip(lists, np.split(scores, np.cumsum(sizes)[:-1]), strict=True):
+            best = np.argsort(-found, kind="stable")[:top]
+            yield [self._match(self._rows[solved[i]], float(found[i])) for i in best]
+
+    def _match(self, row: int, score: float) -> Match:
+        question = as_string(self._questions[row])
+        return Match(question=question, answer=self._answers[row], index=row, score=score)
+
+    def _classify(
+        self, texts: Sequence[Text], trees: Sequence[Tree], keep: bool = False
+    ) -> Float[np.ndarray, "texts types"]:
+        """Without a classifier, every question is of one type."""
+        if not (model := self._classifier):
+            return np.ones((len(texts), 1))
+        if (model.parser.name, model.parser.kind) != (
+            self._model.parser.name,
+            self._model.parser.kind,
+        ):
+            trees = model.parser.parse(texts, cache=keep)
+
+        def run() -> np.ndarray:
+            dataset = model.encoding.encode([(tree,) for tree in trees])
+            return probabilities(model.network, model.params, dataset)
+
+        return kept(model, trees, run) if keep else run()
+
+    def _checked(self, questions: Iterable[Text]) -> list[Text]:
+        texts = checked(questions, self._model.parser, "question")
+        return checked(texts, self._classifier.parser, "question") if self._classifier else texts
+
+
+def check_models(model: Model, classifier: Model | None) -> None:
+    model.require(DUPLICATES, "`answer`")
+    if classifier:
+        classifier.require(CLASSIFY, "the classifier of `answer`")
+
+
+def check_top(top: int) -> None:
+    if not 1 <= top <= 1000:
+        raise UserError(f"top is {top}; make it from 1 to 1000")
+
+
+def _likely_types(chances: Float[np.ndarray, "texts types"]) -> Bool[np.ndarray, "texts types"]:
+    """Marks each text's fewest types whose probabilities add up to `_SURE`."""
+    ordered = -np.sort(-chances, axis=1)
+    last = (ordered.cumsum(1) >= _SURE).argmax(1, keepdims=True)
+    return chances >= np.take_along_axis(ordered, last, axis=1)

@@ -1,0 +1,73 @@
+"""`answer` and `dedupe` on files."""
+
+import collections
+import itertools
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+from depcnn_jax.data.reader import Layout, read_examples
+from depcnn_jax.data.tasks import DUPLICATES
+from depcnn_jax.errors import UserError, located
+from depcnn_jax.inference.files import check_output, read_checked, write_records
+from depcnn_jax.inference.model import Model
+from depcnn_jax.matching.faq import MAX_SOLVED, Faq, check_models, check_top
+from depcnn_jax.matching.groups import MAX_TEXTS, dedupe
+from depcnn_jax.matching.pool import choose_threshold
+from depcnn_jax.text.tree import as_string
+
+log = logging.getLogger(__name__)
+
+Source = tuple[str, Layout]
+
+
+def answer_file(
+    model: Model,
+    classifier: Model | None,
+    solved: Source,
+    asked: Source,
+    output: str,
+    top: int,
+    threshold: float | None,
+) -> None:
+    """Writes a line of JSON for each new question."""
+    check_models(model, classifier)
+    check_top(top)
+    threshold = choose_threshold(model, threshold)
+    if solved[0] == "-":
+        raise UserError("--faq cannot be standard input; name a file")
+    check_output(output, solved[0], asked[0])
+    parsers = [m.parser for m in (model, classifier) if m]
+    behind, ahead = itertools.tee(example.text for example in read_checked(parsers, *asked))
+    rows = list(itertools.islice(read_examples(*solved, need_labels=False), MAX_SOLVED + 1))
+    with located(solved[0]):
+        answers = [as_string(row.texts[1]) for row in rows]
+        faq = Faq(model, [row.text for row in rows], answers, classifier)
+
+    def records() -> Iterator[dict[str, Any]]:
+        counts = collections.Counter[bool]()
+        for text, answer in zip(behind, faq.stream(ahead, top, threshold), strict=True):
+            counts[bool(answer["matches"])] += 1
+            yield {"text": as_string(text), **answer}
+        message = "Answered: %d. No solved question reached the threshold of %.2f: %d"
+        log.info(message, counts[True], threshold, counts[False])
+
+    write_records(output, records())
+
+
+def dedupe_file(model: Model, source: Source, output: str, threshold: float | None) -> None:
+    """Writes a line of JSON for each text, with its group and the group's size."""
+    model.require(DUPLICATES, "`dedupe`")
+    threshold = choose_threshold(model, threshold)
+    check_output(output, source[0])
+    examples = itertools.islice(read_checked([model.parser], *source), MAX_TEXTS + 1)
+    texts = [example.text for example in examples]
+    with located(source[0]):
+        groups = dedupe(model, texts, threshold)
+    sizes = collections.Counter(group for group in groups if group is not None)
+    log.info("Texts: %d. Groups: %d", sizes.total(), len(sizes))
+    records = (
+        {"text": as_string(text), "group": group, "size": None if group is None else sizes[group]}
+        for text, group in zip(texts, groups, strict=True)
+    )
+    write_records(output, records)

@@ -1,0 +1,103 @@
+"""Texts that are parsed and encoded once, to be scored in many pairs."""
+
+import dataclasses
+import hashlib
+import logging
+from collections.abc import Callable, Sequence
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+
+from depcnn_jax.data.batch import Corpus
+from depcnn_jax.data.dataset import Dataset
+from depcnn_jax.errors import UserError
+from depcnn_jax.inference.forward import head_probabilities, probabilities, text_vectors
+from depcnn_jax.inference.model import Model
+from depcnn_jax.models.encoder import PLUGINS
+from depcnn_jax.storage import atomic, cache_dir, digest
+from depcnn_jax.text.tree import Tree
+
+log = logging.getLogger(__name__)
+
+_FORMAT = 1
+_PAIRS_AT_ONCE = 8192
+
+
+@dataclasses.dataclass(frozen=True)
+class Pool:
+    """Texts, none of them empty, as a duplicates model sees them.
+
+    Attributes:
+        vectors: The encoder's output. With the overlap embedding there is none, since a text's
+            vector then depends on its partner.
+    """
+
+    model: Model
+    trees: Sequence[Tree]
+    vectors: Float[np.ndarray, "texts encoded"] | None
+
+    @classmethod
+    def encode(cls, model: Model, trees: Sequence[Tree], keep: bool = False) -> "Pool":
+        """Encodes one or more texts. With `keep`, the result is stored in the cache."""
+        encoding = model.encoding
+        [max_length] = encoding.max_lengths
+        if cut := sum(len(tree.tokens) > max_length for tree in trees):
+            log.warning(encoding.describe_cut(cut))
+        if encoding.settings["overlap_embedding"]:
+            return cls(model, trees, None)
+
+        def run() -> np.ndarray:
+            corpus = Corpus.encode(trees, encoding.vocabulary, max_length)
+            return text_vectors(model.network, model.params, Dataset.of(corpus))
+
+        return cls(model, trees, kept(model, trees, run) if keep else run())
+
+    def scores(
+        self, rows: Int[np.ndarray, " pairs"], other: "Pool", others: Int[np.ndarray, " pairs"]
+    ) -> Float[np.ndarray, " pairs"]:
+        """Scores our texts against another pool's as `predict` would, but equal words score 1."""
+        model, parts = self.model, [np.zeros(0)]
+        for start in range(0, len(rows), _PAIRS_AT_ONCE):
+            ours, theirs = (picks[start : start + _PAIRS_AT_ONCE] for picks in (rows, others))
+            pairs = [(self.trees[i], other.trees[j]) for i, j in zip(ours, theirs, strict=True)]
+            if self.vectors is None or other.vectors is None:
+                found = probabilities(model.network, model.params, model.encoding.encode(pairs))
+            else:
+                texts = [self.vectors[ours], other.vectors[theirs]]
+                features = model.encoding.features(pairs)
+                found = head_probabilities(model.network, model.params, texts, features)
+            parts.append(np.where([spelling(a) == spelling(b) for a, b in pairs], 1, found[:, 1]))
+        return np.concatenate(parts)
+
+
+def spelling(tree: Tree) -> str:
+    """Returns what two texts have in common if they differ only in case and spacing."""
+    return " ".join(tree.tokens).casefold()
+
+
+def kept(model: Model, trees: Sequence[Tree], compute: Callable[[], np.ndarray]) -> np.ndarray:
+    """Returns a model's output for some texts from the cache, computing it the first time."""
+    weights = hashlib.sha256(
+        b"".join(np.asarray(a).tobytes() for a in jax.tree.leaves(model.params))
+    )
+    settings = model.encoding.settings
+    plugin = PLUGINS.get(settings["encoder"])
+    texts = [(tree.words, tree.parents, tree.relations) for tree in trees]
+    key = digest([_FORMAT, weights.hexdigest(), settings, plugin and plugin.source, texts])
+    path = cache_dir("encoded") / f"{key}.npy"
+    try:
+        return np.load(path)
+    except (FileNotFoundError, ValueError, EOFError):  # Absent or damaged.
+        result = compute()
+    with atomic(path) as scratch, scratch.open("wb") as file:
+        np.save(file, result)
+    return result
+
+
+def choose_threshold(model: Model, threshold: float | None) -> float:
+    """Returns the caller's threshold, or else the model's own."""
+    threshold = model.threshold if threshold is None else threshold
+    if threshold is None or not 0 <= threshold <= 1:
+        raise UserError(f"the threshold is {threshold}; make it from 0 to 1")
+    return threshold

@@ -1,0 +1,178 @@
+"""Pairs, from the head and the overlap inputs to a saved model."""
+
+import math
+import shutil
+
+import jax
+import numpy as np
+import pytest
+import pytrec_eval
+from helpers import (
+    awkward_trees,
+    fit_encoding,
+    json_lines,
+    pair_config,
+    probabilities,
+    topic_pairs,
+    write_csv,
+)
+from numpy.testing import assert_allclose
+
+import depcnn_jax as dj
+from depcnn_jax.data.overlap import Overlap
+from depcnn_jax.inference import forward
+from depcnn_jax.models.encoder import ENCODERS
+from depcnn_jax.models.head import Head
+from depcnn_jax.models.network import build_network, init_params
+from depcnn_jax.storage import read_json, read_json_lines
+
+OVERLAP = {"overlap_features": True, "overlap_embedding": True}
+
+
+def trees(*strings):
+    return dj.parse(strings, "chain")
+
+
+def test_the_head_by_hand():
+    texts, overlap = [np.array([[1.0, 2.0]]), np.array([[3.0, 5.0]])], np.array([[7.0]])
+    matrix = np.array([[1.0, 10.0], [0.0, 100.0]])
+
+    def joined(width, **switches):
+        output = {"kernel": np.eye(width), "bias": np.zeros(width)}
+        params = {"params": {"similarity": matrix, "output": output}}
+        return Head(width, **switches).apply(params, texts, overlap)[0].tolist()
+
+    assert joined(5) == [1, 2, 3, 5, 7]
+    assert joined(6, bilinear=True) == [1, 2, 3, 5, 1 * 3 + 1 * 10 * 5 + 2 * 100 * 5, 7]
+    both_ways = 1 * 3 + (1 * 10 * 5 + 3 * 10 * 2) / 2 + 2 * 100 * 5
+    assert joined(4, bilinear=True, symmetric=True) == [2, 3.5, both_ways, 7]
+
+
+def test_the_overlap_features_by_hand():
+    overlap = Overlap(texts=8, counts={"the": 8, "cat": 2}, stop_words=["the"])
+    [features] = overlap.features([trees("The cat saw the Gnu", "a gnu ate the cat")])
+    idf = math.log(8 / 8) + math.log(8 / 2) + math.log(8 / 1)  # A new word is as rare as any.
+    assert_allclose(features, [3 / (4 + 5), idf / (4 + 5), 2 / (3 + 4), idf / (3 + 4)], rtol=1e-6)
+
+
+def test_overlap_is_fitted_on_distinct_texts_and_standardised():
+    pairs = [trees("a b", "a c"), trees("a b", "d"), trees("a b", "b a b")]
+    overlap = Overlap.fit(pairs)
+    assert (overlap.texts, overlap.counts) == (4, {"a": 3, "b": 2, "c": 1, "d": 1})
+    features = overlap.features(pairs)
+    assert_allclose(features.mean(0), 0, atol=1e-6)
+    assert_allclose(features.std(0), [1, 1, 0, 0], atol=1e-6)  # Every word is a stop word.
+
+
+def test_a_word_is_marked_for_its_own_pair_and_against_the_uncut_partner():
+    pairs = [trees("a b", "x y B"), trees("b c", "c")]
+    encoding = fit_encoding(pairs, "duplicates", max_length=2, overlap_embedding=True)
+    [corpus] = encoding.encode(pairs).corpora
+    batch = corpus.batch(range(4))
+    assert batch.shared[batch.index][:7].tolist() == [0, 1, 0, 0, 0, 1, 1]
+
+
+def test_the_query_and_the_candidate_have_their_own_encoders_and_lengths():
+    pairs = [trees("a b c d e", "a b c d e")]
+    encoding = fit_encoding(pairs, "rank", query_length=2, max_length=4)
+    assert [corpus.lengths.tolist() for corpus in encoding.encode(pairs).corpora] == [[2], [4]]
+    params = init_params(build_network(encoding, 2), encoding, jax.random.key(0))
+    assert [len(params[side]["depth_bias"]) for side in ("query_encoder", "encoder")] == [2, 4]
+
+
+@pytest.mark.parametrize("task", ["duplicates", "rank"])
+@pytest.mark.parametrize("name", sorted(ENCODERS))
+def test_every_encoder_scores_a_pair_the_same_in_any_batch(name, task):
+    texts = awkward_trees(ENCODERS[name].trees)
+    pairs = [(a, b) for a in texts[:4] for b in texts[3:]]
+    encoding = fit_encoding(pairs, task, encoder=name, **OVERLAP)
+    network, rng = build_network(encoding, 2), np.random.default_rng(0)
+    shapes = jax.eval_shape(lambda: init_params(network, encoding, jax.random.key(0)))
+    params = jax.tree.map(lambda s: rng.normal(0, 0.2, s.shape).astype("f4"), shapes)
+
+    def score(pairs):
+        return forward.probabilities(network, params, encoding.encode(pairs))[:, 1]
+
+    alone = np.concatenate([score([pair]) for pair in pairs])
+    assert alone.std() > 0.01
+    assert_allclose(score(pairs), alone, atol=1e-5)
+    swapped = score([pair[::-1] for pair in pairs])
+    assert np.allclose(swapped, alone, atol=1e-5) == (task == "duplicates")
+
+
+@pytest.fixture(scope="module")
+def ranker(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("rank")
+    dj.train_and_evaluate(pair_config(folder, "rank"), folder / "run")
+    return folder / "run"
+
+
+def test_a_moved_model_scores_a_pair_alone_as_in_the_test_run(ranker, tmp_path):
+    saved = read_json_lines(ranker / "predictions.jsonl")[:8]
+    model = dj.load(shutil.copytree(ranker / "model", tmp_path / "moved"))
+    alone = [model.predict([(row["query"], row["candidate"])])[0] for row in saved]
+    assert_allclose(probabilities(alone), probabilities(saved), atol=1e-5)
+    assert [row["score"] for row in saved] == [row["probabilities"]["1"] for row in saved]
+
+
+def test_trec_eval_gives_the_runs_scores_from_its_files(ranker):
+    with (ranker / "test.qrels").open() as qrels, (ranker / "test.run").open() as run:
+        evaluator = pytrec_eval.RelevanceEvaluator(pytrec_eval.parse_qrel(qrels), {"map"})
+        found = evaluator.evaluate(pytrec_eval.parse_run(run))
+    expected = read_json(ranker / "metrics.json")["test"]["map"]
+    assert np.mean([query["map"] for query in found.values()]) == pytest.approx(expected)
+    assert expected > 0.9
+
+
+def test_ranking_candidates_for_a_new_query(ranker):
+    model = dj.load(ranker)
+    ranked = model.rank("how to fix t3 u3", ["", "help with t9 u9", "help with t3 u3"])
+    assert [row["index"] for row in ranked] == [2, 1, 0]
+    [pair] = model.predict([("how to fix t3 u3", "help with t3 u3")])
+    assert ranked[0]["score"] == pytest.approx(pair["score"], abs=1e-5)
+    assert ranked[-1] == {"candidate": "", "index": 0, "score": None}
+    assert model.rank("anything", []) == []
+
+
+def test_a_pair_with_an_empty_side_gets_null(ranker):
+    null = {"prediction": None, "probabilities": None, "score": None}
+    first, *empty = dj.load(ranker).predict([("a", "b"), ("", "b"), ("a", " "), ("", "")])
+    assert first["score"] > 0 and empty == [null] * 3
+
+
+@pytest.mark.parametrize("pairs", [["ab"], ["a", "b"], [("a", "b", "c")], [("a", None)]])
+def test_what_is_not_a_pair_is_refused(ranker, pairs):
+    with pytest.raises(dj.UserError, match="pair 1: "):
+        dj.load(ranker).predict(pairs)
+
+
+def test_predict_and_evaluate_take_pairs_with_any_columns_and_labels(cli, ranker):
+    rows = [(a, b, ["No", "TRUE"][label]) for a, b, label in topic_pairs()[:8]]
+    write_csv("pairs.csv", ["Q", "A", "good"], rows)
+    flags = [f"--model={ranker}", "--input=pairs.csv", "--query_column=q", "--candidate_column=a"]
+    _, out, _ = cli("predict", *flags, "--label_column=good")
+    found = [(row["query"], row["candidate"], int(row["label"])) for row in json_lines(out)]
+    assert found == topic_pairs()[:8]
+    [scores] = json_lines(cli("evaluate", *flags, "--label_column=good")[1])
+    assert (scores["examples"], scores["mrr"]) == (8, 1)
+
+    write_csv("pairs.csv", ["q", "a", "label"], [("a", "b", "1"), ("a", "c", "maybe")])
+    assert "line 3: the label is 'maybe'; label pairs with" in cli("evaluate", *flags)[2]
+
+
+@pytest.mark.parametrize("recipe", ["dtbcnn", "ctbcnn"])
+def test_tree_models_learn_pairs(tmp_path, recipe):
+    def bracket(text):
+        return f"(x {text})"
+
+    config = pair_config(tmp_path, "rank", recipe, spell=bracket if recipe == "ctbcnn" else str)
+    config.parser = "given" if recipe == "ctbcnn" else "chain"
+    config.train.pretrain_epochs = 1
+    assert dj.train_and_evaluate(config, tmp_path / "run")["test"]["clean_map"] > 0.9
+
+
+def test_cross_validation_of_pairs_keeps_file_order(tmp_path):
+    config = pair_config(tmp_path, "duplicates", changes={"data.folds": 2, "train.epochs": 1})
+    dj.train_and_evaluate(config, tmp_path / "run")
+    rows = read_json_lines(tmp_path / "run" / "predictions.jsonl")
+    assert [(row["text1"], row["text2"], int(row["label"])) for row in rows] == topic_pairs()
