@@ -1,9 +1,9 @@
-"""Measures the table of docs/results.md, one run at a time, and prints it.
+"""Measures the scores in docs/results.md, one run at a time, and prints their table.
 
     python tools/measure.py [ROW ...]
 
-Each run goes into results/runs.json as it ends, and a run that is there with the same config is
-not repeated. To measure again after a change to the code, delete that file.
+Each run goes into results/runs.json as it ends, and one that is there is not repeated. To measure
+a run again, delete it from that file.
 """
 
 import os
@@ -15,37 +15,44 @@ from pathlib import Path
 from typing import Any
 
 import depcnn_jax
-from depcnn_jax.storage import digest, read_json, write_json
+from depcnn_jax.storage import read_json, write_json
 
 RESULTS = Path(__file__).parent.parent / "results" / "runs.json"
 SPACY = "spacy:en_core_web_lg"
+CHINESE = "stanza:runs/stanza/zh-hans"  # From train_stanza.py.
 # A row is a config and any changed keys, with its number of seeds.
 SEEDS = {
     "sst5:depcnn": 5,
     "sst5:dtbcnn": 3,
     "sst5:dtbcnn model.layers=2 model.filters=150": 3,
     "sst5:ctbcnn": 3,
-    "sst5:recursive": 3,
     "sst2:depcnn": 3,
     "trec:depcnn": 5,
     "trec:dtbcnn": 5,
     "mr:depcnn": 1,
     "cr:depcnn": 1,
     "mpqa:depcnn": 1,
+    "kuake_qic:depcnn": 3,
+    "covid_pairs:depcnn": 3,
+    "trecqa:depcnn": 5,
+    "quora:depcnn data.fold=0": 1,
+    "quora:depcnn data.fold=0 data.split=component": 1,
 }
 
 
-def measure(row: str, seed: int, known: dict[str, Any] | None) -> dict[str, Any]:
-    name, *changes = row.split()
+def stand_ins(name: str) -> list[str]:
+    """Returns the parser and vectors that take the place of those that must be downloaded."""
     config = depcnn_jax.load_config(name)
-    parser = "given" if config.parser == "given" else SPACY
-    changes += [f"parser={parser}", f"vectors={SPACY}", f"seed={seed}"]
-    config_hash = digest([config.to_dict(), changes])[:8]
-    if known and known["config_hash"] == config_hash:
-        return known
+    parsers = {"stanza:en": SPACY, "stanza:zh-hans": CHINESE}
+    vectors = SPACY if config.vectors.startswith("glove:") else config.vectors
+    return [f"parser={parsers.get(config.parser, config.parser)}", f"vectors={vectors}"]
 
+
+def measure(row: str, seed: int) -> dict[str, Any]:
+    name, *changes = row.split()
+    changes += [*stand_ins(name), f"seed={seed}"]
     arguments = [f"--config={name}", *(f"--config.{change}" for change in changes)]
-    workdir = Path("runs", "measure", f"{name.replace(':', '-')}-{config_hash}")
+    workdir = Path("runs", "measure", "-".join([*row.replace(":", " ").split(), str(seed)]))
     shutil.rmtree(workdir, ignore_errors=True)  # A finished run would not train, and so use less.
     program = [sys.executable, "-m", "depcnn_jax.main"]
     if seed == 0:  # So that no run's memory or time includes the parser's.
@@ -58,8 +65,7 @@ def measure(row: str, seed: int, known: dict[str, Any] | None) -> dict[str, Any]
     metrics = read_json(workdir / "metrics.json")
     return {
         "command": " ".join(["depcnn", *arguments]),
-        "config_hash": config_hash,
-        "phrases": config.data.phrases,
+        "phrases": read_json(workdir / "config.json")["config"]["data"]["phrases"],
         "dev": metrics["dev"],
         "test": metrics["test"],
         "peak_gigabytes": round(usage.ru_maxrss * 1024 / 1e9, 2),  # Linux counts in KiB.
@@ -70,7 +76,8 @@ def table_row(name: str, runs: list[dict[str, Any]], score: str) -> str:
     dev, test = ([100 * run[part][score] for run in runs] for part in ("dev", "test"))
     spread = f" ± {statistics.stdev(test):.1f}" if len(runs) > 1 else ""
     cells = [
-        f"`{name}`" + ("" if score == "accuracy" else ", two classes"),
+        f"`{name}`",
+        f"`{score}`",
         "yes" if runs[0]["phrases"] else "no",
         f"{statistics.fmean(dev):.1f}",
         f"**{statistics.fmean(test):.1f}**{spread}",
@@ -85,15 +92,17 @@ def read_results() -> dict[str, Any]:
 
 def main() -> None:
     RESULTS.parent.mkdir(exist_ok=True)
-    rows = ["| config | phrases | dev | test | test, by seed |", "|---|---|---|---|---|"]
+    rows = ["| config | score | phrases | dev | test | test, by seed |", "|---" * 6 + "|"]
     for name in sys.argv[1:] or SEEDS:
         runs = []
         for seed in range(SEEDS[name]):
             key = f"{name} seed {seed}"
-            runs.append(measure(name, seed, read_results().get(key)))
+            runs.append(read_results().get(key) or measure(name, seed))
             # Read again, since another process may have measured other rows meanwhile.
             write_json(RESULTS, dict(sorted((read_results() | {key: runs[-1]}).items())))
-        rows += [table_row(name, runs, score) for score in runs[0]["test"] if "accuracy" in score]
+        task = depcnn_jax.load_config(name.split()[0]).task
+        hidden = "f1" if task == "classify" else "threshold"
+        rows += [table_row(name, runs, score) for score in runs[0]["test"] if score != hidden]
     print(*rows, sep="\n")
 
 
