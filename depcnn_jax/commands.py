@@ -17,7 +17,6 @@ from depcnn_jax.errors import UserError, brief, check_choice
 from depcnn_jax.inference.files import evaluate_file, predict_file
 from depcnn_jax.inference.folder import load
 from depcnn_jax.inference.model import Model
-from depcnn_jax.matching.files import answer_file, dedupe_file
 from depcnn_jax.storage import cache_dir, digest
 from depcnn_jax.summary import summary
 from depcnn_jax.training import inputs
@@ -80,6 +79,8 @@ def answer(
     parser: str | None = None,
     **reading: str,
 ) -> None:
+    from depcnn_jax.matching.files import answer_file  # scikit-learn takes a second to import.
+
     solved = faq, Layout.of(("question", "answer"), reading | {"format": ""})
     asked = input, Layout.of(("text",), reading)
     types = load(classifier, parser) if classifier else None
@@ -94,6 +95,8 @@ def dedupe(
     parser: str | None = None,
     **reading: str,
 ) -> None:
+    from depcnn_jax.matching.files import dedupe_file
+
     dedupe_file(load(model, parser), (input, Layout.of(("text",), reading)), output, threshold)
 
 

@@ -41,10 +41,13 @@ def test_the_wheel_alone_runs_the_quickstart(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(installed)
 
-    # -S hides the editable install, and None in sys.modules makes an optional import fail.
+    # -S hides the editable install, and the finder makes an optional import fail.
     script = (
         f"import sys; sys.path[:0] = {[str(installed), *site.getsitepackages()]}\n"
-        f"sys.modules.update(dict.fromkeys({HEAVY}))\n"
+        "class Finder:\n"
+        "    def find_spec(name, *_):\n"
+        f"        if name in {HEAVY}: raise ModuleNotFoundError(name)\n"
+        "sys.meta_path.insert(0, Finder)\n"
         "import depcnn_jax.main as main; print(main.__file__)\n"
         "sys.exit(main.main(['--config=quickstart']))"
     )

@@ -1,6 +1,7 @@
 """The benchmarks as TFDS builders. Importing this module needs TFDS, but not TensorFlow."""
 
 import contextlib
+import io
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -52,7 +53,7 @@ def read_split(name: str, split: str, columns: Sequence[str]) -> list[list[str]]
     try:
         builder = _builder(name)
         tfds.display_progress_bar(sys.stderr.isatty())
-        with contextlib.redirect_stdout(sys.stderr):  # TFDS prints its progress.
+        with contextlib.redirect_stdout(io.StringIO()):  # TFDS prints sizes and cache paths.
             builder.download_and_prepare(
                 download_config=tfds.download.DownloadConfig(try_download_gcs=False)
             )
