@@ -47,6 +47,7 @@ _RANGES = {
     **dict.fromkeys(["train.learning_rate", "train.l2", "data.folds"], (0, math.inf)),
     **dict.fromkeys(["model.dim", "model.filters", "model.layers", "model.slots"], (1, math.inf)),
     **dict.fromkeys(["train.epochs", "train.pretrain_epochs", "train.batch_size"], (1, math.inf)),
+    "data.random_negatives": (0, 100),
     "model.max_length": (1, 10_001),
     "model.query_length": (0, 10_001),
 }
@@ -54,6 +55,7 @@ _RANGES = {
 _ONLY_FOR = {
     **dict.fromkeys(["data.phrases", "data.negative"], ("classify",)),
     **dict.fromkeys(["model.overlap_features", "model.overlap_embedding"], ("duplicates", "rank")),
+    **dict.fromkeys(["model.differences", "data.random_negatives"], ("duplicates", "rank")),
     "model.query_length": ("rank",),
 }
 
@@ -83,6 +85,7 @@ def default_config(recipe: str = "depcnn") -> ConfigDict:
                 "fold": -1,
                 "seed": 0,
                 "phrases": False,
+                "random_negatives": 0.0,
                 "negative": (),
                 "positive": (),
             },
@@ -102,6 +105,7 @@ def default_config(recipe: str = "depcnn") -> ConfigDict:
                 "dropout": 0.5,
                 "query_length": 0,
                 "bilinear": True,
+                "differences": False,
                 "overlap_features": False,
                 "overlap_embedding": False,
             },

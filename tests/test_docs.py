@@ -6,15 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from helpers import ROOT, python
+from helpers import ROOT, blocks, python
 
 import depcnn_jax
 from depcnn_jax.config import flatten
-
-
-def blocks(page, language):
-    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
-    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
 def test_the_page_that_adds_an_encoder(tmp_path):

@@ -2,11 +2,12 @@
 
 import itertools
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import json_lines, pair_config, write_csv
+from helpers import blocks, json_lines, pair_config, write_csv
 
 import depcnn_jax as dj
 from depcnn_jax.matching import faq as faq_module
@@ -121,6 +122,15 @@ def test_dedupe(model):
     texts = [*SOLVED[:30], "", "help with t103 u103", SOLVED[7].upper(), "t103 u103 is broken"]
     assert dj.dedupe(model, texts) == [*range(30), None, 3, 7, 3]
     assert [dj.dedupe(model, few) for few in ([], [""], ["a"])] == [[], [None], [0]]
+
+
+def test_the_program_in_the_docs(runs, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(runs / "joint", "runs/pairs")
+    exec(*blocks("pairs.md", "python"), {})
+    _, best, answer, groups = capsys.readouterr().out.splitlines()
+    assert "'index': 1" in best
+    assert (answer, groups) == ("See Orders, then Tracking.", "[0, 0, None]")
 
 
 def test_the_commands(cli, runs):

@@ -19,14 +19,17 @@ from helpers import (
 from numpy.testing import assert_allclose
 
 import depcnn_jax as dj
+from depcnn_jax.data.examples import Example
+from depcnn_jax.data.negatives import with_random_negatives
 from depcnn_jax.data.overlap import Overlap
 from depcnn_jax.inference import forward
 from depcnn_jax.models.encoder import ENCODERS
 from depcnn_jax.models.head import Head
 from depcnn_jax.models.network import build_network, init_params
 from depcnn_jax.storage import read_json, read_json_lines
+from depcnn_jax.training.inputs import Inputs
 
-OVERLAP = {"overlap_features": True, "overlap_embedding": True}
+SWITCHES = {"differences": True, "overlap_features": True, "overlap_embedding": True}
 
 
 def trees(*strings):
@@ -46,6 +49,34 @@ def test_the_head_by_hand():
     assert joined(6, bilinear=True) == [1, 2, 3, 5, 1 * 3 + 1 * 10 * 5 + 2 * 100 * 5, 7]
     both_ways = 1 * 3 + (1 * 10 * 5 + 3 * 10 * 2) / 2 + 2 * 100 * 5
     assert joined(4, bilinear=True, symmetric=True) == [2, 3.5, both_ways, 7]
+    assert joined(7, differences=True, symmetric=True) == [2, 3.5, 3 - 1, 5 - 2, 1 * 3, 2 * 5, 7]
+
+
+def test_dropout_does_not_set_equal_texts_apart():
+    head, text = Head(8, dropout=0.5, differences=True), np.ones((20, 2))
+    params = {"params": {"output": {"kernel": np.eye(8), "bias": np.zeros(8)}}}
+    rngs = {"dropout": jax.random.key(0)}
+    joined = head.apply(params, [text, text], np.zeros((20, 0)), train=True, rngs=rngs)
+    assert not joined[:, 4:6].any() and set(joined[:, 6:].ravel().tolist()) == {0, 2}
+
+
+def test_random_negatives_never_pair_texts_that_labels_join():
+    rows = [("a", "b", "1"), ("c", "b", "1"), ("c", "d", "1"), ("e", "f", "0"), ("f", "a", "0")]
+    pairs = [Example((first, second), label) for first, second, label in rows]
+    extended = with_random_negatives(pairs, 60, seed=0)
+    assert extended[:5] == pairs and {pair.label for pair in extended[5:]} == {"0"}
+    drawn = {"".join(pair.texts) for pair in extended[5:]}
+    assert drawn == {"af", "cf", "ea", "eb", "ed", "ef", "fa", "fb", "fd"}
+    assert extended == with_random_negatives(pairs, 60, 0) != with_random_negatives(pairs, 60, 1)
+
+
+def test_random_negatives_come_from_the_training_part_and_join_only_it(tmp_path):
+    inputs = Inputs(pair_config(tmp_path, "duplicates", changes={"data.random_negatives": 0.5}))
+    given = inputs.splits(0)
+    _, (train, dev, test) = inputs.encode(given)
+    assert (dev.examples, test.examples) == (given.dev, given.test)
+    assert 1.45 * len(given.train) < len(train.examples) <= 1.5 * len(given.train)
+    assert {pair.text for pair in train.examples} == {pair.text for pair in given.train}
 
 
 def test_the_overlap_features_by_hand():
@@ -85,7 +116,7 @@ def test_the_query_and_the_candidate_have_their_own_encoders_and_lengths():
 def test_every_encoder_scores_a_pair_the_same_in_any_batch(name, task):
     texts = awkward_trees(ENCODERS[name].trees)
     pairs = [(a, b) for a in texts[:4] for b in texts[3:]]
-    encoding = fit_encoding(pairs, task, encoder=name, **OVERLAP)
+    encoding = fit_encoding(pairs, task, encoder=name, **SWITCHES)
     network, rng = build_network(encoding, 2), np.random.default_rng(0)
     shapes = jax.eval_shape(lambda: init_params(network, encoding, jax.random.key(0)))
     params = jax.tree.map(lambda s: rng.normal(0, 0.2, s.shape).astype("f4"), shapes)

@@ -14,13 +14,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import scipy.sparse
 from jaxtyping import Int
 from ml_collections import ConfigDict
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 import depcnn_jax
-from depcnn_jax.data.examples import Example, number_texts, plain
+from depcnn_jax.data.examples import Example, link_texts, plain
 from depcnn_jax.inference.model import Model
 from depcnn_jax.storage import read_json
 from depcnn_jax.training.inputs import Inputs
@@ -30,11 +29,9 @@ TOP = 5
 
 def question_groups(pairs: Sequence[Example]) -> tuple[list[str], Int[np.ndarray, " questions"]]:
     """Returns the distinct questions, and a number that each shares with its duplicates."""
-    texts = [plain(text) for pair in pairs for text in pair.texts]
-    questions = list(dict.fromkeys(texts))
-    links = number_texts(texts).reshape(-1, 2)[[pair.label == "1" for pair in pairs]]
-    graph = scipy.sparse.coo_array((np.ones(len(links)), links.T), shape=(len(questions),) * 2)
-    return questions, scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
+    numbers = link_texts(pairs, [pair.label == "1" for pair in pairs]).ravel()
+    groups = dict(zip((plain(text) for pair in pairs for text in pair.texts), numbers, strict=True))
+    return list(groups), np.array(list(groups.values()))
 
 
 def draw(groups: Int[np.ndarray, " questions"], asked: int, solved: int) -> list[np.ndarray]:

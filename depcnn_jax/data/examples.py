@@ -6,6 +6,7 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
+import scipy.sparse
 from jaxtyping import Int
 
 from depcnn_jax.errors import UserError
@@ -43,6 +44,18 @@ def number_texts(texts: Iterable[Text]) -> Int[np.ndarray, " texts"]:
     """Numbers the distinct texts in the order in which they first appear."""
     numbers: dict[str, int] = {}
     return np.fromiter((numbers.setdefault(plain(text), len(numbers)) for text in texts), int)
+
+
+def link_texts(
+    examples: Sequence[Example], linking: Sequence[bool]
+) -> Int[np.ndarray, "examples texts"]:
+    """Numbers each example's texts, alike if they are equal or joined through linking pairs."""
+    texts = number_texts(text for example in examples for text in example.texts)
+    texts = texts.reshape(len(examples), -1)
+    links = texts[np.array(linking)]
+    edges = (np.ones(len(links)), (links[:, 0], links[:, -1]))
+    graph = scipy.sparse.coo_array(edges, shape=(texts.max() + 1,) * 2)
+    return scipy.sparse.csgraph.connected_components(graph, directed=False)[1][texts]
 
 
 def complete(examples: Iterable[Example], name: str) -> Iterator[Example]:

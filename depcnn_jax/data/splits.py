@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 from jaxtyping import Int
 
-from depcnn_jax.data.examples import Example, number_texts
+from depcnn_jax.data.examples import Example, link_texts
 from depcnn_jax.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -76,11 +75,4 @@ def _units(examples: Sequence[Example], unit: str) -> Int[np.ndarray, " examples
     """Gives the same number to examples that must stay together."""
     if unit == "row":
         return np.arange(len(examples))
-    texts = number_texts(text for example in examples for text in example.texts)
-    texts = texts.reshape(len(examples), -1)
-    if unit == "query":
-        return texts[:, 0]
-    links = (np.ones(len(texts)), (texts[:, 0], texts[:, -1]))
-    graph = scipy.sparse.coo_array(links, shape=(texts.max() + 1,) * 2)
-    _, components = scipy.sparse.csgraph.connected_components(graph, directed=False)
-    return components[texts[:, 0]]
+    return link_texts(examples, [unit == "component"] * len(examples))[:, 0]

@@ -18,6 +18,7 @@ class Head(nn.Module):
         hidden: The width of a layer with ReLU before the output, or 0 for none.
         dropout: The rate on the texts' vectors and on the hidden layer.
         bilinear: Whether a pair has the score `s`.
+        differences: Whether a pair also has |u1 - u2| and u1 * u2.
         symmetric: Makes a pair's order irrelevant: u1 and u2 share their weights, and M is
             replaced by its symmetric part.
     """
@@ -26,6 +27,7 @@ class Head(nn.Module):
     hidden: int = 0
     dropout: float = 0.0
     bilinear: bool = False
+    differences: bool = False
     symmetric: bool = False
 
     @nn.compact
@@ -36,10 +38,12 @@ class Head(nn.Module):
         train: bool = False,
     ) -> Float[Array, "examples classes"]:
         dropout = nn.Dropout(self.dropout, deterministic=not train)
-        texts = [dropout(text) for text in texts]
-        parts = [(texts[0] + texts[1]) / 2] if self.symmetric else list(texts)
+        thinned = [dropout(text) for text in texts]
+        parts = [(thinned[0] + thinned[1]) / 2] if self.symmetric else list(thinned)
+        if self.differences:  # Dropout comes after, or equal texts would differ in training.
+            parts += map(dropout, (jnp.abs(texts[0] - texts[1]), texts[0] * texts[1]))
         if self.bilinear:
-            first, second = texts
+            first, second = thinned
             matrix = self.param("similarity", nn.initializers.zeros, (first.shape[1],) * 2)
             if self.symmetric:
                 matrix = (matrix + matrix.T) / 2

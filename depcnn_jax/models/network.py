@@ -115,6 +115,7 @@ def build_network(encoding: Encoding, classes: int) -> Network:
         settings["hidden"],
         settings["dropout"],
         bilinear=task.pairs and settings["bilinear"],
+        differences=settings["differences"],
         symmetric=task == DUPLICATES,
     )
     embedding = Embedding(settings["embedding"], words, settings["overlap_embedding"])

@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 from depcnn_jax.config import check_config
 from depcnn_jax.data.dataset import Dataset, Encoding
 from depcnn_jax.data.examples import Example, class_ids, class_names
+from depcnn_jax.data.negatives import with_random_negatives
 from depcnn_jax.data.overlap import Overlap
 from depcnn_jax.data.phrases import with_phrases
 from depcnn_jax.data.reader import Layout
@@ -84,6 +85,8 @@ class Inputs:
         config, model = self._config, self._config.model
         if config.data.phrases:
             splits = splits._replace(train=with_phrases(splits.train, self.classes))
+        if rate := config.data.random_negatives:
+            splits = splits._replace(train=with_random_negatives(splits.train, rate, config.seed))
         parsed = self.parse(splits)
         vocabulary = Vocabulary.fit(
             [tree for trees in parsed[0] for tree in trees],
