@@ -22,6 +22,7 @@ import depcnn_jax as dj
 from depcnn_jax.data.examples import Example
 from depcnn_jax.data.negatives import with_random_negatives
 from depcnn_jax.data.overlap import Overlap
+from depcnn_jax.data.reader import make_example
 from depcnn_jax.inference import forward
 from depcnn_jax.models.encoder import ENCODERS
 from depcnn_jax.models.head import Head
@@ -189,6 +190,15 @@ def test_predict_and_evaluate_take_pairs_with_any_columns_and_labels(cli, ranker
 
     write_csv("pairs.csv", ["q", "a", "label"], [("a", "b", "1"), ("a", "c", "maybe")])
     assert "line 3: the label is 'maybe'; label pairs with" in cli("evaluate", *flags)[2]
+
+
+def test_a_pairs_label_in_any_number_format():
+    def read(cell):
+        return make_example(("a", "b"), cell, "", "", need_labels=False).label
+
+    assert list(map(read, ["1.00", "0,0", "1E+00", "0.00e+00", "Yes"])) == list("10101")
+    others = ["10", "1.5", "0.01", "1e+01", "11.0"]
+    assert list(map(read, others)) == others
 
 
 @pytest.mark.parametrize("recipe", ["dtbcnn", "ctbcnn"])

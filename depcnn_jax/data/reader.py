@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import IO, Any
 
@@ -31,10 +32,8 @@ _TABLES: dict[str, Callable[..., Iterator[Row]]] = {
     "jsonl": read_json_lines,
     "json": read_json_array,
 }
-_PAIR_LABELS = {
-    **dict.fromkeys(["0", "0.0", "false", "no"], "0"),
-    **dict.fromkeys(["1", "1.0", "true", "yes"], "1"),
-}
+_PAIR_LABELS = {"0": "0", "false": "0", "no": "0", "1": "1", "true": "1", "yes": "1"}
+_NUMBER_FORMAT = re.compile(r"(?<=^[01])([.,]0+)?(e\+0+)?$")  # As in 1.00, 1,0 and 1E+00.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,12 +88,13 @@ def make_example(
     """Tidies the label. A pair's becomes 0 or 1, however it was spelt."""
     label = normalize(cell)
     if len(texts) == 2 and label:
-        if need_labels and label.casefold() not in _PAIR_LABELS:
+        known = _PAIR_LABELS.get(_NUMBER_FORMAT.sub("", label.casefold()))
+        if need_labels and not known:
             raise UserError(
                 f"{source}, {place}: the label is {quote(label)}; "
                 "label pairs with 1 or 0, true or false, or yes or no"
             )
-        label = _PAIR_LABELS.get(label.casefold(), label)
+        label = known or label
     return Example(texts, label, source, place)
 
 
