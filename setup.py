@@ -10,8 +10,10 @@ CORE = [
     "flax>=0.12.8",
     "jax>=0.10.2",
     "jaxtyping>=0.3",
+    "jinja2>=3.1",
     "ml-collections>=1.1",
     "numpy>=2",
+    "openpyxl>=3.1",
     "optax>=0.2.6",
     "orbax-checkpoint>=0.12",
     "platformdirs>=4",
@@ -21,14 +23,22 @@ CORE = [
     "scipy>=1.13",
     "tqdm>=4.66",
 ]
-FULL = ["gensim>=4.4", "stanza>=1.15", "tensorflow-datasets>=4.9.10", "importlib_resources"]
+FULL = [
+    "gensim>=4.4",
+    "pyarrow>=15",
+    "stanza>=1.15",
+    "tensorflow-datasets>=4.9.10",
+    "importlib_resources",
+]
 SPACY = ["spacy>=3.8"]
 DEV = [
     "beartype",
     "build",
     "import-linter",
     "mypy",
+    "playwright",
     "pytest",
+    "pytest-xdist",
     "pytrec-eval-terrier",
     "ruff",
     "setuptools>=77",
@@ -44,7 +54,7 @@ setup(
     python_requires=">=3.11",
     packages=[*find_packages(include=["depcnn_jax*"]), "depcnn_jax.configs"],
     package_dir={"depcnn_jax.configs": "configs"},
-    package_data={"depcnn_jax": ["py.typed", "data/quickstart.conllu"]},
+    package_data={"depcnn_jax": ["py.typed", "data/quickstart.conllu", "reporting/templates/*"]},
     install_requires=CORE,
     extras_require={
         "full": FULL,

@@ -6,4 +6,8 @@ from depcnn_jax import default_config
 
 
 def get_config(recipe: str = "depcnn") -> ConfigDict:
-    return default_config(recipe)
+    config = default_config(recipe)
+    config.data.split = "text"
+    config.model.max_length = 10_000
+    config.train.update(epochs=100, patience=5, goal="likelihood")
+    return config

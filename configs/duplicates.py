@@ -8,5 +8,5 @@ from depcnn_jax import default_config
 def get_config(recipe: str = "depcnn") -> ConfigDict:
     config = default_config(recipe)
     config.task = "duplicates"
-    config.data.split = "query"
+    config.data.split = "text"
     return config

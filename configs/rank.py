@@ -8,6 +8,6 @@ from depcnn_jax import default_config
 def get_config(recipe: str = "depcnn") -> ConfigDict:
     config = default_config(recipe)
     config.task = "rank"
-    config.data.split = "query"
+    config.data.split = "text"
     config.model.update(overlap_features=True, overlap_embedding=True)
     return config

@@ -13,6 +13,6 @@ def get_config(recipe: str = "depcnn") -> ConfigDict:
     config.data.train = config.data.dev = config.data.test = "tfds:trecqa"
     if recipe not in ("ctbcnn", "recursive"):
         config.parser = "given"  # The files' own dependency trees.
-    config.model.update(query_length=33, max_length=60, windows=(4, 5), filters=50)
+    config.model.update(query_length=33, max_length=60, depth_span=60, windows=(4, 5), filters=50)
     config.train.update(epochs=50, patience=3)
     return config

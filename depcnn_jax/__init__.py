@@ -26,6 +26,7 @@ _PUBLIC = {
     "config": ["default_config", "load_config"],
     "training.inputs": ["prepare"],
     "training.run": ["train_and_evaluate"],
+    "estimator": ["TextClassifier"],
     "errors": ["UserError"],
 }
 _HOMES = {name: module for module, names in _PUBLIC.items() for name in names}

@@ -14,7 +14,7 @@ from ml_collections import ConfigDict, config_flags
 from depcnn_jax.config import flatten, load_config, run_file, split_name
 from depcnn_jax.data.reader import Layout
 from depcnn_jax.errors import UserError, brief, check_choice
-from depcnn_jax.inference.files import evaluate_file, predict_file
+from depcnn_jax.inference.files import evaluate_file, explain_file, predict_file
 from depcnn_jax.inference.folder import load
 from depcnn_jax.inference.model import Model
 from depcnn_jax.storage import cache_dir, digest
@@ -24,8 +24,8 @@ from depcnn_jax.training.run import train_and_evaluate
 
 
 def run(command: str, options: dict[str, Any]) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # JSON is UTF-8, whatever the locale.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The same bytes as in a file, and each line now.
+        sys.stdout.reconfigure(encoding="utf-8", newline="", line_buffering=True)
     if plugin := options.pop("plugin", None):
         run_file(Path(plugin).expanduser())
     if not jax.config.values["jax_compilation_cache_dir"]:
@@ -36,6 +36,7 @@ def run(command: str, options: dict[str, Any]) -> None:
         "prepare": prepare,
         "predict": predict,
         "evaluate": evaluate,
+        "explain": explain,
         "answer": answer,
         "dedupe": dedupe,
     }
@@ -57,10 +58,21 @@ def prepare(config: str, overrides: Sequence[str]) -> None:
 
 
 def predict(
-    model: str, input: str, output: str = "-", parser: str | None = None, **reading: str
+    model: str,
+    input: str,
+    output: str = "-",
+    output_format: str = "",
+    min_confidence: float = 0.0,
+    parser: str | None = None,
+    **reading: str,
 ) -> None:
     loaded = load(model, parser)
-    predict_file(loaded, input, _layout(loaded, reading), output)
+    predict_file(loaded, input, _layout(loaded, reading), output, output_format, min_confidence)
+
+
+def explain(model: str, input: str, output: str, parser: str | None = None, **reading: str) -> None:
+    loaded = load(model, parser)
+    explain_file(loaded, input, _layout(loaded, reading), output)
 
 
 def evaluate(model: str, input: str, parser: str | None = None, **reading: str) -> None:

@@ -49,6 +49,8 @@ _RANGES = {
     **dict.fromkeys(["train.epochs", "train.pretrain_epochs", "train.batch_size"], (1, math.inf)),
     "data.random_negatives": (0, 100),
     "model.max_length": (1, 10_001),
+    "model.depth_span": (1, 1001),
+    "review.errors": (0, 1001),
     "model.query_length": (0, 10_001),
 }
 # Keys that must stay off except in these tasks.
@@ -80,6 +82,7 @@ def default_config(recipe: str = "depcnn") -> ConfigDict:
                 "label_column": "label",
                 "encoding": "utf-8",
                 "format": "",
+                "sheet": "",
                 "split": "row",
                 "folds": 0,
                 "fold": -1,
@@ -94,6 +97,7 @@ def default_config(recipe: str = "depcnn") -> ConfigDict:
                 "embedding": "static",
                 "dim": 300,
                 "max_length": 50,
+                "depth_span": 50,
                 "windows": (3, 4, 5),
                 "filters": 100,
                 "layers": 1,
@@ -118,7 +122,10 @@ def default_config(recipe: str = "depcnn") -> ConfigDict:
                 "l2": 0.01,
                 "average": 0.0,
                 "pretrain_epochs": 10,
+                "goal": "",
+                "class_weights": False,
             },
+            "review": {"baseline": True, "errors": 10},
         }
     )
     config.update_from_flattened_dict(RECIPES[recipe])
@@ -198,8 +205,10 @@ def check_config(config: ConfigDict) -> None:
     for key, tasks in _ONLY_FOR.items():
         if values[key] and config.task not in tasks:
             raise UserError(f"{key} is only for the task {' or '.join(tasks)}; leave it out")
+    if config.train.goal:
+        check_choice("train.goal", config.train.goal, TASKS[config.task].goals)
     if config.task == "rank" and data.split == "row":
-        raise UserError("ranking keeps a query's candidates together; set data.split to query")
+        raise UserError("ranking keeps a query's candidates together; set data.split to text")
 
     windows = config.model.windows
     valid = all(type(width) is int and width > 0 for width in windows)

@@ -21,6 +21,17 @@ def located(where: str) -> Iterator[None]:
         raise UserError(f"{where}: {error}") from None
 
 
+@contextlib.contextmanager
+def unreadable(name: str, remedy: str) -> Iterator[None]:
+    """Turns any failure of a library that reads a file into a `UserError`."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        raise UserError(f"cannot read {name} ({brief(error)}); {remedy}") from None
+
+
 def require(module: str, packages: str, alternative: str) -> None:
     """Checks that an optional dependency is installed, without paying for its import."""
     if importlib.util.find_spec(module) is None:

@@ -4,10 +4,12 @@
       Train, select on dev, score test once, and save the model.
   depcnn prepare --config=...
       Download, parse and index vectors, so that training needs no network or parser.
-  depcnn predict --model=DIR --input=FILE [--output=FILE]
-      Write a line of JSON for each text or pair.
+  depcnn predict --model=DIR --input=FILE [--output=FILE] [--min_confidence=P]
+      Write a line of JSON, or a row of CSV, for each text or pair.
   depcnn evaluate --model=DIR --input=FILE
       Score a labelled file.
+  depcnn explain --model=DIR --input=FILE --output=FILE.html
+      Show each text's tree, and what each word adds to its prediction.
   depcnn answer --model=DIR --faq=FILE --input=FILE [--classifier=DIR] [--output=FILE]
       Find the solved question, and its answer, for each new one.
   depcnn dedupe --model=DIR --input=FILE [--output=FILE]
@@ -32,10 +34,13 @@ _FLAGS = {
     "config": "a config file or a shipped config's name, with an optional :RECIPE",
     "workdir": "the run's folder (default: one under runs/, named after the config)",
     "model": "a saved model's folder, or the workdir that holds it",
-    "input": "a .csv, .tsv, .jsonl, .json, .conllu, .trees or .txt file; - is standard input",
-    "output": "the JSON Lines file to write (default: standard output)",
+    "input": "a table, CoNLL-U, bracketed trees or plain lines; - is standard input",
+    "output": "the file to write (default: standard output)",
+    "output_format": "jsonl, csv or tsv (default: by extension, or else jsonl)",
+    "min_confidence": "gives no prediction where no class is this likely (default: 0)",
     "parser": "replaces the model's own: stanza:en, spacy:NAME_OR_FOLDER, given or chain",
-    "format": "csv, raw_tsv, jsonl, json, conllu, trees or lines (default: by extension)",
+    "format": "csv, raw_tsv, jsonl, json, xlsx, parquet, conllu, trees or lines",
+    "sheet": "the sheet of a workbook (default: the one that has the columns)",
     "encoding": "the input's encoding (default: utf-8)",
     "faq": "a table of solved questions, with the columns question and answer",
     "classifier": "a saved model of question types, which narrows the search",
@@ -43,8 +48,11 @@ _FLAGS = {
     "threshold": "the least score of a match, from 0 to 1 (default: the one chosen on dev)",
     "plugin": "a Python file to run first, which registers an encoder of your own",
 }
-_NUMBERS: dict[str, Callable] = {"top": flags.DEFINE_integer, "threshold": flags.DEFINE_float}
-_READING = ["parser", "format", "encoding", "text_column"]
+_NUMBERS: dict[str, Callable] = {
+    "top": flags.DEFINE_integer,
+    **dict.fromkeys(["threshold", "min_confidence"], flags.DEFINE_float),
+}
+_READING = ["parser", "format", "encoding", "sheet", "text_column"]
 _EXAMPLES = [f"{role}_column" for role in ("text1", "text2", "query", "candidate", "label")]
 _SOLVED = ["question_column", "answer_column"]
 _FLAGS |= {
@@ -55,7 +63,11 @@ _FLAGS |= {
 _COMMANDS = {
     "train": (["config"], ["workdir"]),
     "prepare": (["config"], []),
-    "predict": (["model", "input"], ["output", *_READING, *_EXAMPLES]),
+    "predict": (
+        ["model", "input"],
+        ["output", "output_format", "min_confidence", *_READING, *_EXAMPLES],
+    ),
+    "explain": (["model", "input", "output"], [*_READING, *_EXAMPLES]),
     "evaluate": (["model", "input"], [*_READING, *_EXAMPLES]),
     "answer": (
         ["model", "faq", "input"],

@@ -14,9 +14,11 @@ from depcnn_jax.models.encoder import PLUGINS, encoder_class
 from depcnn_jax.storage import read_json_lines
 from depcnn_jax.text.tree import quote
 
+_FEW_ROWS = 200
 _SUGGESTIONS = {
     "classify": [
         "echo 'Where do otters sleep?' | {depcnn} predict {model} --input=-",
+        "echo 'Where do otters sleep?' | {depcnn} explain {model} --input=- --output=why.html",
         "{depcnn} --config=classify --config.data.train=YOUR.csv",
         "{depcnn} --help",
     ],
@@ -44,6 +46,17 @@ def summary(metrics: dict[str, Any], config: ConfigDict, workdir: Path) -> list[
             f"Means of {config.data.folds} folds; test {task.goal} has a spread of {spread:.4f}."
         )
 
+    lines += ["", *_yardstick(metrics["yardstick"], config.model.encoder)]
+    if not config.data.folds and metrics["coverage"][0]["rows"] < _FEW_ROWS:
+        lines.append(
+            "The test part is small."
+            + ("" if config.data.test else " --config.data.folds=5 would test on every row.")
+        )
+    if config.task == "classify":
+        lines += ["", "--min_confidence  answered  accuracy on test"]
+        row_format = "{min_confidence:>16}  {coverage:8.1%}  {accuracy:8.1%}"
+        lines += [row_format.format_map(row) for row in metrics["coverage"]]
+
     lines += ["", "Some test predictions:"]
     rows = [row for row in read_json_lines(workdir / "predictions.jsonl") if row["prediction"]]
     for row in itertools.islice(rows, 0, None, max(len(rows) // 4, 1)):
@@ -53,6 +66,15 @@ def summary(metrics: dict[str, Any], config: ConfigDict, workdir: Path) -> list[
         lines.append(f"  {texts}: {guess} ({row['probabilities'][guess]:.2f}){verdict}")
 
     return [*lines, "", *_next_steps(config, workdir)]
+
+
+def _yardstick(yardstick: dict[str, Any], encoder: str) -> list[str]:
+    lines = [f"Test {yardstick['score']}, with its 95% interval:"]
+    for key, name in {"model": encoder, "baseline": "TF-IDF, linear SVM"}.items():
+        if result := yardstick.get(key):
+            low, high = result["interval"]
+            lines.append(f"  {name:<20}{result['value']:6.1%}  ({low:.1%} to {high:.1%})")
+    return [*lines, yardstick["verdict"]] if "verdict" in yardstick else lines
 
 
 def _next_steps(config: ConfigDict, workdir: Path) -> list[str]:
@@ -69,7 +91,7 @@ def _next_steps(config: ConfigDict, workdir: Path) -> list[str]:
     if plugin := PLUGINS.get(config.model.encoder):
         model.append(f"--plugin={plugin.file}")
     return [
-        f"The model and its results are in {workdir}. Try next:",
+        f"The model is in {workdir}, and {workdir / 'report.html'} shows where it fails. Try next:",
         *(
             "  " + line.format(depcnn=shlex.join(started), model=shlex.join(model))
             for line in _SUGGESTIONS[config.task]

@@ -8,21 +8,18 @@ from pathlib import Path
 
 import jax
 import pytest
-from helpers import ROOT, python, small_config
+from helpers import ROOT, lacking, python, small_config
 
 import depcnn_jax
 from depcnn_jax.main import main
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_default_matmul_precision", "highest")
+# Compiling is most of the time here. Tests that start a process run the optimised programs.
+jax.config.update("jax_disable_most_optimizations", True)
 
 DATA_DIR = os.environ.pop("DEPCNN_DATA_DIR", None)  # Only tests that ask for it see it.
 os.environ.pop("STANZA_RESOURCES_DIR", None)
-
-
-def lacking(reason):
-    """Skips the test, except in the project's CI, where everything must run."""
-    (pytest.fail if os.environ.get("DEPCNN_TEST_ALL") else pytest.skip)(reason)
 
 
 @pytest.fixture(scope="session", autouse=True)

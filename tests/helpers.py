@@ -10,6 +10,8 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import openpyxl
+import pytest
 
 import depcnn_jax
 from depcnn_jax import Tree
@@ -23,11 +25,17 @@ ROOT = Path(__file__).parent.parent
 QUICKSTART = ROOT / "depcnn_jax" / "data" / "quickstart.conllu"
 
 
+def lacking(reason):
+    """Skips the test, except in the project's CI, where everything must run."""
+    (pytest.fail if os.environ.get("DEPCNN_TEST_ALL") else pytest.skip)(reason)
+
+
 def small_config(changes=None, recipe="depcnn"):
     config = depcnn_jax.load_config(f"quickstart:{recipe}")
     config.update_from_flattened_dict(
         {"model.dim": 16, "model.filters": 16, "train.epochs": 2, "train.learning_rate": 0.01}
     )
+    config.review.update(baseline=False, errors=0)
     config.update_from_flattened_dict(changes or {})
     return config
 
@@ -52,6 +60,7 @@ def pair_config(folder, task, recipe="depcnn", changes=None, spell=str):
     config.model.update(embedding="rand", dim=8, filters=8, dropout=0.0, embedding_dropout=0.0)
     config.model.update(hidden=0, overlap_features=True)
     config.train.update(epochs=6, batch_size=16, learning_rate=0.02, average=0.0)
+    config.review.update(baseline=False, errors=0)
     config.update_from_flattened_dict(changes or {})
     return config
 
@@ -59,6 +68,17 @@ def pair_config(folder, task, recipe="depcnn", changes=None, spell=str):
 def write_csv(path, header, rows):
     with Path(path).open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([header, *rows])
+    return str(path)
+
+
+def write_workbook(path, **sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
     return str(path)
 
 

@@ -77,9 +77,11 @@ def cnn(encoder, params, vectors, parents, relations):
 
 
 def depcnn(encoder, params, vectors, parents, relations):
-    length = encoder.max_length
-    depths = [depth(parents, n) if n < len(parents) else -1 for n in range(length)]
-    weights = jax.nn.sigmoid(params["depth_kernel"] @ jnp.array(depths) + params["depth_bias"])
+    span, stretches = len(params["depth_bias"]), []
+    for start in range(0, len(parents), span):
+        depths = [depth(parents, n) if n < len(parents) else -1 for n in range(start, start + span)]
+        stretches.append(params["depth_kernel"] @ jnp.array(depths) + params["depth_bias"])
+    weights = jax.nn.sigmoid(jnp.concatenate(stretches))
     return cnn(encoder, params, weights[: len(vectors), None] * vectors, parents, relations)
 
 

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from helpers import dependency_tree, random_parents
 
-from depcnn_jax import Corpus, Tree, Vocabulary
+from depcnn_jax import Corpus, Tree, UserError, Vocabulary
 from depcnn_jax.data.batch import Size
 from depcnn_jax.data.dataset import Dataset
 from depcnn_jax.data.examples import Example
 from depcnn_jax.data.schedule import deal, in_order, usual_sizes
-from depcnn_jax.data.splits import Splits, fill_splits
+from depcnn_jax.data.splits import Splits, fill_splits, warn_of_repeats
 from depcnn_jax.text.brackets import read_brackets
 
 
@@ -95,7 +95,7 @@ def test_folds_share_no_example_and_spread_each_class():
         assert sum(example.label == "rare" for example in test) == 2
 
 
-@pytest.mark.parametrize("unit", ["query", "component"])
+@pytest.mark.parametrize("unit", ["text", "component"])
 def test_a_split_keeps_a_query_or_a_component_together(unit):
     links = np.random.default_rng(0).integers(1000, size=(300, 2))
     # Equal texts need not be spaced alike.
@@ -107,4 +107,32 @@ def test_a_split_keeps_a_query_or_a_component_together(unit):
         texts = [{text.strip() for e in part for text in e.texts[sides]} for part in parts]
         return sum(map(len, texts)) > len(set.union(*texts))
 
-    assert (leaks(slice(1)), leaks(slice(2))) == (False, unit == "query")
+    assert (leaks(slice(1)), leaks(slice(2))) == (False, unit == "text")
+
+
+def labelled(rows):
+    return [Example((text,), label, "a.csv", f"line {n}") for n, (text, label) in enumerate(rows)]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_repeats_stay_on_one_side_and_every_class_stays_in_training(seed):
+    rows = [(spell(f"text {n}"), "ab"[n % 2]) for n in range(40) for spell in (str, str.upper)]
+    rows += [(f"rare {n}", f"rare {n // 2}") for n in range(15)]
+    parts = fill_splits(Splits(labelled(rows), [], []), seed, unit="text")
+    train, dev, test = ({example.text.lower() for example in part} for part in parts)
+    assert dev and test and len(train | dev | test) == len(train) + len(dev) + len(test) == 55
+    assert {example.label for example in parts.train} == {label for _, label in rows}
+
+
+def test_the_fewest_rows_that_can_be_split():
+    parts = fill_splits(Splits(labelled(zip("1234", "aaab", strict=True)), [], []), seed=0)
+    assert [sorted(e.label for e in part) for part in parts] == [["a", "b"], ["a"], ["a"]]
+    with pytest.raises(UserError, match=r"a\.csv has too few rows"):
+        fill_splits(Splits(labelled(zip("123", "aab", strict=True)), [], []), seed=0)
+
+
+def test_texts_shared_between_given_parts_are_reported(caplog):
+    train, dev, test = (labelled((text, "x") for text in texts) for texts in ("abc", "d", "eBcc"))
+    warn_of_repeats(Splits(train, dev, test))
+    [message] = caplog.messages
+    assert "test whose text is in train" in message and "3 (as at a.csv, line 1)" in message

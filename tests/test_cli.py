@@ -14,7 +14,7 @@ from depcnn_jax.inference.model import Model
 from depcnn_jax.training.inputs import Inputs
 
 SMALL = ["--config=quickstart", "--config.model.dim=16", "--config.model.filters=16"]
-SMALL += ["--config.train.epochs=1"]
+SMALL += ["--config.train.epochs=1", "--config.review.errors=0"]
 
 
 def snapshot(folder):

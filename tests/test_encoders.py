@@ -18,6 +18,7 @@ from depcnn_jax.training.inputs import Inputs
 
 NAMES = sorted(ENCODERS)
 VARIANTS = [(name, {}) for name in NAMES] + [
+    ("depcnn", {"depth_span": 3}),
     ("dtbcnn", {"pooling": "global", "layers": 2}),
     ("dtbcnn", {"pooling": "three_slot"}),
     ("ctbcnn", {"pooling": "k_slot", "slots": 3, "layers": 2}),

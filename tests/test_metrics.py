@@ -14,7 +14,9 @@ def test_accuracy_and_f1_by_hand_over_two_batches():
     scorer.add(labelled("a", "A", "a"), np.eye(3)[[0, 0, 1]])
     scorer.add(labelled("b"), np.eye(3)[[1]])
     f1_a, f1_b = 2 * 2 / (3 + 2), 2 * 1 / (1 + 2)
-    assert scorer.scores() == pytest.approx({"accuracy": 3 / 4, "f1": (f1_a + f1_b) / 2})
+    expected = {"accuracy": 3 / 4, "f1": (f1_a + f1_b) / 2}
+    expected |= {"likelihood": 1e-8 ** (1 / 4), "calibration_error": 1 / 4}
+    assert scorer.scores() == pytest.approx(expected)
 
 
 def test_an_unknown_label_and_a_missing_prediction_count_as_wrong(caplog):
@@ -22,7 +24,9 @@ def test_an_unknown_label_and_a_missing_prediction_count_as_wrong(caplog):
     scorer.add(
         labelled("b", "new", "a", "new"), np.array([[0, 1], [0, 1], [np.nan] * 2, [np.nan] * 2])
     )
-    assert scorer.scores() == pytest.approx({"accuracy": 1 / 4, "f1": (0 + 2 / 3 + 0) / 3})
+    expected = {"accuracy": 1 / 4, "f1": (0 + 2 / 3 + 0) / 3}
+    expected |= {"likelihood": 1e-8 ** (3 / 4), "calibration_error": 1 / 4}
+    assert scorer.scores() == pytest.approx(expected)
     scorer.report_unknown("test")
     assert "2 rows count as wrong" in caplog.text
 

@@ -20,6 +20,7 @@ from helpers import (
 from numpy.testing import assert_allclose, assert_array_equal
 
 import depcnn_jax as dj
+from depcnn_jax.inference import forward
 from depcnn_jax.models.network import build_network, init_params
 from depcnn_jax.storage import read_json, read_json_lines
 from depcnn_jax.training.inputs import Inputs
@@ -76,6 +77,19 @@ def test_two_steps_equal_gradient_descent_on_the_papers_loss(mode):
         assert_trees_close({**weights, "table": table}, expected)
 
 
+def test_class_weights_make_the_loss_the_mean_of_the_classes_losses():
+    network, _, dataset = setup()
+    params, [(loss, _)] = train(dataclasses.replace(SGD, l2=0, class_weights=True), 1)
+    losses = -np.log(forward.probabilities(network, params, dataset)[np.arange(7), LABELS])
+    by_class = np.mean([losses[label == LABELS].mean() for label in range(3)])
+    assert loss == pytest.approx(by_class, rel=1e-6) != losses.mean()
+
+
+def test_another_goal_picks_the_epoch():
+    settings = dataclasses.replace(SGD, epochs=3, goal="f1")
+    assert scripted([0.5, 0.1, 0.9], settings)[0].epoch == 2
+
+
 def test_tbcnns_penalty_covers_all_but_the_word_vectors():
     network, encoding, _ = setup(encoder="dtbcnn", embedding="non_static", hidden=2)
     params = jax.tree.map(jnp.ones_like, init_params(network, encoding, jax.random.key(0)))
@@ -123,7 +137,7 @@ def scripted(scores, settings, kind="dependency", **changes):
 
     def score(_, params):
         seen.append(params)
-        return {"accuracy": scores[len(seen) - 1]}
+        return {"accuracy": scores[len(seen) - 1], "f1": 1 - scores[len(seen) - 1]}
 
     problem = Problem(encoding, dataset, LABELS, score, lambda log, _: logs.append(log))
     return fit(network, problem, settings, seed=0), seen, logs
@@ -144,7 +158,7 @@ def test_ctbcnn_freezes_the_best_pretrained_net_and_its_word_vectors():
         scores, settings, "constituency", encoder="ctbcnn", embedding="rand"
     )
     assert logs == ["pretraining"] * 3 + ["history"] * 2
-    assert result.dev == {"accuracy": 0.4}
+    assert result.dev["accuracy"] == 0.4
 
     def pretrained(params):
         return params["encoder"]["composition"]["kernel"], params["embedding"]["offsets"]

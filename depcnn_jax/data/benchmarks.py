@@ -78,7 +78,7 @@ def _trec(_: str, lines: list[str]) -> _Rows:
 def _table(
     reader: Callable[..., Iterator[Row]], *columns: str
 ) -> Callable[[str, list[str]], _Rows]:
-    return lambda name, lines: (cells for _, cells in reader(iter(lines), name, columns, ()))
+    return lambda name, lines: (row.wanted for row in reader(iter(lines), name, columns, ()))
 
 
 def _candidates(_: str, lines: list[str]) -> _Rows:

@@ -1,13 +1,40 @@
-"""Finds the wanted columns among a table's, whatever their case and spacing."""
+"""Finds a table's header and the wanted columns, whatever their case and spacing."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from depcnn_jax.errors import UserError
 
-# The line or record that a row starts on, and its cells in the columns that were asked for.
-Row = tuple[int, list[str]]
-
 HEAD = 50  # Lines or records in which the column names must appear.
+
+
+class Row(NamedTuple):
+    """The line or record that a row starts on, the cells that were asked for, and all of it."""
+
+    number: int
+    wanted: list[str]
+    header: Sequence[str]
+    cells: Sequence[str]
+
+    @classmethod
+    def pick(
+        cls, number: int, places: Sequence[int | None], header: Sequence[str], cells: Sequence[str]
+    ) -> "Row":
+        wanted = [cells[i] if i is not None and i < len(cells) else "" for i in places]
+        return cls(number, wanted, header, cells)
+
+
+class Header(NamedTuple):
+    """A row of column names: its number from 1, and how many required names it lacks."""
+
+    number: int
+    cells: list[str]
+    lacking: int
+
+    @property
+    def merit(self) -> tuple[int, bool, int, int]:
+        """Orders the rows that might be the header, for the result or else for the error."""
+        return -self.lacking, not self.lacking or len(self.cells) > 1, -self.number, len(self.cells)
 
 
 class MissingColumn(UserError):
@@ -23,6 +50,27 @@ class MissingColumn(UserError):
 
 def column_key(column: str) -> str:
     return column.strip().casefold()
+
+
+def filled(cells: Sequence[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def find_header(head: Sequence[Sequence[str]], required: Sequence[str]) -> Header:
+    """Returns the first row with the required names, or else the likeliest, for the error."""
+    wanted = set(map(column_key, required))
+    candidates, widest_above = [], 0  # Since the last blank row.
+    for number, cells in enumerate(map(list, head), 1):
+        while cells and not cells[-1].strip():  # Trailing separators add no column.
+            cells.pop()
+        if not cells or cells[0].startswith("sep="):
+            widest_above = 0
+            continue
+        # One name alone may be a data cell. A header is wider than the title above it.
+        if len(wanted) > 1 or widest_above < filled(cells):
+            candidates.append(Header(number, cells, len(wanted - set(map(column_key, cells)))))
+        widest_above = max(widest_above, filled(cells))
+    return max(candidates, key=lambda header: header.merit, default=Header(0, [], len(wanted) + 1))
 
 
 def find_columns(

@@ -3,20 +3,13 @@
 import csv
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
-from depcnn_jax.data.columns import HEAD, Row, column_key, find_columns
+from depcnn_jax.data.columns import HEAD, Row, filled, find_columns, find_header
 from depcnn_jax.errors import UserError
 from depcnn_jax.text.lines import suffix
 
 _MAX_CELL = 10_000_000
 _RAW_TSV = "if the file's quotes are plain text, set the format to raw_tsv"
-
-
-class _Header(NamedTuple):
-    line: int
-    separator: str
-    cells: list[str]
 
 
 def read_csv(
@@ -29,23 +22,24 @@ def read_csv(
     """Reads the rows under the header. In `raw_tsv`, tabs separate and quotes are plain text."""
     csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL))
     head = list(itertools.islice(lines, HEAD))
-    if not _filled(head):
+    if not filled(head):
         return
     separators = "\t" if raw_tsv else "\t,;|" if suffix(name) == ".tsv" else ",;\t|"
-    header = _find_header(head, separators, required)
+    headers = {s: find_header([_split(line, s) for line in head], required) for s in separators}
+    separator, header = max(headers.items(), key=lambda choice: choice[1].merit)
     places, width = find_columns(header.cells, name, required, optional), len(header.cells)
     rows = csv.reader(
-        itertools.chain(head[header.line :], lines),
-        delimiter=header.separator,
+        itertools.chain(head[header.number :], lines),
+        delimiter=separator,
         quoting=csv.QUOTE_NONE if raw_tsv else csv.QUOTE_MINIMAL,
         skipinitialspace=True,
         strict=True,
     )
     while True:
-        number = header.line + rows.line_num + 1
+        number = header.number + rows.line_num + 1
         try:
             cells = next(rows)
-            if header.separator == "\t" and _are_rows_run_together(cells, width):
+            if separator == "\t" and _are_rows_run_together(cells, width):
                 raise csv.Error("it joins lines that each look like a row")
         except StopIteration:
             return
@@ -53,54 +47,20 @@ def read_csv(
             remedy = 'put the cell in quotes and write each quote inside it as ""'
             raise UserError(
                 f"{name}, line {number}: a quote is out of place, or a cell is too long ({error}); "
-                + (_RAW_TSV if header.separator == "\t" else remedy)
+                + (_RAW_TSV if separator == "\t" else remedy)
             ) from None
-        if _filled(cells[width:]):
+        if filled(cells[width:]):
             raise UserError(
                 f"{name}, line {number}: {len(cells)} cells under a header of {width}; "
-                f"put quotes around a cell that holds {header.separator!r}"
+                f"put quotes around a cell that holds {separator!r}"
             )
         # In a table of one column, `""` is how an empty text is written.
-        if _filled(cells) or len(cells) == width == 1:
-            yield number, [cells[i] if i is not None and i < len(cells) else "" for i in places]
-
-
-def _find_header(head: Sequence[str], separators: str, required: Sequence[str]) -> _Header:
-    """Returns the first line with the required names, or else the likeliest, for the error."""
-    wanted = set(map(column_key, required))
-
-    def merit(header: _Header) -> tuple[int, int]:
-        return len(wanted & set(map(column_key, header.cells))), len(header.cells)
-
-    candidates = []
-    above: list[str] = []  # The lines since the last blank one.
-    for number, line in enumerate(head, 1):
-        header = max((_Header(number, s, _split(line, s)) for s in separators), key=merit)
-        while header.cells and not header.cells[-1].strip():  # Trailing separators add no column.
-            header.cells.pop()
-        if not header.cells or line.startswith("sep="):
-            above = []
-            continue
-        # One name alone may be a data cell. A header is wider than the title above it.
-        widest_above = max((_filled(_split(a, header.separator)) for a in above), default=0)
-        if len(wanted) > 1 or widest_above < _filled(header.cells):
-            if merit(header)[0] == len(wanted):
-                return header
-            candidates.append(header)
-        above.append(line)
-    return max(
-        candidates,
-        key=lambda header: (merit(header)[0], len(header.cells) > 1),
-        default=_Header(0, separators[0], []),
-    )
+        if filled(cells) or len(cells) == width == 1:
+            yield Row.pick(number, places, header.cells, cells)
 
 
 def _split(line: str, separator: str) -> list[str]:
     return next(csv.reader([line[:_MAX_CELL]], delimiter=separator, skipinitialspace=True))
-
-
-def _filled(cells: Sequence[str]) -> int:
-    return sum(bool(cell.strip()) for cell in cells)
 
 
 def _are_rows_run_together(cells: Sequence[str], width: int) -> bool:

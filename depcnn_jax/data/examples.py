@@ -15,15 +15,22 @@ from depcnn_jax.text.tree import Text, as_string
 
 log = logging.getLogger(__name__)
 
+MAX_CLASSES = 1000
+_RARE = 10
+
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Example:
-    """One text or a pair, its label ("" for none), and where it came from, for messages."""
+    """One text or a pair, its label ("" for none), and where it came from, for messages.
+
+    `fields` is the whole record, as pairs of a column and its cell, where that was asked for.
+    """
 
     texts: tuple[Text, ...]
     label: str
     source: str = ""
     place: str = ""
+    fields: Sequence[tuple[str, str]] = ()
 
     @property
     def text(self) -> Text:
@@ -40,17 +47,22 @@ def plain(text: Text) -> str:
     return normalize(as_string(text))
 
 
-def number_texts(texts: Iterable[Text]) -> Int[np.ndarray, " texts"]:
+def folded(text: Text) -> str:
+    """Returns the string by which a text counts as a repeat, when parts are split."""
+    return plain(text).casefold()
+
+
+def number_texts(strings: Iterable[str]) -> Int[np.ndarray, " texts"]:
     """Numbers the distinct texts in the order in which they first appear."""
     numbers: dict[str, int] = {}
-    return np.fromiter((numbers.setdefault(plain(text), len(numbers)) for text in texts), int)
+    return np.fromiter((numbers.setdefault(string, len(numbers)) for string in strings), int)
 
 
 def link_texts(
     examples: Sequence[Example], linking: Sequence[bool]
 ) -> Int[np.ndarray, "examples texts"]:
-    """Numbers each example's texts, alike if they are equal or joined through linking pairs."""
-    texts = number_texts(text for example in examples for text in example.texts)
+    """Numbers each example's texts, alike if they are repeats or joined through linking pairs."""
+    texts = number_texts(folded(text) for example in examples for text in example.texts)
     texts = texts.reshape(len(examples), -1)
     links = texts[np.array(linking)]
     edges = (np.ones(len(links)), (links[:, 0], links[:, -1]))
@@ -87,7 +99,19 @@ def class_names(examples: Sequence[Example]) -> list[str]:
         raise UserError(
             f"{examples[0].source} has only the class {examples[0].label!r}; add rows of another"
         )
+    if len(spellings) > MAX_CLASSES:
+        raise UserError(
+            f"{examples[0].source} has {len(spellings):,} classes, and the limit is "
+            f"{MAX_CLASSES:,}; merge some, or name another column with data.label_column"
+        )
     return sorted(variants[0] for variants in spellings.values())
+
+
+def warn_of_rare_classes(examples: Sequence[Example], classes: Sequence[str]) -> None:
+    counts = np.bincount(class_ids((example.label for example in examples), classes))
+    if rare := [f"{name!r} ({n})" for name, n in zip(classes, counts, strict=True) if n < _RARE]:
+        shown = ", ".join(rare[:5]) + (", ..." if len(rare) > 5 else "")
+        log.warning("Classes with under %d rows are hard to learn and to score: %s", _RARE, shown)
 
 
 def class_ids(labels: Iterable[str], classes: Sequence[str]) -> list[int]:

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from collections import UserString
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from depcnn_jax.errors import UserError
 
 # Numbers stay as they were typed, and pandas writes NaN for an empty cell.
 _JSON = json.JSONDecoder(
-    parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False
+    parse_int=UserString, parse_float=UserString, parse_constant=lambda _: None, strict=False
 )
 
 
@@ -63,10 +64,12 @@ def _rows(
             raise UserError(f'{where}: expected an object such as {{"{required[0]}": "..."}}')
         values = list(record.values())
         places = find_columns(list(record), where, (), [*required, *optional])
-        yield number, [_cell(None if i is None else values[i], where) for i in places]
+        if any(isinstance(values[i], list | dict) for i in places if i is not None):
+            raise UserError(f"{where}: a text or label is a list or an object; make it a string")
+        yield Row.pick(number, places, list(record), list(map(_cell, values)))
 
 
-def _cell(value: Any, where: str) -> str:
-    if isinstance(value, list | dict):
-        raise UserError(f"{where}: a text or label is a list or an object; make it a string")
-    return "" if value is None else json.dumps(value) if isinstance(value, bool) else value
+def _cell(value: Any) -> str:
+    if isinstance(value, bool | list | dict):
+        return json.dumps(value, ensure_ascii=False, default=lambda number: json.loads(str(number)))
+    return "" if value is None else str(value)

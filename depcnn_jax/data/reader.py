@@ -2,36 +2,43 @@
 
 import dataclasses
 import functools
+import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any
 
 from depcnn_jax.data.columns import MissingColumn, Row, column_key
 from depcnn_jax.data.csv_tables import read_csv
 from depcnn_jax.data.examples import Example
 from depcnn_jax.data.json_tables import read_json_array, read_json_lines
+from depcnn_jax.data.parquet import read_parquet
+from depcnn_jax.data.workbooks import read_workbook
 from depcnn_jax.errors import UserError, check_choice, located
 from depcnn_jax.text.brackets import read_brackets
 from depcnn_jax.text.conllu_format import read_conllu
 from depcnn_jax.text.lines import decode_lines, open_bytes, suffix
 from depcnn_jax.text.normalize import normalize
-from depcnn_jax.text.tree import Text, quote
+from depcnn_jax.text.tree import Text, as_string, quote
 
 FORMATS = {
     "csv": (".csv", ".tsv"),
     "raw_tsv": (),
     "jsonl": (".jsonl", ".ndjson"),
     "json": (".json",),
+    "xlsx": (".xlsx", ".xlsm"),
+    "parquet": (".parquet", ".pq"),
     "conllu": (".conllu",),
     "trees": (".trees", ".ptb", ".mrg"),
-    "lines": (".txt", ""),
+    "lines": (".txt", "", ".train", ".valid", ".test"),
 }
-_TABLES: dict[str, Callable[..., Iterator[Row]]] = {
+_SENTENCES = ("conllu", "trees", "lines")
+_TEXT_TABLES: dict[str, Callable[..., Iterator[Row]]] = {
     "csv": read_csv,
     "raw_tsv": functools.partial(read_csv, raw_tsv=True),
     "jsonl": read_json_lines,
     "json": read_json_array,
 }
+_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
 _PAIR_LABELS = {"0": "0", "false": "0", "no": "0", "1": "1", "true": "1", "yes": "1"}
 _NUMBER_FORMAT = re.compile(r"(?<=^[01])([.,]0+)?(e\+0+)?$")  # As in 1.00, 1,0 and 1E+00.
 
@@ -45,6 +52,8 @@ class Layout:
         renamed: The column of each role, and of `label`, that is not named after it.
         encoding: The file's encoding.
         format: One of `FORMATS`, or "" to go by the file's extension.
+        sheet: The sheet of a workbook, or "" for the one that has the columns.
+        keep_fields: Whether examples keep their whole record.
         hint: Something to add to the error for a file that holds other records.
     """
 
@@ -52,17 +61,19 @@ class Layout:
     renamed: Mapping[str, str] = dataclasses.field(default_factory=dict)
     encoding: str = "utf-8"
     format: str = ""
+    sheet: str = ""
+    keep_fields: bool = False
     hint: str = ""
 
     @classmethod
     def of(cls, roles: tuple[str, ...], options: Mapping[str, Any], hint: str = "") -> "Layout":
-        """Takes `ROLE_column`, `encoding` and `format` from config keys or flags."""
+        """Takes `ROLE_column`, `encoding`, `format` and `sheet` from config keys or flags."""
         renamed = {role: options.get(f"{role}_column", role) for role in (*roles, "label")}
         if len(set(map(column_key, renamed.values()))) < len(renamed):
             keys = ", ".join(f"{role}_column" for role in renamed)
             raise UserError(f"two of {keys} name the same column; give each its own")
-        encoding, form = options.get("encoding", "utf-8"), options.get("format", "")
-        return cls(roles, renamed, encoding, form, hint and f"; {hint}")
+        reading = {key: options[key] for key in ("encoding", "format", "sheet") if key in options}
+        return cls(roles, renamed, hint=hint and f"; {hint}", **reading)
 
     @property
     def columns(self) -> dict[str, str]:
@@ -77,13 +88,18 @@ class Layout:
             if suffix(path) in suffixes:
                 return name
         raise UserError(
-            f"{path}: cannot read {suffix(path)} files; save it as CSV, or if it is one of "
-            f"{', '.join(FORMATS)}, say so with --config.data.format (--format with a model)"
+            f"{path}: cannot read {suffix(path)} files; save it as .xlsx or CSV, or if it is "
+            f"one of {', '.join(FORMATS)}, say so with --config.data.format (--format with a model)"
         )
 
 
 def make_example(
-    texts: tuple[Text, ...], cell: str, source: str, place: str, need_labels: bool
+    texts: tuple[Text, ...],
+    cell: str,
+    source: str,
+    place: str,
+    need_labels: bool,
+    fields: Sequence[tuple[str, str]] = (),
 ) -> Example:
     """Tidies the label. A pair's becomes 0 or 1, however it was spelt."""
     label = normalize(cell)
@@ -95,43 +111,36 @@ def make_example(
                 "label pairs with 1 or 0, true or false, or yes or no"
             )
         label = known or label
-    return Example(texts, label, source, place)
+    return Example(texts, label, source, place, fields)
 
 
 def read_examples(path: str, layout: Layout, *, need_labels: bool) -> Iterator[Example]:
     """Streams an example for each record of a file. `-` is standard input."""
     with open_bytes(path) as file:
-        name = "standard input" if path == "-" else path
-        yield from _read(file, name, layout.format_of(path), layout, need_labels)
+        name, form = "standard input" if path == "-" else path, layout.format_of(path)
+        read = _sentence_examples if form in _SENTENCES else _table_examples
+        yield from read(file, name, form, layout, need_labels)
 
 
-def _read(
+def _table_examples(
     file: IO[bytes], name: str, form: str, layout: Layout, need_labels: bool
 ) -> Iterator[Example]:
-    if form == "lines" and (need_labels or len(layout.roles) > 1):
-        raise UserError(
-            f"{name}: plain lines have no {'labels' if need_labels else 'columns'}; use a .csv, "
-            ".jsonl, .conllu or .trees file, or name its format with --config.data.format "
-            f"(--format with a model){layout.hint}"
-        )
-    remedy = "name its encoding, as in --config.data.encoding=cp1252 (--encoding with a model)"
-    lines = decode_lines(file, name, layout.encoding, remedy)
-    if form in _TABLES:
-        records = _rows(lines, name, form, layout, need_labels)
-    else:
-        records = _in_groups(_sentences(lines, name, form, layout), name, layout)
-    unit = "record" if form == "json" else "line"
-    for number, texts, label in records:
-        yield make_example(texts, label, name, f"{unit} {number}", need_labels)
-
-
-def _rows(
-    lines: Iterator[str], name: str, form: str, layout: Layout, need_labels: bool
-) -> Iterator[tuple[int, tuple[Text, ...], str]]:
     columns, required = list(layout.columns.values()), len(layout.roles) + need_labels
+    wanted, lines = (name, columns[:required], columns[required:]), _lines(file, name, layout)
+    if form in _TEXT_TABLES:
+        rows = _TEXT_TABLES[form](lines, *wanted)
+    elif not file.seekable():
+        raise UserError(f"{name}: {form} cannot be read from a pipe; name the file")
+    elif form == "xlsx":
+        rows = read_workbook(file, *wanted, layout.sheet)
+    else:
+        rows = read_parquet(file, *wanted)
+
+    unit = {"json": "record", "xlsx": "row", "parquet": "row"}.get(form, "line")
     try:
-        for number, cells in _TABLES[form](lines, name, columns[:required], columns[required:]):
-            yield number, tuple(cells[:-1]), cells[-1]
+        for number, (*texts, label), header, cells in rows:
+            fields = _fields(header, cells) if layout.keep_fields else ()
+            yield make_example(tuple(texts), label, name, f"{unit} {number}", need_labels, fields)
     except MissingColumn as error:
         role = next(role for role, column in layout.columns.items() if column in error.lacking)
         raise UserError(
@@ -140,8 +149,42 @@ def _rows(
         ) from None
 
 
+def _fields(header: Sequence[str], cells: Sequence[str]) -> list[tuple[str, str]]:
+    """Cells beyond the header have no name, and empty ones at the end are no cells."""
+    fields = list(itertools.zip_longest(header, cells, fillvalue=""))
+    while len(fields) > len(header) and not fields[-1][1].strip():
+        fields.pop()
+    return fields
+
+
+def _sentence_examples(
+    file: IO[bytes], name: str, form: str, layout: Layout, need_labels: bool
+) -> Iterator[Example]:
+    remedy = (
+        "use a .csv, .xlsx, .jsonl, .conllu or .trees file, or name its format with "
+        f"--config.data.format (--format with a model){layout.hint}"
+    )
+    if form == "lines" and len(layout.roles) > 1:
+        raise UserError(f"{name}: plain lines have no columns; {remedy}")
+    sentences = _sentences(_lines(file, name, layout), name, form, layout, need_labels)
+    labelled = False
+    for number, texts, label in _in_groups(sentences, name, layout):
+        fields = list(zip(layout.roles, map(as_string, texts), strict=True))
+        fields += [("label", label)] * bool(label)
+        labelled |= bool(label)
+        kept = fields if layout.keep_fields else ()
+        yield make_example(texts, label, name, f"line {number}", need_labels, kept)
+    if form == "lines" and need_labels and not labelled:
+        raise UserError(f"{name} has no labels; start each line with __label__NAME, or {remedy}")
+
+
+def _lines(file: IO[bytes], name: str, layout: Layout) -> Iterator[str]:
+    remedy = "name its encoding, as in --config.data.encoding=cp1252 (--encoding with a model)"
+    return decode_lines(file, name, layout.encoding, remedy)
+
+
 def _sentences(
-    lines: Iterator[str], name: str, form: str, layout: Layout
+    lines: Iterator[str], name: str, form: str, layout: Layout, need_labels: bool
 ) -> Iterator[tuple[int, Text, str]]:
     if form == "conllu":
         for number, comments, text in read_conllu(lines, name):
@@ -153,7 +196,12 @@ def _sentences(
                 tree = read_brackets(string)
             yield number, tree, tree.tags[tree.parents.index(-1)]
     else:
-        yield from ((number, line.rstrip("\r\n"), "") for number, line in enumerate(lines, 1))
+        for number, line in enumerate(lines, 1):
+            labels = dict.fromkeys(_FASTTEXT_LABEL.findall(line))
+            if need_labels and len(labels) > 1:
+                raise UserError(f"{name}, line {number}: it has {len(labels)} labels; keep one")
+            text = _FASTTEXT_LABEL.sub("", line).strip() if labels else line.rstrip("\r\n")
+            yield number, text, " ".join(labels)
 
 
 def _in_groups(

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
-from depcnn_jax.data.examples import Example, link_texts
+from depcnn_jax.data.examples import Example, folded, link_texts
 from depcnn_jax.errors import UserError
 
 log = logging.getLogger(__name__)
 
-UNITS = ("row", "query", "component")
+UNITS = ("row", "text", "component")
 _HOLD_OUT = 10  # One example in this many.
 
 
@@ -30,37 +30,67 @@ def fill_splits(
     given: Splits, seed: int, folds: int = 0, fold: int = 0, unit: str = "row"
 ) -> Splits:
     """Takes the missing parts from the training data: a fold or a tenth as test, a tenth as dev."""
-
-    def take(examples: Sequence[Example], folds: int, fold: int) -> list[list[Example]]:
-        taken = assign_folds(examples, folds, seed, unit) == fold
-        return [list(itertools.compress(examples, mask)) for mask in (~taken, taken)]
-
     train, dev, test = given
-    if not test:
-        train, test = take(train, folds or _HOLD_OUT, fold)
+    if folds:
+        train, test = _divide(train, assign_folds(train, folds, seed, unit) == fold)
+    elif not test:
+        train, test = hold_out(train, seed, unit)
     if not dev:
-        train, dev = take(train, _HOLD_OUT, 0)
+        train, dev = hold_out(train, seed, unit)
     return Splits(train, dev, test)
+
+
+def hold_out(examples: Sequence[Example], seed: int, unit: str) -> list[list[Example]]:
+    """Returns the rest and about a tenth. Every class keeps a row in the rest."""
+    units, labels = _units(examples, unit), _labels(examples)
+    folds = min(_HOLD_OUT, units.max() + 1)
+    assigned = _deal(units, labels, folds, seed)
+    for fold in range(folds):
+        taken = assigned == fold
+        taken &= ~np.isin(units, units[~np.isin(labels, labels[~taken])])
+        if taken.any():
+            return _divide(examples, taken)
+    raise UserError(
+        f"{examples[0].source} has too few rows that differ to hold some out and keep every class; "
+        "add rows, or give data.dev and data.test"
+    )
 
 
 def assign_folds(
     examples: Sequence[Example], folds: int, seed: int, unit: str = "row"
 ) -> Int[np.ndarray, " examples"]:
-    """Deals the units into folds at random, with sizes and classes spread evenly."""
-    _, firsts, units, sizes = np.unique(_units(examples, unit), True, True, True)
-    if len(sizes) < folds:
-        what = "rows" if unit == "row" else f"groups of rows by {unit} ({len(sizes)})"
+    """Gives each example its fold in cross-validation."""
+    units = _units(examples, unit)
+    if (count := units.max() + 1) < folds:
         raise UserError(
-            f"{examples[0].source} has too few {what} to hold out one in {folds}; "
-            "add rows, or give data.dev and data.test"
+            f"{examples[0].source} has too few rows for {folds} folds, since they make {count} "
+            f"groups by {unit}; add rows, or lower data.folds"
         )
-    if sizes.max() > 2 * len(examples) / folds:
-        message = "One %s holds %d of the %d rows, so the parts are of uneven sizes"
-        log.warning(message, unit, sizes.max(), len(examples))
+    return _deal(units, _labels(examples), folds, seed)
 
-    labels = np.array([examples[first].label.casefold() for first in firsts])
+
+def warn_of_repeats(given: Splits) -> None:
+    """Says how many rows of a given part were already seen in an earlier one."""
+    keys = {name: [tuple(map(folded, e.texts)) for e in p] for name, p in given._asdict().items()}
+    for earlier, later in itertools.combinations(keys, 2):
+        known = set(keys[earlier])
+        rows = zip(getattr(given, later), keys[later], strict=True)
+        if places := [example.where for example, key in rows if key in known]:
+            message = "Rows of %s whose text is in %s too, which flatters the score: %d (as at %s)"
+            log.warning(message, later, earlier, len(places), places[0])
+
+
+def _deal(
+    units: Int[np.ndarray, " examples"], labels: Int[np.ndarray, " examples"], folds: int, seed: int
+) -> Int[np.ndarray, " examples"]:
+    """Deals the units into folds at random, with sizes and classes spread evenly."""
+    _, firsts, sizes = np.unique(units, return_index=True, return_counts=True)
+    if sizes.max() > 2 * len(units) / folds:
+        message = "%d of the %d rows must stay together, so the parts are of uneven sizes"
+        log.warning(message, sizes.max(), len(units))
+
     order = np.random.default_rng(seed).permutation(len(sizes))
-    order = order[np.lexsort((labels[order], -sizes[order]))]
+    order = order[np.lexsort((labels[firsts][order], -sizes[order]))]
     # Ties go to the last fold, so that fold 0, the one held out, has its share rounded down.
     emptiest = sorted((0, -fold) for fold in range(folds))
     assigned = np.empty(len(sizes), int)
@@ -72,7 +102,19 @@ def assign_folds(
 
 
 def _units(examples: Sequence[Example], unit: str) -> Int[np.ndarray, " examples"]:
-    """Gives the same number to examples that must stay together."""
+    """Numbers the examples from 0, alike where they must stay together."""
     if unit == "row":
         return np.arange(len(examples))
-    return link_texts(examples, [unit == "component"] * len(examples))[:, 0]
+    firsts = link_texts(examples, [unit == "component"] * len(examples))[:, 0]
+    return np.unique(firsts, return_inverse=True)[1]
+
+
+def _labels(examples: Sequence[Example]) -> Int[np.ndarray, " examples"]:
+    labels = np.array([example.label.casefold() for example in examples], object)
+    return np.unique(labels, return_inverse=True)[1]
+
+
+def _divide(
+    examples: Sequence[Example], taken: Bool[np.ndarray, " examples"]
+) -> list[list[Example]]:
+    return [list(itertools.compress(examples, mask)) for mask in (~taken, taken)]

@@ -11,15 +11,19 @@ class Task:
         name: The value of the config key `task`.
         roles: What each text of an example is called, as a column and in predictions.
         encoders: How many encoders the texts are divided among.
-        goal: The dev score that picks the best epoch.
+        goals: The dev scores that can pick the best epoch. The first is the task's main score.
         use: Which commands take a model of this task, for messages.
     """
 
     name: str
     roles: tuple[str, ...]
     encoders: int
-    goal: str
+    goals: tuple[str, ...]
     use: str
+
+    @property
+    def goal(self) -> str:
+        return self.goals[0]
 
     @property
     def pairs(self) -> bool:
@@ -30,21 +34,21 @@ CLASSIFY = Task(
     "classify",
     ("text",),
     encoders=1,
-    goal="accuracy",
+    goals=("accuracy", "f1", "likelihood"),
     use="classifies single texts, with `predict` or as the --classifier of `answer`",
 )
 DUPLICATES = Task(
     "duplicates",
     ("text1", "text2"),
     encoders=1,
-    goal="accuracy",
+    goals=("accuracy", "f1", "likelihood"),
     use="finds duplicates: in pairs with `predict`, and in single texts with `answer` or `dedupe`",
 )
 RANK = Task(
     "rank",
     ("query", "candidate"),
     encoders=2,
-    goal="map",
+    goals=("map", "mrr", "likelihood"),
     use="ranks candidates, with `predict` on rows of a query and a candidate",
 )
 TASKS = {task.name: task for task in (CLASSIFY, DUPLICATES, RANK)}

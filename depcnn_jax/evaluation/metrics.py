@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from depcnn_jax.data.examples import Example, class_ids, plain
+from depcnn_jax.evaluation.calibration import ProbabilityScorer
 from depcnn_jax.evaluation.pairs import Ranking, rankings
 
 log = logging.getLogger(__name__)
@@ -34,6 +35,7 @@ class ClassScorer:
         self._confusion = np.zeros((len(classes) + 1, len(classes) + 1), int)
         self._polar, self._polar_right = 0, 0
         self._unknown: collections.Counter[str] = collections.Counter()
+        self._probabilities = ProbabilityScorer()
 
     def add(self, examples: Sequence[Example], probabilities: Rows) -> None:
         """Counts some examples. A row of NaN is a text that got no prediction."""
@@ -42,6 +44,7 @@ class ClassScorer:
         answered = ~np.isnan(probabilities).any(1)
         np.add.at(self._confusion, (truth, np.where(answered, probabilities.argmax(1), -1)), 1)
         self._unknown.update(itertools.compress(labels, truth < 0))
+        self._probabilities.add(probabilities, truth)
 
         lean = probabilities[:, self._positive].sum(1) - probabilities[:, self._negative].sum(1)
         negative, positive = np.isin(truth, self._negative), np.isin(truth, self._positive)
@@ -49,7 +52,7 @@ class ClassScorer:
         self._polar_right += int((negative & (lean <= 0) | positive & (lean > 0)).sum())
 
     def scores(self) -> dict[str, float]:
-        """Returns `accuracy`, `f1`, and `binary_accuracy` where it is defined.
+        """Returns `accuracy`, `f1`, `binary_accuracy` if defined, and the probabilities' scores.
 
         `f1` is the mean over the classes that occur as a label or a prediction; each unknown
         label is a class that scores 0.
@@ -63,7 +66,7 @@ class ClassScorer:
         }
         if self._polar:
             scores["binary_accuracy"] = self._polar_right / self._polar
-        return scores
+        return scores | self._probabilities.scores()
 
     def report_unknown(self, name: str) -> None:
         if self._unknown:
@@ -81,6 +84,7 @@ class PairScorer:
         self._queries: list[int] = []
         self._scores: list[float] = []
         self._labels: list[bool] = []
+        self._probabilities = ProbabilityScorer()
 
     def add(self, examples: Sequence[Example], probabilities: Rows) -> None:
         """Adds some pairs. One that got no prediction has the score 0."""
@@ -88,12 +92,13 @@ class PairScorer:
             self._queries.append(self._numbers.setdefault(plain(example.text), len(self._numbers)))
             self._labels.append(example.label == "1")
         self._scores += np.nan_to_num(probabilities[:, 1]).tolist()
+        self._probabilities.add(probabilities, np.array(self._labels[-len(examples) :], int))
 
     def rankings(self) -> list[Ranking]:
         return rankings(*map(np.array, (self._queries, self._scores, self._labels)))
 
     def scores(self) -> dict[str, float]:
-        return self._measure(self.rankings())
+        return self._measure(self.rankings()) | self._probabilities.scores()
 
     def report_unknown(self, name: str) -> None:
         """Pairs with other labels than 0 and 1 were refused when they were read."""

@@ -1,7 +1,7 @@
-"""Prediction and scoring on files, streamed."""
+"""Prediction, scoring and explanation on files."""
 
+import dataclasses
 import itertools
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,27 +9,60 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from depcnn_jax.data.columns import HEAD
 from depcnn_jax.data.examples import Example, class_ids, complete
 from depcnn_jax.data.reader import Layout, read_examples
-from depcnn_jax.errors import UserError, located
-from depcnn_jax.inference.model import Model
-from depcnn_jax.storage import json_line, write_json_lines
+from depcnn_jax.errors import located
+from depcnn_jax.inference import outputs
+from depcnn_jax.inference.model import MAX_EXPLAINED, Model, check_confidence
+from depcnn_jax.reporting.explanations import Explanations
+from depcnn_jax.text.lines import would_wait
 from depcnn_jax.text.parsers.base import Parser
 from depcnn_jax.text.tree import as_string
 
+Row = Float[np.ndarray, " classes"]
 
-def predict_file(model: Model, path: str, layout: Layout, output: str = "-") -> None:
-    """Writes a line of JSON for each record of a file. `-` is standard input or output."""
-    check_output(output, path)
-    results = _predict(model, read_checked([model.parser], path, layout))
-    write_records(output, (record(model, example, row) for example, row in results))
+
+def predict_file(
+    model: Model,
+    path: str,
+    layout: Layout,
+    output: str = "-",
+    output_format: str = "",
+    min_confidence: float = 0.0,
+) -> None:
+    """Writes a result for each record of a file. `-` is standard input or output."""
+    check_confidence(min_confidence)
+    form = outputs.check_output(output, [path], ("jsonl", "csv", "tsv"), output_format)
+    layout = dataclasses.replace(layout, keep_fields=form != "jsonl")
+    examples = read_checked([model.parser], path, layout)
+    if form == "jsonl":
+        results = _predict(model, examples, path)
+        outputs.write_records(output, (record(model, *pair, min_confidence) for pair in results))
+        return
+
+    # JSON records can differ in their keys. A stream has only its start to tell them by.
+    head = list(itertools.islice(examples, 1 if layout.format_of(path) == "lines" else HEAD))
+    known = read_examples(path, layout, need_labels=False) if _is_rereadable(path) else head
+    columns = outputs.input_columns(known) or [(layout.columns[role], 0) for role in layout.roles]
+    pairs = model.encoding.task.pairs
+    chances = ["score"] if pairs else [f"probability_{name}" for name in model.classes]
+
+    def values(row: Row) -> list[Any]:
+        prediction = model.describe(row, min_confidence)["prediction"]
+        numbers = [row.max(), *(row[1:] if pairs else row)]
+        return [prediction, *(None if np.isnan(n) else f"{n:.8f}" for n in numbers)]
+
+    results = _predict(model, itertools.chain(head, examples), path)
+    rows = ((example, values(row)) for example, row in results)
+    outputs.write_table(output, form, columns, ["prediction", "confidence", *chances], rows)
 
 
 def evaluate_file(model: Model, path: str, layout: Layout) -> dict[str, float]:
     """Scores the model on the labelled records of a file, and counts them as `examples`."""
     examples = complete(read_checked([model.parser], path, layout, need_labels=True), path)
     scorer, count = model.scorer(), 0
-    results = _predict(model, examples)
+    results = _predict(model, examples, path)
     while chunk := list(itertools.islice(results, 1000)):
         scorer.add([example for example, _ in chunk], np.stack([row for _, row in chunk]))
         count += len(chunk)
@@ -37,13 +70,33 @@ def evaluate_file(model: Model, path: str, layout: Layout) -> dict[str, float]:
     return {**scorer.scores(), "examples": count}
 
 
-def record(model: Model, example: Example, row: Float[np.ndarray, " classes"]) -> dict[str, Any]:
+def explain_file(model: Model, path: str, layout: Layout, output: str) -> None:
+    """Writes a page that explains each record of a file."""
+    outputs.check_output(output, [path], ("html",))
+    examples = list(itertools.islice(read_checked([model.parser], path, layout), MAX_EXPLAINED + 1))
+    texts: Any = [e.texts if model.encoding.task.pairs else e.text for e in examples]
+    with located(path):
+        found = model.explain(texts)
+    labelled = Explanations(
+        dataclasses.replace(explanation, label=label_of(model, example) or None)
+        for explanation, example in zip(found, examples, strict=True)
+    )
+    with outputs.open_output(output) as file:
+        file.write(labelled.to_html())
+
+
+def record(model: Model, example: Example, row: Row, min_confidence: float = 0) -> dict[str, Any]:
     """Returns one line of `predict`'s output, or of a run's `predictions.jsonl`."""
     fields = dict(zip(model.encoding.task.roles, map(as_string, example.texts), strict=True))
     if example.label:
-        [known] = class_ids([example.label], model.classes)
-        fields["label"] = model.classes[known] if known >= 0 else example.label
-    return {**fields, **model.describe(row)}
+        fields["label"] = label_of(model, example)
+    return {**fields, **model.describe(row, min_confidence)}
+
+
+def label_of(model: Model, example: Example) -> str:
+    """Returns an example's label, spelt as the model's class if it is one."""
+    [known] = class_ids([example.label], model.classes)
+    return model.classes[known] if known >= 0 else example.label
 
 
 def read_checked(
@@ -59,33 +112,20 @@ def read_checked(
             yield example
 
     # Reading is quick beside parsing, so a fault in the last row is found before the slow work.
-    if path != "-" and (Path(path).expanduser().is_file() or not Path(path).expanduser().exists()):
+    if _is_rereadable(path):
         for _ in examples():
             pass
     return examples()
 
 
-def check_output(output: str, *inputs: str) -> None:
-    """Refuses an output that could not be written, or that would replace an input."""
-    if output == "-":
-        return
-    path = Path(output).expanduser()
-    if path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet", ".gz"):
-        raise UserError(f"{path}: results are written as JSON Lines; name the output .jsonl")
-    if not path.parent.is_dir() or (path.exists() and not path.is_file()):
-        raise UserError(f"cannot write {path}; name a file in a folder that exists, or use -")
-    for source in (Path(name).expanduser() for name in inputs):
-        if path.exists() and source.exists() and path.samefile(source):
-            raise UserError(f"{path} is the input too, and would be lost; name another output")
+def _is_rereadable(path: str) -> bool:
+    """A missing file counts too, since reading it gives the right error."""
+    return path != "-" and (
+        Path(path).expanduser().is_file() or not Path(path).expanduser().exists()
+    )
 
 
-def write_records(output: str, records: Iterable[dict[str, Any]]) -> None:
-    if output == "-":
-        sys.stdout.writelines(map(json_line, records))
-    else:
-        write_json_lines(Path(output).expanduser(), records)
-
-
-def _predict(model: Model, examples: Iterable[Example]) -> Iterator[tuple[Example, np.ndarray]]:
+def _predict(model: Model, examples: Iterable[Example], path: str) -> Iterator[tuple[Example, Row]]:
     behind, ahead = itertools.tee(examples)
-    return zip(behind, model.stream(example.texts for example in ahead), strict=True)
+    rows = model.stream((example.texts for example in ahead), lambda: would_wait(path))
+    return zip(behind, rows, strict=True)

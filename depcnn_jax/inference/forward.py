@@ -5,9 +5,10 @@ from typing import Any
 
 import jax
 import numpy as np
+import scipy.special
 from jaxtyping import Array, Float
 
-from depcnn_jax.data.dataset import Dataset, distinct_vectors
+from depcnn_jax.data.dataset import Dataset, Packed, distinct_vectors
 from depcnn_jax.data.schedule import in_order
 from depcnn_jax.models.network import Network, Params
 
@@ -18,11 +19,23 @@ def probabilities(
     network: Network, params: Params, dataset: Dataset
 ) -> Float[np.ndarray, "examples classes"]:
     """Returns each example's class probabilities, or a row of NaN if a text of it has no words."""
+    return softmax(logits(network, params, dataset))
+
+
+def softmax(rows: Float[np.ndarray, "examples classes"]) -> Float[np.ndarray, "examples classes"]:
+    # Eight places keep what float32 knows, without the noise of its conversion. Scores are taken
+    # after this, so that they follow from the written predictions, ties included.
+    return scipy.special.softmax(rows.astype(float), axis=1).round(8)
+
+
+def logits(
+    network: Network, params: Params, dataset: Dataset
+) -> Float[np.ndarray, "examples classes"]:
     parts = [np.zeros((0, network.head.classes), np.float32)]
     for packed, count in in_order(dataset):
-        output = _run(network, _whole, params, distinct_vectors(dataset.vectors, packed), packed)
+        output = _run(network, None, params, distinct_vectors(dataset.vectors, packed), packed)
         parts.append(np.asarray(output)[:count])
-    return np.where(dataset.has_empty_text[:, None], np.nan, _rounded(np.concatenate(parts)))
+    return np.where(dataset.has_empty_text[:, None], np.nan, np.concatenate(parts))
 
 
 def text_vectors(
@@ -32,7 +45,7 @@ def text_vectors(
     parts = []
     for packed, count in in_order(dataset):
         vectors = distinct_vectors(dataset.vectors, packed)
-        [output] = _run(network, Network.encode, params, vectors, packed)
+        [output] = _run(network, _encoder, params, vectors, packed)
         parts.append(np.asarray(output)[:count])
     return np.concatenate(parts)
 
@@ -48,7 +61,7 @@ def head_probabilities(
     for start in range(0, len(features), _PAIRS_PER_CALL):
         picks = np.arange(start, start + _PAIRS_PER_CALL) % len(features)  # One shape for all.
         parts.append(_run(network, _head, params, [t[picks] for t in texts], features[picks]))
-    return _rounded(np.concatenate(parts)[: len(features)])
+    return softmax(np.concatenate(parts)[: len(features)])
 
 
 @jax.jit(static_argnums=(0, 1))
@@ -58,15 +71,11 @@ def _run(network: Network, method: Any, params: Params, *inputs: Any) -> Any:
         return network.apply({"params": params}, *inputs, method=method)
 
 
-def _whole(network: Network, *inputs: Any) -> Float[Array, "examples classes"]:
-    return jax.nn.softmax(network(*inputs))
+def _encoder(
+    network: Network, vectors: Sequence[Float[Array, "distinct dim"]], packed: Packed
+) -> list[Float[Array, "texts encoded"]]:
+    return network.encode(network.embed(vectors, packed), packed)
 
 
 def _head(network: Network, *inputs: Any) -> Float[Array, "examples classes"]:
-    return jax.nn.softmax(network.head(*inputs))
-
-
-def _rounded(rows: Float[np.ndarray, "examples classes"]) -> Float[np.ndarray, "examples classes"]:
-    # Eight places keep what float32 knows, without the noise of its conversion. Scores are taken
-    # after this, so that they follow from the written predictions, ties included.
-    return rows.astype(float).round(8)
+    return network.head(*inputs)

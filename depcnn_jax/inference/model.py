@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NotRequired, TypedDict
 
 import numpy as np
@@ -14,12 +14,18 @@ from depcnn_jax.data.tasks import CLASSIFY, RANK, Task
 from depcnn_jax.errors import UserError, located
 from depcnn_jax.evaluation.metrics import ClassScorer, PairScorer
 from depcnn_jax.evaluation.pairs import duplicate_scores, ranking_scores
+from depcnn_jax.inference.attribution import attribute
 from depcnn_jax.inference.forward import probabilities
 from depcnn_jax.models.network import Network, Params, build_network
+from depcnn_jax.reporting.explanations import ExplainedText, Explanation, Explanations
 from depcnn_jax.text.parsers.base import Parser, checked
-from depcnn_jax.text.tree import Text, as_string, chunks
+from depcnn_jax.text.tree import Text, Tree, as_string, chunks
 
 log = logging.getLogger(__name__)
+
+MAX_EXPLAINED = 1000
+
+Inputs = Iterable[Text] | Iterable[Sequence[Text]]
 
 
 class Prediction(TypedDict):
@@ -45,7 +51,7 @@ class Ranked(TypedDict):
 class Model:
     """A trained model, as `load` returns it.
 
-    Its public parts are `predict`, `rank`, `task`, `classes` and `threshold`.
+    Its public parts are `predict`, `explain`, `rank`, `task`, `classes` and `threshold`.
 
     Attributes:
         classes: The class names, in the order of the network's outputs.
@@ -69,17 +75,36 @@ class Model:
         """`classify`, `duplicates` or `rank`."""
         return self.encoding.task.name
 
-    def predict(self, texts: Iterable[Text] | Iterable[Sequence[Text]]) -> list[Prediction]:
+    def predict(self, texts: Inputs, min_confidence: float = 0.0) -> list[Prediction]:
         """Gives one result for each text, or for each pair of texts, in order.
 
-        A text is a string, a list of words or a tree.
+        Args:
+            texts: Strings, lists of words or trees; for a model of pairs, pairs of those.
+            min_confidence: Where no class is this likely, the prediction is None.
         """
-        examples: Iterable[Sequence[Text]]
-        if self.encoding.task.pairs:
-            examples = [self._checked_pair(number, pair) for number, pair in enumerate(texts, 1)]
-        else:
-            examples = zip(checked(texts, self.parser))  # type: ignore[arg-type]
-        return [self.describe(row) for row in self.stream(examples)]
+        check_confidence(min_confidence)
+        return [self.describe(row, min_confidence) for row in self.stream(self._checked(texts))]
+
+    def explain(self, texts: Inputs) -> Explanations:
+        """Shows why each text or pair gets its prediction. The result displays in a notebook."""
+        examples = self._checked(texts)
+        if len(examples) > MAX_EXPLAINED:
+            raise UserError(f"the limit is {MAX_EXPLAINED:,} texts or pairs; explain fewer at once")
+        return self.explain_trees(self.parser.parse_groups(examples))
+
+    def explain_trees(self, examples: Sequence[Sequence[Tree]]) -> Explanations:
+        dataset, roles = self.encoding.encode(examples), self.encoding.task.roles
+        rows = map(self.describe, probabilities(self.network, self.params, dataset))
+        found = attribute(self.network, self.params, dataset)
+        return Explanations(
+            Explanation(
+                row["prediction"],
+                row["probabilities"],
+                list(map(ExplainedText.of, roles, trees, values)) if row["prediction"] else [],
+                overlap if row["prediction"] and self.encoding.overlap else None,
+            )
+            for trees, row, (values, overlap) in zip(examples, rows, found, strict=True)
+        )
 
     def rank(self, query: Text, candidates: Iterable[Text]) -> list[Ranked]:
         """Sorts candidates for a query, best first. Ties keep their order; empty ones come last."""
@@ -106,21 +131,27 @@ class Model:
                 + self.encoding.task.use
             )
 
-    def stream(self, examples: Iterable[Sequence[Text]]) -> Iterator[Float[np.ndarray, " classes"]]:
-        """Yields each example's probabilities in constant memory, with NaN if a text is empty."""
+    def stream(
+        self, examples: Iterable[Sequence[Text]], paused: Callable[[], bool] = bool
+    ) -> Iterator[Float[np.ndarray, " classes"]]:
+        """Yields each example's probabilities in constant memory, with NaN if a text is empty.
+
+        While `paused` says that the next example would be waited for, none is held back.
+        """
         cut = 0
-        for chunk in chunks(examples, lambda texts: "".join(map(as_string, texts))):
+        for chunk in chunks(examples, lambda texts: "".join(map(as_string, texts)), paused):
             dataset = self.encoding.encode(self.parser.parse_groups(chunk))
             cut += dataset.cut
             yield from probabilities(self.network, self.params, dataset)
         if cut:
             log.warning(self.encoding.describe_cut(cut))
 
-    def describe(self, row: Float[np.ndarray, " classes"]) -> Prediction:
+    def describe(self, row: Float[np.ndarray, " classes"], min_confidence: float = 0) -> Prediction:
         result: Prediction = {"prediction": None, "probabilities": None}
         if not np.isnan(row).any():
-            result["prediction"] = self.classes[int(row.argmax())]
             result["probabilities"] = dict(zip(self.classes, row.tolist(), strict=True))
+            if row.max() >= min_confidence:
+                result["prediction"] = self.classes[int(row.argmax())]
         if self.encoding.task.pairs:
             result["score"] = float(row[1]) if result["probabilities"] else None
         return result
@@ -132,8 +163,18 @@ class Model:
             return PairScorer(ranking_scores)
         return PairScorer(functools.partial(duplicate_scores, threshold=self.threshold))
 
+    def _checked(self, texts: Inputs) -> Sequence[Sequence[Text]]:
+        if self.encoding.task.pairs:
+            return [self._checked_pair(number, pair) for number, pair in enumerate(texts, 1)]
+        return list(zip(checked(texts, self.parser)))  # type: ignore[arg-type]
+
     def _checked_pair(self, number: int, pair: Any) -> list[Text]:
         with located(f"pair {number}"):
             if not isinstance(pair, list | tuple | np.ndarray) or len(pair) != 2:
                 raise UserError(f"expected two texts, not {pair!r:.40}; give a list of pairs")
             return checked(pair, self.parser)
+
+
+def check_confidence(least: float) -> None:
+    if not 0 <= least <= 1:
+        raise UserError(f"min_confidence is {least}; make it from 0 to 1")

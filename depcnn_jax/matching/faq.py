@@ -1,7 +1,7 @@
 """Answers new questions from solved ones."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypedDict
 
 import numpy as np
@@ -96,11 +96,17 @@ class Faq:
         """
         return list(self.stream(self._checked(questions), top, threshold))
 
-    def stream(self, texts: Iterable[Text], top: int, threshold: float | None) -> Iterator[Answer]:
-        """Does the work of `answer` in constant memory."""
+    def stream(
+        self,
+        texts: Iterable[Text],
+        top: int,
+        threshold: float | None,
+        paused: Callable[[], bool] = bool,
+    ) -> Iterator[Answer]:
+        """Does the work of `answer` in constant memory. `paused` is as in `Model.stream`."""
         check_top(top)
         threshold = choose_threshold(self._model, threshold)
-        for chunk in chunks(texts):
+        for chunk in chunks(texts, paused=paused):
             filled = [bool(self._rows and plain(text)) for text in chunk]
             asked = [text for text, ask in zip(chunk, filled, strict=True) if ask]
             answers = iter(self._answer(asked, top, threshold) if asked else ())

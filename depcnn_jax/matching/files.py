@@ -9,11 +9,13 @@ from typing import Any
 from depcnn_jax.data.reader import Layout, read_examples
 from depcnn_jax.data.tasks import DUPLICATES
 from depcnn_jax.errors import UserError, located
-from depcnn_jax.inference.files import check_output, read_checked, write_records
+from depcnn_jax.inference.files import read_checked
 from depcnn_jax.inference.model import Model
+from depcnn_jax.inference.outputs import check_output, write_records
 from depcnn_jax.matching.faq import MAX_SOLVED, Faq, check_models, check_top
 from depcnn_jax.matching.groups import MAX_TEXTS, dedupe
 from depcnn_jax.matching.pool import choose_threshold
+from depcnn_jax.text.lines import would_wait
 from depcnn_jax.text.tree import as_string
 
 log = logging.getLogger(__name__)
@@ -36,7 +38,7 @@ def answer_file(
     threshold = choose_threshold(model, threshold)
     if solved[0] == "-":
         raise UserError("--faq cannot be standard input; name a file")
-    check_output(output, solved[0], asked[0])
+    check_output(output, [solved[0], asked[0]], ["jsonl"])
     parsers = [m.parser for m in (model, classifier) if m]
     behind, ahead = itertools.tee(example.text for example in read_checked(parsers, *asked))
     rows = list(itertools.islice(read_examples(*solved, need_labels=False), MAX_SOLVED + 1))
@@ -46,7 +48,8 @@ def answer_file(
 
     def records() -> Iterator[dict[str, Any]]:
         counts = collections.Counter[bool]()
-        for text, answer in zip(behind, faq.stream(ahead, top, threshold), strict=True):
+        answers = faq.stream(ahead, top, threshold, lambda: would_wait(asked[0]))
+        for text, answer in zip(behind, answers, strict=True):
             counts[bool(answer["matches"])] += 1
             yield {"text": as_string(text), **answer}
         message = "Answered: %d. No solved question reached the threshold of %.2f: %d"
@@ -59,7 +62,7 @@ def dedupe_file(model: Model, source: Source, output: str, threshold: float | No
     """Writes a line of JSON for each text, with its group and the group's size."""
     model.require(DUPLICATES, "`dedupe`")
     threshold = choose_threshold(model, threshold)
-    check_output(output, source[0])
+    check_output(output, [source[0]], ["jsonl"])
     examples = itertools.islice(read_checked([model.parser], *source), MAX_TEXTS + 1)
     texts = [example.text for example in examples]
     with located(source[0]):

@@ -63,19 +63,29 @@ class DepCNN(CNN):
     """The CNN with each word weighted by a learned function of its text's dependency depths.
 
     Attributes:
-        max_length: The paper's `l`. Texts must be cut to it, as `Corpus.encode` does; a longer
-            one gives NaN.
+        max_length: The most words that a text can have, as `Corpus.encode` cuts it.
+        depth_span: The paper's `l`, unless `max_length` is less. A longer text is weighted in
+            stretches of this many words, each as if it were a text.
     """
 
     max_length: int = 50
+    depth_span: int = 50
 
     def word_weights(self, batch: Batch) -> Float[Array, " nodes"]:
-        length = self.max_length
-        kernel = self.param("depth_kernel", nn.initializers.normal(0.01), (length, length))
-        bias = self.param("depth_bias", nn.initializers.zeros, (length,))
+        span = min(self.max_length, self.depth_span)
+        kernel = self.param("depth_kernel", nn.initializers.normal(0.01), (span, span))
+        bias = self.param("depth_bias", nn.initializers.zeros, (span,))
 
-        lengths, places = jnp.asarray(batch.lengths)[:, None], jnp.arange(length)[None]
-        starts = jnp.cumsum(lengths, axis=0) - lengths
-        profiles = jnp.where(places < lengths, jnp.asarray(batch.depths)[starts + places], -1)
-        weights = jax.vmap(depth_weights, (0, None, None))(profiles, kernel, bias)
-        return weights.at[batch.segments, batch.positions].get(mode="fill", fill_value=jnp.nan)
+        # A text's first stretch has the text's number, and the later ones follow all of those.
+        real, places = batch.segments >= 0, batch.positions % span
+        later = batch.positions >= span
+        numbers = batch.texts - 1 + jnp.cumsum(later & (places == 0))
+        count = batch.texts + (len(places) // span if self.max_length > span else 0)
+        stretches = jnp.where(real, jnp.where(later, numbers, batch.segments), count)
+        profiles = jnp.full((count, span), -1).at[stretches, places].set(batch.depths, mode="drop")
+
+        table = jax.vmap(depth_weights, (0, None, None))(profiles, kernel, bias)
+        # A text past `max_length` may have no stretch left, and must then show as NaN.
+        weights = jnp.where(real, table.at[stretches, places].get(mode="fill"), 0)
+        self.sow("intermediates", "depth_weights", weights)
+        return weights

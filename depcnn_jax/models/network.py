@@ -31,7 +31,7 @@ class Embedding(nn.Module):
 
     Attributes:
         mode: One of `EMBEDDINGS`. `rand` differs from `non_static` only in the starting vectors.
-        words: The size of the vocabulary.
+        words: The number of words whose vectors are trained.
         overlap: Whether to append a learned vector for "this word is in the pair's other text".
     """
 
@@ -70,16 +70,22 @@ class Network(nn.Module):
     def __call__(
         self, vectors: Sequence[Float[Array, "distinct dim"]], packed: Packed, train: bool = False
     ) -> Float[Array, "examples classes"]:
-        return self.head(self.encode(vectors, packed, train), packed.features, train)
+        texts = self.encode(self.embed(vectors, packed), packed, train)
+        return self.head(texts, packed.features, train)
+
+    def embed(
+        self, vectors: Sequence[Float[Array, "distinct dim"]], packed: Packed
+    ) -> list[Float[Array, "distinct width"]]:
+        return list(map(self.embedding, vectors, packed.batches))
 
     def encode(
-        self, vectors: Sequence[Float[Array, "distinct dim"]], packed: Packed, train: bool = False
+        self, words: Sequence[Float[Array, "distinct width"]], packed: Packed, train: bool = False
     ) -> list[Float[Array, "examples encoded"]]:
         """Returns the vectors of the examples' first texts, and of their second ones if any."""
         encoders = [e for e in (self.query_encoder, self.encoder) if e is not None]
         texts: list[Array] = []
-        for encoder, rows, batch in zip(encoders, vectors, packed.batches, strict=True):
-            encoded = encoder(self.embedding(rows, batch), batch, train)
+        for encoder, rows, batch in zip(encoders, words, packed.batches, strict=True):
+            encoded = encoder(rows, batch, train)
             width = batch.texts // len(packed.features)
             texts += [encoded[place::width] for place in range(width)]
         return texts
@@ -108,7 +114,9 @@ class Network(nn.Module):
 
 def build_network(encoding: Encoding, classes: int) -> Network:
     """Builds the network that an encoding's task and settings describe."""
-    task, settings, words = encoding.task, encoding.settings, len(encoding.vocabulary.words)
+    task, settings = encoding.task, encoding.settings
+    # Frozen vectors need no table, so networks for different data can share their programs.
+    words = 0 if settings["embedding"] == "static" else len(encoding.vocabulary.words)
     *query, encoder = (build_encoder({**settings, "max_length": n}) for n in encoding.max_lengths)
     head = Head(
         classes,
@@ -126,4 +134,7 @@ def init_params(network: Network, encoding: Encoding, key: Array) -> Params:
     """Draws the starting parameters, whose shapes depend on no batch."""
     dataset = encoding.encode([[Tree((), ())] * len(encoding.task.roles)])
     packed = dataset.pack(np.array([0]), [SMALL] * len(dataset.corpora))
-    return jax.jit(network.init)(key, distinct_vectors(dataset.vectors, packed), packed)["params"]
+    return _init(network, key, distinct_vectors(dataset.vectors, packed), packed)["params"]
+
+
+_init = jax.jit(Network.init, static_argnums=0)

@@ -3,6 +3,8 @@
 from typing import ClassVar
 
 import flax.linen as nn
+import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from depcnn_jax.data.batch import Batch
@@ -53,6 +55,17 @@ class _TBCNN(Encoder):
                 tree_conv(features, batch.parents, relations, parent_kernel, child_kernels, bias)
             )
 
+        if self.is_mutable_collection("intermediates"):
+            # Pooling's gradient is 1 at each winner. A feature that is 0 everywhere has none.
+            wins = (jax.grad(lambda f: self.pool(f, batch).sum())(features) * (features > 0)).sum(1)
+            totals = jax.ops.segment_sum(wins, batch.segments, batch.texts)[batch.segments]
+            self.sow("intermediates", "pooled_shares", wins / jnp.maximum(totals, 1))
+        return self.pool(features, batch)
+
+    @nn.nowrap
+    def pool(
+        self, features: Float[Array, "nodes filters"], batch: Batch
+    ) -> Float[Array, "texts features"]:
         check_choice("pooling", self.pooling, POOLINGS)
         if self.pooling == "k_slot":
             pooled = k_slot_pool(features, batch.segments, batch.texts, self.slots)

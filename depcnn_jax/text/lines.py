@@ -3,7 +3,9 @@
 import contextlib
 import gzip
 import io
+import os
 import re
+import select
 import sys
 import zlib
 from collections.abc import Iterator
@@ -34,6 +36,11 @@ def open_bytes(path: str | Path) -> Iterator[IO[bytes]]:
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or brief(error)
         raise UserError(f"cannot read {path} ({cause}); check the path and the file") from None
+
+
+def would_wait(path: str) -> bool:
+    """Tells whether the path is standard input, and its writer has nothing more for now."""
+    return path == "-" and os.name == "posix" and not select.select([sys.stdin], [], [], 0)[0]
 
 
 def decode_lines(file: IO[bytes], name: str, encoding: str, remedy: str) -> Iterator[str]:

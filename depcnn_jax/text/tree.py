@@ -103,14 +103,16 @@ def as_string(text: Text) -> str:
     return " ".join(text.tokens if isinstance(text, Tree) else text)
 
 
-def chunks(items: Iterable[_T], spell: Callable[[Any], str] = as_string) -> Iterator[list[_T]]:
+def chunks(
+    items: Iterable[_T], spell: Callable[[Any], str] = as_string, paused: Callable[[], bool] = bool
+) -> Iterator[list[_T]]:
     """Groups texts by size, which bounds memory and the work that an interruption loses."""
     chunk: list[_T] = []
     characters = 0
     for item in items:
         chunk.append(item)
         characters += len(spell(item)) + 20  # Even an empty text takes room.
-        if characters >= CHUNK_CHARACTERS:
+        if characters >= CHUNK_CHARACTERS or paused():
             yield chunk
             chunk, characters = [], 0
     if chunk:

@@ -10,13 +10,13 @@ from ml_collections import ConfigDict
 
 from depcnn_jax.config import check_config
 from depcnn_jax.data.dataset import Dataset, Encoding
-from depcnn_jax.data.examples import Example, class_ids, class_names
+from depcnn_jax.data.examples import Example, class_ids, class_names, warn_of_rare_classes
 from depcnn_jax.data.negatives import with_random_negatives
 from depcnn_jax.data.overlap import Overlap
 from depcnn_jax.data.phrases import with_phrases
 from depcnn_jax.data.reader import Layout
 from depcnn_jax.data.sources import load_examples
-from depcnn_jax.data.splits import Splits, fill_splits
+from depcnn_jax.data.splits import Splits, fill_splits, warn_of_repeats
 from depcnn_jax.data.tasks import TASKS
 from depcnn_jax.errors import UserError, located
 from depcnn_jax.models.encoder import PLUGINS, encoder_class
@@ -35,6 +35,7 @@ class Part:
     """The train, dev or test part, encoded."""
 
     examples: Sequence[Example]
+    trees: Sequence[Sequence[Tree]]
     dataset: Dataset
 
     def label_ids(self, classes: Sequence[str]) -> Int[np.ndarray, " examples"]:
@@ -42,9 +43,12 @@ class Part:
 
 
 class Inputs:
-    """The labelled examples, parser and vectors that a config names."""
+    """The labelled examples, parser and vectors that a config names.
 
-    def __init__(self, config: ConfigDict) -> None:
+    Examples that are `given` take the place of the config's files.
+    """
+
+    def __init__(self, config: ConfigDict, given: Splits | None = None) -> None:
         self._config, data = config, config.data
         self.task = TASKS[config.task]
         self.parser = get_parser(config.parser, encoder_class(config.model.encoder).trees)
@@ -53,7 +57,7 @@ class Inputs:
         vectors_identity = identify_vectors(get_source(self._vectors)) if self._vectors else ""
 
         layout = Layout.of(self.task.roles, data.to_dict())
-        self.given = Splits(
+        self.given = given or Splits(
             *(
                 load_examples(data[part], part, layout) if data[part] else []
                 for part in Splits._fields
@@ -70,6 +74,9 @@ class Inputs:
                 f"{', '.join(self.classes[:20])}; set both to '()' for no two-class score"
             )
         self.splits(0)  # Fails now if there are too few rows.
+        warn_of_rare_classes(self.given.train, self.classes)
+        if self.given.dev or self.given.test:
+            warn_of_repeats(self.given)
 
         hashes = {name: _hash(part) for name, part in self.given._asdict().items() if part}
         self.identities = {**hashes, "parser": self.parser.identity, "vectors": vectors_identity}
@@ -97,7 +104,7 @@ class Inputs:
         )
         overlap = Overlap.fit(parsed[0]) if model.overlap_features else None
         encoding = Encoding(self.task, model.to_dict(), vocabulary, overlap)
-        parts = list(map(Part, splits, map(encoding.encode, parsed)))
+        parts = list(map(Part, splits, parsed, map(encoding.encode, parsed)))
         log.info("Examples: %s to train on, %s dev, %s test", *(f"{len(p):,}" for p in splits))
         if cut := sum(part.dataset.cut for part in parts):
             log.warning(encoding.describe_cut(cut))

@@ -15,7 +15,7 @@ from depcnn_jax.data.dataset import Dataset, Encoding
 from depcnn_jax.data.schedule import deal, usual_sizes
 from depcnn_jax.errors import UserError
 from depcnn_jax.models.network import Network, Params, init_params
-from depcnn_jax.training.step import Settings, Stepper
+from depcnn_jax.training.step import Settings, shared_stepper
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +38,12 @@ class Trainer:
         settings: Settings,
         seed: int,
     ) -> None:
-        self.stepper = Stepper(network, settings)
-        self._state, self._fixed = self.stepper.start(params, frozen, dataset.vectors, seed)
+        self.stepper = shared_stepper(network, settings)
+        costs = np.ones(network.head.classes, np.float32)
+        if settings.class_weights:  # Each class's rows then have the same weight in total.
+            counts = np.bincount(labels, minlength=len(costs))
+            costs *= len(labels) / np.count_nonzero(counts) / np.maximum(counts, 1)
+        self._state, self._fixed = self.stepper.start(params, frozen, dataset.vectors, costs, seed)
         self._dataset, self._labels = dataset, labels
         self._batch_size, self._seed = min(settings.batch_size, len(dataset)), seed
         self._sizes = usual_sizes(dataset, self._batch_size, self.stepper.devices)
@@ -97,7 +101,7 @@ def fit(
     network: Network, problem: Problem, settings: Settings, seed: int, stage: str = "history"
 ) -> Fit:
     """Trains a network, after its pretrainer if it has one, and keeps the best epoch on dev."""
-    goal = problem.encoding.task.goal
+    goal = settings.goal or problem.encoding.task.goal
     result = Fit({}, {goal: -1.0}, 0)
     frozen: Params = {}
     if first := network.pretrainer():

@@ -1,7 +1,6 @@
 """A whole run: train, select on dev, score test once, and save the model."""
 
 import copy
-import dataclasses
 import logging
 import os
 import shutil
@@ -15,22 +14,30 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from depcnn_jax.config import check_config
-from depcnn_jax.data.examples import number_texts
+from depcnn_jax.data.examples import number_texts, plain
 from depcnn_jax.data.splits import assign_folds
 from depcnn_jax.data.tasks import RANK, Task
 from depcnn_jax.evaluation.pairs import rankings, trec_lines
 from depcnn_jax.inference.files import record
 from depcnn_jax.inference.folder import save
 from depcnn_jax.inference.forward import probabilities
-from depcnn_jax.inference.model import Model
-from depcnn_jax.models.network import Network, Params
-from depcnn_jax.storage import atomic, link_or_copy, read_json_lines, write_json, write_json_lines
+from depcnn_jax.storage import (
+    atomic,
+    link_or_copy,
+    read_json,
+    read_json_lines,
+    write_json,
+    write_json_lines,
+    write_text,
+)
+from depcnn_jax.training import review
 from depcnn_jax.training.inputs import Inputs
-from depcnn_jax.training.loop import Problem, fit
-from depcnn_jax.training.step import Settings
+from depcnn_jax.training.learn import learn
 from depcnn_jax.training.workdir import TREC_FILES, Workdir
 
 log = logging.getLogger(__name__)
+
+_Result = tuple[dict[str, Any], review.Evidence]
 
 
 def train_and_evaluate(config: ConfigDict, workdir: str | os.PathLike) -> dict[str, Any]:
@@ -51,28 +58,24 @@ def _run(config: ConfigDict, inputs: Inputs, workdir: Workdir, start: float) -> 
         log.info("%s holds this run, finished", workdir.path)
         return metrics
     all_folds = config.data.folds and config.data.fold < 0
-    metrics = (_cross_validate if all_folds else _train)(config, inputs, workdir, start)
+    metrics, evidence = (_cross_validate if all_folds else _train)(config, inputs, workdir, start)
+    metrics |= review.conclude(config, evidence)
+    history = [h for h in read_json_lines(workdir.path / "history.jsonl") if not h.get("fold")]
+    write_json(workdir.path / "evidence.json", vars(evidence))
+    write_text(workdir.path / "report.html", review.report(config, metrics, history, evidence))
     metrics["seconds"]["total"] = time.perf_counter() - start
     write_json(workdir.path / "metrics.json", metrics)
     return metrics
 
 
-def _train(config: ConfigDict, inputs: Inputs, workdir: Workdir, start: float) -> dict[str, Any]:
-    splits, classes = inputs.splits(max(config.data.fold, 0)), inputs.classes
+def _train(config: ConfigDict, inputs: Inputs, workdir: Workdir, start: float) -> _Result:
+    splits = inputs.splits(max(config.data.fold, 0))
     encoding, (train, dev, test) = inputs.encode(splits)
     prepare_seconds = time.perf_counter() - start
-    model = Model(classes, inputs.parser, encoding, {}, config.data.negative, config.data.positive)
-
-    def score_dev(network: Network, params: Params) -> dict[str, float]:
-        scorer = model.scorer()
-        scorer.add(dev.examples, probabilities(network, params, dev.dataset))
-        return scorer.scores()
 
     workdir.start()
     log.info("Training on %d x %s", jax.local_device_count(), jax.local_devices()[0].device_kind)
-    problem = Problem(encoding, train.dataset, train.label_ids(classes), score_dev, workdir.append)
-    best = fit(model.network, problem, Settings(**config.train), config.seed)
-    model = dataclasses.replace(model, params=best.params, threshold=best.dev.get("threshold"))
+    model, best = learn(config, inputs, encoding, train, dev, workdir.append)
     save(model, workdir.path / "model")
 
     rows = probabilities(model.network, model.params, test.dataset)
@@ -86,12 +89,11 @@ def _train(config: ConfigDict, inputs: Inputs, workdir: Workdir, start: float) -
         "compile": best.compile_seconds,
         "train": best.train_seconds,
     }
-    return {"dev": best.dev, "test": scorer.scores(), "epoch": best.epoch, "seconds": seconds}
+    metrics = {"dev": best.dev, "test": scorer.scores(), "epoch": best.epoch, "seconds": seconds}
+    return metrics, review.gather(config, model, (train, dev, test), rows)
 
 
-def _cross_validate(
-    config: ConfigDict, inputs: Inputs, workdir: Workdir, start: float
-) -> dict[str, Any]:
+def _cross_validate(config: ConfigDict, inputs: Inputs, workdir: Workdir, start: float) -> _Result:
     """Runs each fold in a workdir of its own, and gathers their results."""
     reading_seconds = time.perf_counter() - start
     paths = [workdir.path / f"fold{fold}" for fold in range(config.data.folds)]
@@ -119,17 +121,17 @@ def _cross_validate(
     seconds = across_folds("seconds", sum)
     seconds["prepare"] += reading_seconds
     means = {part: across_folds(part, statistics.fmean) for part in ("dev", "test")}
-    return {**means, "folds": folds, "seconds": seconds}
+    evidence = review.Evidence.join([read_json(path / "evidence.json") for path in paths])
+    return {**means, "folds": folds, "seconds": seconds}, evidence
 
 
 def _write_predictions(folder: Path, records: list[dict[str, Any]], task: Task) -> None:
     write_json_lines(folder / "predictions.jsonl", records)
     if task == RANK:
         ranked = rankings(
-            number_texts(row["query"] for row in records),
+            number_texts(plain(row["query"]) for row in records),
             np.array([row["score"] or 0.0 for row in records]),
             np.array([row["label"] == "1" for row in records]),
         )
         for name, lines in zip(TREC_FILES, zip(*trec_lines(ranked), strict=True), strict=True):
-            with atomic(folder / name) as scratch:
-                scratch.write_text("".join(lines), "utf-8")
+            write_text(folder / name, "".join(lines))

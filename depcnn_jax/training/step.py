@@ -1,6 +1,7 @@
 """The training step: pmapped over the local devices, and looped inside one compiled call."""
 
 import dataclasses
+import functools
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -16,6 +17,8 @@ from jaxtyping import Array, Float, Int
 from depcnn_jax.data.dataset import Packed, distinct_vectors
 from depcnn_jax.models.network import Network, Params
 
+_TABLE_ROWS = 4096
+
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
@@ -29,6 +32,8 @@ class Settings:
     l2: float
     average: float
     pretrain_epochs: int
+    goal: str
+    class_weights: bool
 
 
 class State(flax.struct.PyTreeNode):
@@ -41,10 +46,11 @@ class State(flax.struct.PyTreeNode):
 
 
 class Fixed(flax.struct.PyTreeNode):
-    """All that stays on the devices unchanged: word vectors, frozen parameters and the seed."""
+    """All that stays on the devices unchanged: word vectors, frozen parameters, and so on."""
 
     vectors: Sequence[Float[Array, "devices distinct dim"]]
     params: Params
+    class_weights: Float[Array, "devices classes"]
     seed: Int[Array, " devices"]
 
 
@@ -62,6 +68,7 @@ class Stepper:
         self._settings = settings
         self._optimizer = getattr(optax, settings.optimizer)(settings.learning_rate)
         self._pmapped = jax.pmap(self._steps, axis_name="devices", donate_argnums=0)
+        self._place = jax.pmap(self._first_state)
         self._programs: dict[tuple, Any] = {}
         self.devices = jax.local_device_count()
         self.compile_seconds = 0.0
@@ -71,19 +78,18 @@ class Stepper:
         params: Params,
         frozen: Params,
         vectors: Sequence[Float[np.ndarray, "distinct dim"]],
+        class_weights: Float[np.ndarray, " classes"],
         seed: int,
     ) -> tuple[State, Fixed]:
         """Puts a copy of everything on every device."""
-
-        def on_device(params: Params, fixed: Fixed) -> tuple[State, Fixed]:
-            average = params if self._settings.average else None
-            return State(jnp.int32(0), params, self._optimizer.init(params), average), fixed
-
+        # Rounded up, the tables of similar data have one shape, and so share their programs.
+        tables = [np.pad(v, ((0, -len(v) % _TABLE_ROWS), (0, 0))) for v in vectors]
+        fixed = Fixed(tables, frozen, class_weights, np.uint32(seed))  # type: ignore[arg-type]
         inputs = jax.tree.map(
             lambda array: np.broadcast_to(array, (self.devices, *np.shape(array))),
-            (params, Fixed(vectors, frozen, np.uint32(seed))),  # type: ignore[arg-type]
+            (params, fixed),
         )
-        return jax.pmap(on_device)(*inputs)
+        return self._place(*inputs)
 
     def run(
         self,
@@ -98,7 +104,7 @@ class Stepper:
         """
         count = np.full(self.devices, (labels >= 0).any((0, 2)).sum(), np.int32)
         inputs = (state, fixed, stack, labels, count)
-        shape = tuple(array.shape for array in jax.tree.leaves(stack))
+        shape = tuple(array.shape for array in jax.tree.leaves(inputs))
         if shape not in self._programs:
             start = time.perf_counter()
             self._programs[shape] = self._pmapped.lower(*inputs).compile()
@@ -110,6 +116,10 @@ class Stepper:
         """Returns a copy of the parameters to score and to keep: the average, if there is one."""
         params = merge(state.params if state.average is None else state.average, fixed.params)
         return jax.tree.map(lambda array: np.array(array.addressable_data(0))[0], params)
+
+    def _first_state(self, params: Params, fixed: Fixed) -> tuple[State, Fixed]:
+        average = params if self._settings.average else None
+        return State(jnp.int32(0), params, self._optimizer.init(params), average), fixed
 
     def _steps(
         self,
@@ -144,6 +154,7 @@ class Stepper:
                 rngs={"dropout": key},
             )
             losses = optax.softmax_cross_entropy_with_integer_labels(logits, jnp.maximum(labels, 0))
+            losses *= fixed.class_weights[labels]
             penalty = self._settings.l2 * self._network.penalty(params)
             return losses.sum(where=labels >= 0) / examples + penalty / jax.lax.axis_size("devices")
 
@@ -157,3 +168,12 @@ class Stepper:
             # Debiased as in Adam, so that the random start carries no weight.
             average = optax.incremental_update(params, average, (1 - decay) / (1 - decay**step))
         return State(step, params, optimizer, average), loss
+
+
+def shared_stepper(network: Network, settings: Settings) -> Stepper:
+    """Returns one stepper for all fits that take the same steps, so that they compile once."""
+    loop = {"epochs": 0, "patience": 0, "pretrain_epochs": 0, "goal": "", "class_weights": False}
+    return _recent_steppers(network, dataclasses.replace(settings, **loop))  # type: ignore[arg-type]
+
+
+_recent_steppers = functools.lru_cache(maxsize=16)(Stepper)

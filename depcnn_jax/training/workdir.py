@@ -17,7 +17,8 @@ FORMAT = 1
 
 TREC_FILES = ("test.run", "test.qrels")
 _LOGS = ("history.jsonl", "pretraining.jsonl")
-_RESULTS = (*_LOGS, "predictions.jsonl", *TREC_FILES, "model", "metrics.json")
+_REVIEW = ("evidence.json", "report.html")
+_RESULTS = (*_LOGS, "predictions.jsonl", *TREC_FILES, *_REVIEW, "model", "metrics.json")
 _LIBRARIES = ("depcnn_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
 

@@ -68,15 +68,25 @@ class Parser(abc.ABC):
 
 def checked(texts: Iterable[Text], parser: Parser, noun: str = "text") -> list[Text]:
     """Checks texts that come from a caller's code, before any is parsed."""
-    if isinstance(texts, str):
-        raise UserError(f"expected a list of {noun}s, not one string; put it in a list")
-    texts = list(texts)
+    texts = checked_types(texts, noun)
     for number, text in enumerate(texts, 1):
         with located(f"{noun} {number}"):
-            is_words = isinstance(text, list | tuple) and all(isinstance(w, str) for w in text)
-            if not (is_words or isinstance(text, str | Tree)):
-                raise UserError(f"expected a string, not {text!r:.40}; use '' for no text")
             parser.check_text(text)
+    return texts
+
+
+def checked_types(texts: Iterable[Text], noun: str = "text") -> list[Text]:
+    if isinstance(texts, str):
+        raise UserError(f"expected a list of {noun}s, not one string; put it in a list")
+    if getattr(texts, "ndim", 1) != 1:  # A data frame would yield its columns' names.
+        raise UserError(f"expected a list of {noun}s, not a table; pass one column of it")
+    texts = list(texts)
+    for number, text in enumerate(texts, 1):
+        is_words = isinstance(text, list | tuple) and all(isinstance(w, str) for w in text)
+        if not (is_words or isinstance(text, str | Tree)):
+            raise UserError(
+                f"{noun} {number}: expected a string, not {text!r:.40}; use '' for no text"
+            )
     return texts
 
 

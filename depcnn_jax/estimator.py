@@ -1,0 +1,144 @@
+"""The scikit-learn face."""
+
+import io
+import tempfile
+import weakref
+import zipfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from ml_collections import ConfigDict
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted
+
+from depcnn_jax.config import check_config, flatten, load_config
+from depcnn_jax.data.examples import Example, complete
+from depcnn_jax.data.splits import Splits, hold_out
+from depcnn_jax.errors import UserError, brief, check_choice
+from depcnn_jax.inference.folder import load, save
+from depcnn_jax.text.parsers.base import checked_types
+from depcnn_jax.text.tree import Text
+from depcnn_jax.training.inputs import Inputs
+from depcnn_jax.training.learn import learn
+
+_KEYS = {
+    **{name: name for name in ("parser", "vectors", "seed")},
+    **{name: f"model.{name}" for name in ("embedding", "filters", "dropout")},
+    **{name: f"train.{name}" for name in ("epochs", "batch_size", "learning_rate", "l2")},
+    "class_weights": "train.class_weights",
+}
+
+
+class TextClassifier(ClassifierMixin, BaseEstimator):
+    """Classifies a list of strings, as `depcnn --config=classify:RECIPE` would.
+
+    A tenth of what `fit` is given is held out, to choose the epoch and to calibrate. Each argument
+    sets the config key of its name, and None leaves the recipe's value.
+
+    Args:
+        recipe: `depcnn`, `cnn`, `dtbcnn`, `ctbcnn` or `recursive`.
+        config: Any other config keys, as in `{"model.windows": (2, 3)}`.
+
+    Attributes:
+        classes_: The labels, in the order of `predict_proba`'s columns.
+        model_: The trained model, as `load` returns it. Its classes are the labels as strings.
+    """
+
+    def __init__(
+        self,
+        recipe: str = "depcnn",
+        *,
+        parser: str | None = None,
+        vectors: str | None = None,
+        embedding: str | None = None,
+        filters: int | None = None,
+        dropout: float | None = None,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        l2: float | None = None,
+        class_weights: bool | None = None,
+        seed: int | None = None,
+        config: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.recipe, self.parser, self.vectors, self.embedding = recipe, parser, vectors, embedding
+        self.filters, self.dropout = filters, dropout
+        self.epochs, self.batch_size = epochs, batch_size
+        self.learning_rate, self.l2, self.class_weights = learning_rate, l2, class_weights
+        self.seed, self.config = seed, config
+
+    def fit(self, X: Iterable[Text], y: Any) -> "TextClassifier":
+        """Trains on texts and their labels. Empty texts are left out."""
+        config, texts, y = self._config(), checked_types(X), column_or_1d(y, warn=True)
+        check_classification_targets(y)
+        if len(texts) != len(y):
+            raise UserError(f"there are {len(texts)} texts and {len(y)} labels; give one for each")
+        rows = enumerate(zip(texts, y, strict=True), 1)
+        given = (Example((text,), str(label), "X", f"text {n}") for n, (text, label) in rows)
+        examples = list(complete(given, "X"))
+        inputs = Inputs(config, Splits(examples, [], []))
+        rest, held = hold_out(examples, config.data.seed, config.data.split)
+        encoding, (train, dev, _) = inputs.encode(Splits(rest, held, []))
+        self.model_, _ = learn(config, inputs, encoding, train, dev, lambda *_: None)
+        self.classes_ = np.unique(y)
+        return self
+
+    def predict_proba(self, X: Iterable[Text]) -> Float[np.ndarray, "texts classes"]:
+        """Returns calibrated probabilities. For an empty text, all classes are equally likely."""
+        check_is_fitted(self)
+        names = list(map(str, self.classes_))
+        unknown = dict.fromkeys(names, 1 / len(names))
+        rows = (row["probabilities"] or unknown for row in self.model_.predict(X))
+        return np.array([[row.get(name, 0) for name in names] for row in rows]).reshape(
+            -1, len(names)
+        )
+
+    def predict(self, X: Iterable[Text]) -> np.ndarray:
+        best = self.predict_proba(X).argmax(1)
+        return self.classes_[best]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string, tags.input_tags.two_d_array = True, False
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Holds the model as its folder, zipped, since that format is the one that is kept up."""
+        state = dict(super().__getstate__())
+        if "model_" in state:
+            archive = io.BytesIO()
+            with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(archive, "w") as zipped:
+                save(self.model_, folder := Path(scratch, "model"))
+                for path in folder.rglob("*"):
+                    zipped.write(path, path.relative_to(folder))
+            state["model_"] = archive.getvalue()
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if archive := state.get("model_"):
+            # The word vectors are read from disk as they are needed, so the folder must stay.
+            scratch = tempfile.TemporaryDirectory(prefix="depcnn-")
+            zipfile.ZipFile(io.BytesIO(archive)).extractall(scratch.name)
+            self.model_ = load(scratch.name)
+            weakref.finalize(self.model_, scratch.cleanup)
+
+    def _config(self) -> ConfigDict:
+        config = load_config(f"classify:{self.recipe}")
+        config.data.train = "X"
+        chosen = {key: getattr(self, name) for name, key in _KEYS.items()}
+        changes = {**(self.config or {}), **{k: v for k, v in chosen.items() if v is not None}}
+        for key, value in changes.items():
+            check_choice("config key", key, flatten(config))
+            plain = value.item() if isinstance(value, np.generic) else value  # As grids hold them.
+            try:
+                config.update_from_flattened_dict({key: plain})
+            except TypeError as error:
+                raise UserError(f"{key}: {brief(error)}; use the default's type") from None
+        check_config(config)
+        return config

@@ -1,0 +1,77 @@
+"""Where the marks of a drawing go, in pixels."""
+
+import itertools
+import math
+import unicodedata
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+_MAX_NODES = 200
+_MAX_LETTERS = 24
+_LETTER, _LEVEL, _TREE_HEIGHT, _MARGIN = 8.4, 30, 240, 16
+_PLOT = {"left": 48, "right": 328, "top": 12, "bottom": 172}
+
+
+def tree(text: Mapping[str, Any]) -> dict[str, Any]:
+    """Puts each node above its word, and lower the deeper it is."""
+    words = [_shortened(word) for word in text["words"][:_MAX_NODES]]
+    depths = text["depths"][: len(words)]
+    widths = [max(_width(word) + 12, 48) if word else 30 for word in words]
+    level = min(_LEVEL, _TREE_HEIGHT / max(depths))
+    nodes = [
+        {"word": word, "width": width, "x": end - width // 2, "y": round(level * depth, 1)}
+        for word, width, end, depth in zip(
+            words, widths, itertools.accumulate(widths), depths, strict=True
+        )
+    ]
+    edges = [
+        (nodes[head], node)
+        for node, head in zip(nodes, text["parents"], strict=False)
+        if 0 <= head < len(nodes)
+    ]
+    floor = round(level * max(depths)) + _MARGIN
+    return {"nodes": nodes, "edges": edges, "width": sum(widths), "floor": floor}
+
+
+def chart(
+    points: Sequence[Sequence[float]], limits: Sequence[float] | None = None
+) -> dict[str, Any]:
+    """Scales points into the plot. `limits` fixes both axes; without it, x is a whole number."""
+    xs, ys = zip(*points, strict=True)
+    x_ticks, y_ticks = _ticks(limits or xs, 0 if limits else 1), _ticks(limits or ys, 0)
+
+    def across(x: float) -> float:
+        return _scale(x, x_ticks, _PLOT["left"], _PLOT["right"])
+
+    def up(y: float) -> float:
+        return _scale(y, y_ticks, _PLOT["bottom"], _PLOT["top"])
+
+    return {
+        **_PLOT,
+        "points": [(across(x), up(y)) for x, y in points],
+        "x_ticks": [(across(x), f"{x:g}") for x in x_ticks],
+        "y_ticks": [(up(y), f"{y:g}") for y in y_ticks],
+    }
+
+
+def _ticks(values: Sequence[float], least_step: float) -> list[float]:
+    """Returns two or more round values that span the given ones."""
+    low, high = min(values), max(values)
+    rough = max((high - low) / 5, least_step, 1e-3)
+    power = 10 ** math.floor(math.log10(rough))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
+    first = math.floor(low / step)
+    return [step * n for n in range(first, max(math.ceil(high / step), first + 1) + 1)]
+
+
+def _scale(value: float, ticks: Sequence[float], start: float, end: float) -> float:
+    return round(start + (end - start) * (value - ticks[0]) / (ticks[-1] - ticks[0]), 1)
+
+
+def _shortened(word: str) -> str:
+    return word if len(word) <= _MAX_LETTERS else word[: _MAX_LETTERS - 1] + "…"
+
+
+def _width(word: str) -> int:
+    """The font is monospaced, and Chinese characters and emoji take two places."""
+    return round(_LETTER * sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in word))

@@ -1,0 +1,27 @@
+"""Fills the templates. Every value is escaped, so users' text stays text."""
+
+import functools
+from typing import Any
+
+import jinja2
+
+from depcnn_jax.reporting import geometry
+from depcnn_jax.storage import repair
+
+
+def render(template: str, **values: Any) -> str:
+    return repair(_environment().get_template(template).render(values))
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals |= {"lay_out_tree": geometry.tree, "lay_out_chart": geometry.chart}
+    environment.filters |= {"percent": "{:.1%}".format, "count": "{:,}".format}
+    return environment
