@@ -8,6 +8,6 @@ from depcnn_jax import default_config
 def get_config(recipe: str = "depcnn") -> ConfigDict:
     config = default_config(recipe)
     config.data.split = "text"
-    config.model.max_length = 10_000
+    config.model.update(max_length=10_000, windows=(1, 2, 3))
     config.train.update(epochs=100, patience=5, goal="likelihood")
     return config

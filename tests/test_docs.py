@@ -1,5 +1,6 @@
 """Runs the code on the docs' pages as a reader would."""
 
+import csv
 import json
 import re
 import subprocess
@@ -12,12 +13,21 @@ import depcnn_jax
 from depcnn_jax.config import flatten
 
 
+def shell(commands, folder, status=0):
+    script = (
+        f'python() {{ "{sys.executable}" "$@"; }}\ndepcnn() {{ python -m depcnn_jax.main "$@"; }}\n'
+    )
+    command = ["bash", "-ec", script + commands]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    assert done.returncode == status, done.stderr
+    return done
+
+
 def test_the_page_that_adds_an_encoder(tmp_path):
     encoder, loading = blocks("new-encoder.md", "python")
     [commands] = blocks("new-encoder.md", "bash")
     (tmp_path / "gated.py").write_text(encoder)
-    script = f'depcnn() {{ "{sys.executable}" -m depcnn_jax.main "$@"; }}\n{commands}'
-    out = subprocess.check_output(["bash", "-ec", script], cwd=tmp_path, text=True)
+    out = shell(commands, tmp_path).stdout
     assert json.loads(out.splitlines()[-1])["prediction"] == "reason"
     metrics = json.loads((tmp_path / "runs" / "gated" / "metrics.json").read_text())
     assert metrics["test"]["accuracy"] > 0.7
@@ -27,13 +37,30 @@ def test_the_page_that_adds_an_encoder(tmp_path):
 
     assert "--plugin=gated.py" in out
     (tmp_path / "gated.py").write_text(encoder.replace("nn.relu", "nn.gelu"))
-    again = subprocess.run(["bash", "-ec", script], cwd=tmp_path, capture_output=True, check=False)
-    assert b"differs in inputs.encoder" in again.stderr
+    assert "differs in inputs.encoder" in shell(commands, tmp_path, status=1).stderr
 
 
 def test_the_page_that_uses_only_the_parts(tmp_path):
     [program] = blocks("own-model.md", "python")
     assert python("-c", program, cwd=tmp_path).stdout == "[1, 0, 1, 0]\n"
+
+
+def test_the_page_from_a_spreadsheet_to_a_model(tmp_path, spacy_model):
+    def code(language):
+        return "\n".join(blocks("own-data.md", language)).replace(
+            "spacy:en_core_web_lg", spacy_model
+        )
+
+    (tmp_path / "tools").symlink_to(ROOT / "tools")
+    out = shell(code("bash"), tmp_path).stdout
+    assert (
+        "TF-IDF, linear SVM" in out and (tmp_path / "why.html").read_text().count("<article>") == 4
+    )
+    rows = list(csv.DictReader((tmp_path / "predicted.csv").read_text().splitlines()))
+    found = [(row["id"], row["prediction"]) for row in rows]
+    assert found[:3] == [("001", "place"), ("002", "reason"), ("003", "")]
+    *explained, score = python("-c", code("python"), cwd=tmp_path).stdout.split()
+    assert explained == ["reason", "Why"] and float(score) > 0.5
 
 
 def test_every_config_key_and_public_name_is_documented():

@@ -16,7 +16,10 @@ def tree(text: Mapping[str, Any]) -> dict[str, Any]:
     """Puts each node above its word, and lower the deeper it is."""
     words = [_shortened(word) for word in text["words"][:_MAX_NODES]]
     depths = text["depths"][: len(words)]
-    widths = [max(_width(word) + 12, 48) if word else 30 for word in words]
+    widths = [
+        max(_width(word) + 12, 7 * len(relation), 48) if word else 30
+        for word, relation in zip(words, text["relations"], strict=False)
+    ]
     level = min(_LEVEL, _TREE_HEIGHT / max(depths))
     nodes = [
         {"word": word, "width": width, "x": end - width // 2, "y": round(level * depth, 1)}

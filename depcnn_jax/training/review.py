@@ -121,6 +121,7 @@ def report(
         confusion=breakdown.confusion(evidence.labels, evidence.guesses),
         lengths=breakdown.by_length(np.array(evidence.lengths), evidence.right),
         calibration=[(band["confidence"], band["accuracy"]) for band in reliability.bands()],
+        band_shares=[band["rows"] / len(evidence.labels) for band in reliability.bands()],
         calibration_error=reliability.error(),
         goal=goal,
         epoch=metrics.get("folds", [metrics])[0]["epoch"],
