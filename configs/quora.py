@@ -14,4 +14,8 @@ def get_config(recipe: str = "depcnn") -> ConfigDict:
     config.task = "duplicates"
     config.data.train = "tfds:quora"
     config.data.folds = 10
+    # The paper has neither of these, and without them the model is of no use to `answer`.
+    config.data.random_negatives, config.model.overlap_features = 0.1, True
+    config.model.dropout = 0.2
+    config.train.update(epochs=6, patience=2, batch_size=200, l2=1e-4, average=0.998)
     return config

@@ -7,6 +7,7 @@ a run again, delete it from that file.
 """
 
 import os
+import re
 import shutil
 import statistics
 import subprocess
@@ -24,19 +25,26 @@ CHINESE = "stanza:runs/stanza/zh-hans"  # From train_stanza.py.
 SEEDS = {
     "sst5:depcnn": 5,
     "sst5:dtbcnn": 3,
-    "sst5:dtbcnn model.layers=2 model.filters=150": 3,
     "sst5:ctbcnn": 3,
     "sst2:depcnn": 3,
     "trec:depcnn": 5,
     "trec:dtbcnn": 5,
-    "mr:depcnn": 1,
     "cr:depcnn": 1,
-    "mpqa:depcnn": 1,
+    "classify:depcnn data.train=runs/csv/trec.csv data.test=runs/csv/trec_test.csv": 3,
+    "classify:depcnn data.train=runs/csv/mr.csv": 3,  # From benchmark_csv.py.
+    "classify:depcnn data.train=runs/csv/cr.csv": 3,
     "kuake_qic:depcnn": 3,
     "covid_pairs:depcnn": 3,
     "trecqa:depcnn": 5,
     "quora:depcnn data.fold=0": 1,
     "quora:depcnn data.fold=0 data.split=component": 1,
+    "quora:depcnn data.fold=0 model.overlap_features=false data.random_negatives=0": 1,
+    "duplicates:depcnn data.train=tfds:quora data.folds=10 data.fold=0 data.split=component": 1,
+}
+SHOWN = {
+    "classify": ["accuracy", "binary_accuracy", "calibration_error"],
+    "duplicates": ["accuracy", "f1", "qtp", "qtn"],
+    "rank": ["map", "mrr", "clean_map", "clean_mrr"],
 }
 
 
@@ -48,15 +56,17 @@ def stand_ins(name: str) -> list[str]:
     return [f"parser={parsers.get(config.parser, config.parser)}", f"vectors={vectors}"]
 
 
-def measure(row: str, seed: int) -> dict[str, Any]:
+def measure(row: str, seed: int, prepared: set[tuple[str, ...]]) -> dict[str, Any]:
     name, *changes = row.split()
     changes += [*stand_ins(name), f"seed={seed}"]
     arguments = [f"--config={name}", *(f"--config.{change}" for change in changes)]
-    workdir = Path("runs", "measure", "-".join([*row.replace(":", " ").split(), str(seed)]))
+    workdir = Path("runs", "measure", re.sub(r"\W+", "-", f"{row} {seed}"))
     shutil.rmtree(workdir, ignore_errors=True)  # A finished run would not train, and so use less.
     program = [sys.executable, "-m", "depcnn_jax.main"]
-    if seed == 0:  # So that no run's memory or time includes the parser's.
+    if (data := (name, *(change for change in changes if "data.train" in change))) not in prepared:
+        # So that no run's memory or time includes the parser's.
         subprocess.run([*program, "prepare", *arguments], stdout=sys.stderr, check=True)
+        prepared.add(data)
     process = subprocess.Popen([*program, *arguments, f"--workdir={workdir}"], stdout=sys.stderr)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
@@ -68,6 +78,7 @@ def measure(row: str, seed: int) -> dict[str, Any]:
         "phrases": read_json(workdir / "config.json")["config"]["data"]["phrases"],
         "dev": metrics["dev"],
         "test": metrics["test"],
+        "baseline": metrics["yardstick"]["baseline"]["value"],
         "peak_gigabytes": round(usage.ru_maxrss * 1024 / 1e9, 2),  # Linux counts in KiB.
     }
 
@@ -93,16 +104,18 @@ def read_results() -> dict[str, Any]:
 def main() -> None:
     RESULTS.parent.mkdir(exist_ok=True)
     rows = ["| config | score | phrases | dev | test | test, by seed |", "|---" * 6 + "|"]
+    prepared: set[tuple[str, ...]] = set()
     for name in sys.argv[1:] or SEEDS:
         runs = []
         for seed in range(SEEDS[name]):
             key = f"{name} seed {seed}"
-            runs.append(read_results().get(key) or measure(name, seed))
+            runs.append(read_results().get(key) or measure(name, seed, prepared))
             # Read again, since another process may have measured other rows meanwhile.
             write_json(RESULTS, dict(sorted((read_results() | {key: runs[-1]}).items())))
         task = depcnn_jax.load_config(name.split()[0]).task
-        hidden = "f1" if task == "classify" else "threshold"
-        rows += [table_row(name, runs, score) for score in runs[0]["test"] if score != hidden]
+        rows += [table_row(name, runs, score) for score in SHOWN[task] if score in runs[0]["test"]]
+        if "baseline" in runs[0]:
+            rows.append(f"| `{name}` | TF-IDF | | | {100 * runs[0]['baseline']:.1f} | |")
     print(*rows, sep="\n")
 
 
