@@ -93,8 +93,9 @@ def answer(
 ) -> None:
     from depcnn_jax.matching.files import answer_file  # scikit-learn takes a second to import.
 
-    solved = faq, Layout.of(("question", "answer"), reading | {"format": ""})
-    asked = input, Layout.of(("text",), reading)
+    own = {k.removeprefix("faq_"): v for k, v in reading.items() if k.startswith("faq_")}
+    solved = faq, Layout.of(("question", "answer"), own, prefix="--faq_")
+    asked = input, Layout.of(("text",), reading, prefix="--")
     types = load(classifier, parser) if classifier else None
     answer_file(load(model, parser), types, solved, asked, output, top, threshold)
 
@@ -109,12 +110,14 @@ def dedupe(
 ) -> None:
     from depcnn_jax.matching.files import dedupe_file
 
-    dedupe_file(load(model, parser), (input, Layout.of(("text",), reading)), output, threshold)
+    dedupe_file(
+        load(model, parser), (input, Layout.of(("text",), reading, prefix="--")), output, threshold
+    )
 
 
 def _layout(model: Model, reading: dict[str, str]) -> Layout:
     task = model.encoding.task
-    layout = Layout.of(task.roles, reading, hint=f"this model {task.use}")
+    layout = Layout.of(task.roles, reading, prefix="--", hint=f"; this model {task.use}")
     for flag in reading:
         if flag.endswith("_column") and flag.removesuffix("_column") not in layout.columns:
             own = " and ".join(f"--{role}_column" for role in task.roles)

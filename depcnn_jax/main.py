@@ -54,11 +54,12 @@ _NUMBERS: dict[str, Callable] = {
 }
 _READING = ["parser", "format", "encoding", "sheet", "text_column"]
 _EXAMPLES = [f"{role}_column" for role in ("text1", "text2", "query", "candidate", "label")]
-_SOLVED = ["question_column", "answer_column"]
+_SOLVED = ["question_column", "answer_column", "format", "encoding", "sheet"]
 _FLAGS |= {
     flag: f"names the column to read as {flag.removesuffix('_column')}"
-    for flag in ("text_column", *_EXAMPLES, *_SOLVED)
+    for flag in ("text_column", *_EXAMPLES)
 }
+_FLAGS |= {f"faq_{name}": f"the {name.replace('_', ' ')} of --faq" for name in _SOLVED}
 # Each command's required flags, and its optional ones.
 _COMMANDS = {
     "train": (["config"], ["workdir"]),
@@ -71,7 +72,7 @@ _COMMANDS = {
     "evaluate": (["model", "input"], [*_READING, *_EXAMPLES]),
     "answer": (
         ["model", "faq", "input"],
-        ["output", "classifier", "top", "threshold", *_READING, *_SOLVED],
+        ["output", "classifier", "top", "threshold", *_READING, *(f"faq_{n}" for n in _SOLVED)],
     ),
     "dedupe": (["model", "input"], ["output", "threshold", *_READING]),
 }
@@ -102,7 +103,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(arguments: Sequence[str]) -> None:
     if not arguments or {"-h", "--help", "--helpshort", "--helpfull"} & set(arguments):
-        print(__doc__, *(f"  --{name:<18}{text}" for name, text in _FLAGS.items()), sep="\n")
+        print(__doc__, *(f"  --{name:<21}{text}" for name, text in _FLAGS.items()), sep="\n")
         return
     command, options = _parse(arguments)
     from depcnn_jax import commands  # Imports JAX, which a mistyped flag need not wait for.

@@ -58,7 +58,7 @@ def pair_config(folder, task, recipe="depcnn", changes=None, spell=str):
     config.data.train = write_csv(folder / "pairs.csv", [*TASKS[task].roles, "label"], rows)
     config.parser = "chain"
     config.model.update(embedding="rand", dim=8, filters=8, dropout=0.0, embedding_dropout=0.0)
-    config.model.update(hidden=0, overlap_features=True)
+    config.model.update(hidden=0, overlap_features=True, differences=False, max_length=50)
     config.train.update(epochs=6, batch_size=16, learning_rate=0.02, average=0.0)
     config.review.update(baseline=False, errors=0)
     config.update_from_flattened_dict(changes or {})

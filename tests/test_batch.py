@@ -136,3 +136,9 @@ def test_texts_shared_between_given_parts_are_reported(caplog):
     warn_of_repeats(Splits(train, dev, test))
     [message] = caplog.messages
     assert "test whose text is in train" in message and "3 (as at a.csv, line 1)" in message
+
+
+def test_a_pair_stays_with_its_mirror():
+    pairs = [Example((f"a{n}", f"b{n}")[::way], "01"[n % 2]) for n in range(50) for way in (1, -1)]
+    for part in fill_splits(Splits(pairs, [], []), seed=0, unit="text"):
+        assert {pair.texts for pair in part} == {pair.texts[::-1] for pair in part}

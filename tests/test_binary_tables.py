@@ -14,6 +14,16 @@ from depcnn_jax import UserError
 from depcnn_jax.data.reader import Layout, read_examples
 from depcnn_jax.data.sources import load_examples
 
+SHEET = "xl/worksheets/sheet1.xml"
+
+
+def edit(path, part, pattern, replacement):
+    with zipfile.ZipFile(path) as book:
+        parts = {name: book.read(name) for name in book.namelist()}
+    parts[part], changes = re.subn(pattern, replacement, parts[part].decode())
+    assert changes == 1
+    write_zip(path, parts)
+
 
 def read(path, need_labels=True, **layout):
     examples = read_examples(str(path), Layout(**layout), need_labels=need_labels)
@@ -31,22 +41,53 @@ def test_a_workbook_as_users_keep_it(tmp_path):
 
 def test_a_workbooks_cells_stay_as_typed(tmp_path):
     values = [1, 1.0, 2.5, 0.1 + 0.2, True, datetime.date(2024, 3, 1), "a_x000D_\nb", "_x0041_", 7]
+    values += [1.1, 1.125]
     book = openpyxl.Workbook()
     for value in ["text", *values]:
         book.active.append([value])
     book.active["A10"].number_format = "000"
+    book.active["A11"].number_format = book.active["A12"].number_format = "0.00"
     book.save(tmp_path / "a.xlsx")
-    expected = ["1", "1", "2.5", "0.3", "TRUE", "2024-03-01", "a\r\nb", "_x0041_", "007"]
+    expected = [
+        "1",
+        "1",
+        "2.5",
+        "0.3",
+        "TRUE",
+        "2024-03-01",
+        "a\r\nb",
+        "_x0041_",
+        "007",
+        "1.10",
+        "1.125",
+    ]
     assert [text for text, _ in read(tmp_path / "a.xlsx", need_labels=False)] == expected
+
+
+@pytest.mark.parametrize(
+    ("saved", "computed", "expected"),
+    [
+        ("><f>) hi</f><v>0</v>", False, "=) hi"),
+        ("><f>) hi</f><v/>", False, "=) hi"),
+        ("><f>1-1</f><v>0</v>", True, "0"),
+        (' t="str"><f>B9</f><v>hi</v>', True, "hi"),
+        (' t="str"><f>B9</f><v></v>', True, ""),
+        (' t="e"><f>NA()</f><v>#N/A</v>', True, ""),
+    ],
+)
+def test_a_formula_is_its_result_if_it_has_one(tmp_path, saved, computed, expected):
+    rows = [["text", "label"], ["=1", "x"], ["after", "y"]]
+    path = write_workbook(tmp_path / "a.xlsx", One=rows)
+    edit(path, SHEET, '<c r="A2".*?</c>', f'<c r="A2"{saved}</c>')
+    if computed:
+        edit(path, "xl/workbook.xml", 'calcId="124519"', 'calcId="191029"')
+    assert read(path) == [(expected, "x"), ("after", "y")]
 
 
 def test_a_workbook_that_misstates_its_size_loses_no_row(tmp_path):
     path = write_workbook(tmp_path / "a.xlsx", One=[["text", "label"], ["a", "x"], ["b", "y"]])
-    with zipfile.ZipFile(path) as book:
-        parts = {name: book.read(name) for name in book.namelist()}
-    sheet = "xl/worksheets/sheet1.xml"
-    parts[sheet], changes = re.subn(b'dimension ref="A1:B3"', b'dimension ref="A1"', parts[sheet])
-    assert changes and read(write_zip(path, parts)) == [("a", "x"), ("b", "y")]
+    edit(path, SHEET, 'dimension ref="A1:B3"', 'dimension ref="A1"')
+    assert read(path) == [("a", "x"), ("b", "y")]
 
 
 def test_two_sheets_that_fit_need_a_choice(tmp_path):

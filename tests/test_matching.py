@@ -118,6 +118,29 @@ def test_every_two_in_a_group_pass_and_no_two_groups_could_merge(seed):
     assert all(scores[np.ix_(a, b)].min() < 0.7 for a, b in itertools.combinations(groups, 2))
 
 
+def test_a_large_group_costs_far_less_than_its_pairs():
+    scored = []
+
+    def score(pairs):
+        scored.append(len(pairs))
+        return np.ones(len(pairs))
+
+    links = np.stack([np.arange(399), np.arange(1, 400)], axis=1)
+    assert complete_linkage(400, links, score, 0.5) == [list(range(400))]
+    assert sum(scored) < 400 * 31
+
+
+def test_the_solved_file_has_its_own_format_and_encoding(cli, runs):
+    Path("faq.dat").write_bytes('question\tlabel\n"café\tupstairs\n'.encode("cp1252"))
+    Path("new.txt").write_text('"café\n', "utf-8")
+    flags = ["--faq_format=raw_tsv", "--faq_encoding=cp1252", "--faq_answer_column=label"]
+    _, out, _ = cli(
+        "answer", f"--model={runs / 'apart'}", "--faq=faq.dat", "--input=new.txt", *flags
+    )
+    [match] = json_lines(out)[0]["matches"]
+    assert (match["answer"], match["score"]) == ("upstairs", 1)
+
+
 def test_dedupe(model):
     texts = [*SOLVED[:30], "", "help with t103 u103", SOLVED[7].upper(), "t103 u103 is broken"]
     assert dj.dedupe(model, texts) == [*range(30), None, 3, 7, 3]
@@ -137,7 +160,7 @@ def test_the_commands(cli, runs):
     model = f"--model={runs / 'apart'}"
     write_csv("faq.csv", ["Title", "answer"], zip(SOLVED, ANSWERS, strict=True))
     Path("new.txt").write_text("help with t110 u110\n\nt110 u110 is broken\nwhy is snow white\n")
-    answer = ["answer", model, "--faq=faq.csv", "--input=new.txt", "--question_column=title"]
+    answer = ["answer", model, "--faq=faq.csv", "--input=new.txt", "--faq_question_column=title"]
     _, out, log = cli(*answer)
     assert [row["answer"] for row in json_lines(out)] == ["answer 110", None, "answer 110", None]
     assert "Answered: 2." in log
@@ -163,7 +186,10 @@ def test_the_commands(cli, runs):
         ("answer --model={pair} --faq=faq.csv --threshold=2", "from 0 to 1"),
         ("answer --model={pair} --faq=faq.csv --top=0", "from 1 to 1000"),
         ("answer --model={pair} --faq=faq.csv --output=new.txt", "would be lost"),
-        ("answer --model={pair} --faq=faq.csv --answer_column=reply", "no column 'reply'"),
+        (
+            "answer --model={pair} --faq=faq.csv --faq_answer_column=reply",
+            "no column 'reply'.* --faq_answer_column=",
+        ),
     ],
 )
 def test_a_wrong_model_or_flag_gets_one_line(cli, runs, workdir, arguments, message):

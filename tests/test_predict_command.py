@@ -54,7 +54,7 @@ def test_json_records_with_different_keys_lose_none(cli, workdir):
 
 def test_what_a_spreadsheet_would_run_stays_text(cli, workdir):
     risky = ["=1+1", "+cmd", "-2+3", "@SUM(A1)", "\t=1", " =1"]
-    safe = ["-5", "+1.5", "-1e-3", "a=b", "'x"]
+    safe = ["-5", "+1.5", "-1e-3", "-.5", "-1,234.50", "a=b", "'x"]
     write_csv("a.csv", ["text", "=A1"], [("a", cell) for cell in risky + safe])
     Path("a.csv").write_text(Path("a.csv").read_text().replace(" =1", '" =1"'))
     _, out, _ = cli("predict", f"--model={workdir}", "--input=a.csv", "--output_format=csv")

@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 from depcnn_jax import UserError
-from depcnn_jax.data.examples import class_names
+from depcnn_jax.data.examples import class_ids, class_names
 from depcnn_jax.data.reader import Layout, read_examples
 from depcnn_jax.data.sources import load_examples
 
@@ -35,12 +35,14 @@ def read(tmp_path, name, content, need_labels=True, **layout):
         ("a.csv", '"text", "label",\n"café, please", "007 ",\n"NA", "null",\n'),
         ("a.csv", 'id,LABEL ,Text\n1,007,"café, please"\n2,null,NA\n'),
         ("a.csv", 'Tickets, by text\n\ntext,label\n\n"café, please",007\n,\nNA,null\n,\n'),
+        ("a.csv", 'text,"Notes\n(any)",label,\n"café, please",,007,a note\nNA,,null,\n'),
+        ("a.csv", 'Export,by Bob,2024\ntext,label\n"café, please",007\nNA,null\n'),
         ("a.jsonl", '{"Text": "café, please", "label": "007"}\n\n{"label": "null", "text": "NA"}'),
         ("a.json", '[{"text": "café, please", "label": "007"},\n{"text": "NA", "label": "null"}]'),
     ],
 )
 def test_a_table_as_users_save_it(tmp_path, name, content):
-    assert read(tmp_path, name, content) == ROWS
+    assert read(tmp_path, name, content) == read(tmp_path, name, content, False) == ROWS
 
 
 def test_a_quoted_cell_is_one_text(tmp_path):
@@ -66,7 +68,7 @@ def test_a_table_of_texts_alone(tmp_path, name, content):
     "content", ["message,type\nhi,image\nho,text\nhu,video\n", "message\ntext\nho\n"]
 )
 def test_a_cell_that_says_text_is_not_a_header(tmp_path, content):
-    with pytest.raises(UserError, match="its columns are 'message'"):
+    with pytest.raises(UserError, match=r"unless row . is the header.* its columns are 'message'"):
         read(tmp_path, "a.csv", content, need_labels=False)
 
 
@@ -76,6 +78,15 @@ def test_quotes_in_an_unquoted_tsv_never_lose_rows(tmp_path, texts):
     with pytest.raises(UserError, match=r"line 2: .*raw_tsv"):
         read(tmp_path, "a.tsv", content)
     assert read(tmp_path, "a.tsv", content, format="raw_tsv") == [(text, "x") for text in texts]
+
+
+def test_stray_quotes_around_a_blank_line_are_noticed(tmp_path):
+    with pytest.raises(UserError, match="raw_tsv"):
+        read(tmp_path, "a.tsv", 'text\tlabel\n"5 inch\ta\n\nsize 6"\tc\n')
+
+
+def test_a_whole_number_is_one_label_with_or_without_its_point():
+    assert class_ids(["1", "2.0", "2.00", "1.5"], ["1.0", "2"]) == [0, 1, -1, -1]
 
 
 def test_json_values_stay_as_typed(tmp_path):

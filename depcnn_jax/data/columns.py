@@ -25,11 +25,22 @@ class Row(NamedTuple):
 
 
 class Header(NamedTuple):
-    """A row of column names: its number from 1, and how many required names it lacks."""
+    """A row of column names: its number from 1, and how many required names it lacks.
+
+    `doubtful` is the number of a later row that has the names, but may be data.
+    """
 
     number: int
     cells: list[str]
     lacking: int
+    doubtful: int = 0
+
+    def places(
+        self, name: str, required: Sequence[str], optional: Sequence[str]
+    ) -> list[int | None]:
+        if self.lacking and self.doubtful:
+            name += f" (unless row {self.doubtful} is the header: then leave an empty row above it)"
+        return find_columns(self.cells, name, required, optional)
 
     @property
     def merit(self) -> tuple[int, bool, int, int]:
@@ -56,10 +67,13 @@ def filled(cells: Sequence[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 
-def find_header(head: Sequence[Sequence[str]], required: Sequence[str]) -> Header:
+def find_header(
+    head: Sequence[Sequence[str]], required: Sequence[str], optional: Sequence[str]
+) -> Header:
     """Returns the first row with the required names, or else the likeliest, for the error."""
     wanted = set(map(column_key, required))
-    candidates, widest_above = [], 0  # Since the last blank row.
+    known = wanted | set(map(column_key, optional))
+    candidates, doubtful, widest_above = [], 0, 0  # The last is since an empty row.
     for number, cells in enumerate(map(list, head), 1):
         while cells and not cells[-1].strip():  # Trailing separators add no column.
             cells.pop()
@@ -67,10 +81,14 @@ def find_header(head: Sequence[Sequence[str]], required: Sequence[str]) -> Heade
             widest_above = 0
             continue
         # One name alone may be a data cell. A header is wider than the title above it.
-        if len(wanted) > 1 or widest_above < filled(cells):
-            candidates.append(Header(number, cells, len(wanted - set(map(column_key, cells)))))
+        keys = set(map(column_key, cells))
+        if len(wanted) > 1 or len(known & keys) > 1 or widest_above < filled(cells):
+            candidates.append(Header(number, cells, len(wanted - keys)))
+        elif wanted <= keys:
+            doubtful = doubtful or number
         widest_above = max(widest_above, filled(cells))
-    return max(candidates, key=lambda header: header.merit, default=Header(0, [], len(wanted) + 1))
+    best = max(candidates, key=lambda header: header.merit, default=Header(0, [], len(wanted) + 1))
+    return best._replace(doubtful=doubtful)
 
 
 def find_columns(

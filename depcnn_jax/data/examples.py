@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import logging
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -17,6 +18,7 @@ log = logging.getLogger(__name__)
 
 MAX_CLASSES = 1000
 _RARE = 10
+_WHOLE_FLOAT = re.compile(r"-?\d+\.0")
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -50,6 +52,11 @@ def plain(text: Text) -> str:
 def folded(text: Text) -> str:
     """Returns the string by which a text counts as a repeat, when parts are split."""
     return plain(text).casefold()
+
+
+def label_key(label: str) -> str:
+    """Returns what two spellings of a label share. pandas writes 1.0 for 1 if a cell is empty."""
+    return label.removesuffix(".0") if _WHOLE_FLOAT.fullmatch(label) else label.casefold()
 
 
 def number_texts(strings: Iterable[str]) -> Int[np.ndarray, " texts"]:
@@ -88,10 +95,10 @@ def complete(examples: Iterable[Example], name: str) -> Iterator[Example]:
 
 
 def class_names(examples: Sequence[Example]) -> list[str]:
-    """Returns the sorted labels. Those that differ only in case go by their commonest spelling."""
+    """Returns the sorted labels. Those with one `label_key` go by their commonest spelling."""
     spellings = collections.defaultdict(list)
     for label, _ in collections.Counter(example.label for example in examples).most_common():
-        spellings[label.casefold()].append(label)
+        spellings[label_key(label)].append(label)
     for first, *others in spellings.values():
         if others:
             log.warning("Reading the label %s as %r", " and ".join(map(repr, others)), first)
@@ -115,6 +122,6 @@ def warn_of_rare_classes(examples: Sequence[Example], classes: Sequence[str]) ->
 
 
 def class_ids(labels: Iterable[str], classes: Sequence[str]) -> list[int]:
-    """Numbers labels by `classes`, whatever their case, with -1 for any other."""
-    ids = {name.casefold(): number for number, name in enumerate(classes)}
-    return [ids.get(label.casefold(), -1) for label in labels]
+    """Numbers labels by `classes`, however they are spelt, with -1 for any other."""
+    ids = {label_key(name): number for number, name in enumerate(classes)}
+    return [ids.get(label_key(label), -1) for label in labels]

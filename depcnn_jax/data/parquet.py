@@ -1,7 +1,6 @@
 """Reads named columns from a Parquet file."""
 
 import json
-import math
 from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
@@ -25,19 +24,24 @@ def read_parquet(
             if pyarrow.types.is_nested(field.type):
                 raise UserError(f"{name}: {field.name!r} holds {field.type}; make it strings")
         batches = table.iter_batches(_ROWS_AT_ONCE, use_threads=False)
-        rows = (
-            row for b in batches for row in zip(*(c.to_pylist() for c in b.columns), strict=True)
-        )
+        rows = (row for b in batches for row in zip(*(map(_values, b.columns)), strict=True))
         for number, values in enumerate(rows, 1):
             yield Row.pick(number, places, header, list(map(_as_typed, values)))
+
+
+def _values(column: Any) -> list[Any]:
+    import pyarrow
+
+    if not pyarrow.types.is_floating(column.type):
+        return column.to_pylist()
+    # Arrow writes the fewest digits, so 1.0 is 1, and a 32-bit 0.1 is 0.1.
+    return [None if value == "nan" else value for value in column.cast("string").to_pylist()]
 
 
 def _as_typed(value: Any) -> str:
     match value:
         case None:
             return ""
-        case float():  # pandas turns whole numbers into floats if one is missing.
-            return "" if math.isnan(value) else str(value).removesuffix(".0")
         case bytes():
             return value.decode(errors="backslashreplace")
         case bool() | list() | dict():

@@ -54,6 +54,7 @@ class Layout:
         format: One of `FORMATS`, or "" to go by the file's extension.
         sheet: The sheet of a workbook, or "" for the one that has the columns.
         keep_fields: Whether examples keep their whole record.
+        prefix: How the flags that set these start, for messages.
         hint: Something to add to the error for a file that holds other records.
     """
 
@@ -63,17 +64,20 @@ class Layout:
     format: str = ""
     sheet: str = ""
     keep_fields: bool = False
+    prefix: str = "--config.data."
     hint: str = ""
 
     @classmethod
-    def of(cls, roles: tuple[str, ...], options: Mapping[str, Any], hint: str = "") -> "Layout":
+    def of(cls, roles: tuple[str, ...], options: Mapping[str, Any], **others: Any) -> "Layout":
         """Takes `ROLE_column`, `encoding`, `format` and `sheet` from config keys or flags."""
-        renamed = {role: options.get(f"{role}_column", role) for role in (*roles, "label")}
+        renamed = {role: options.get(f"{role}_column", role) for role in roles}
+        if "label_column" in options:
+            renamed["label"] = options["label_column"]
         if len(set(map(column_key, renamed.values()))) < len(renamed):
             keys = ", ".join(f"{role}_column" for role in renamed)
             raise UserError(f"two of {keys} name the same column; give each its own")
         reading = {key: options[key] for key in ("encoding", "format", "sheet") if key in options}
-        return cls(roles, renamed, hint=hint and f"; {hint}", **reading)
+        return cls(roles, renamed, **reading, **others)
 
     @property
     def columns(self) -> dict[str, str]:
@@ -89,7 +93,7 @@ class Layout:
                 return name
         raise UserError(
             f"{path}: cannot read {suffix(path)} files; save it as .xlsx or CSV, or if it is "
-            f"one of {', '.join(FORMATS)}, say so with --config.data.format (--format with a model)"
+            f"one of {', '.join(FORMATS)}, say so with {self.prefix}format"
         )
 
 
@@ -132,7 +136,7 @@ def _table_examples(
     elif not file.seekable():
         raise UserError(f"{name}: {form} cannot be read from a pipe; name the file")
     elif form == "xlsx":
-        rows = read_workbook(file, *wanted, layout.sheet)
+        rows = read_workbook(file, *wanted, layout.sheet, f"{layout.prefix}sheet")
     else:
         rows = read_parquet(file, *wanted)
 
@@ -144,8 +148,8 @@ def _table_examples(
     except MissingColumn as error:
         role = next(role for role, column in layout.columns.items() if column in error.lacking)
         raise UserError(
-            f"{error}; rename them, or name yours as in --config.data.{role}_column=NAME "
-            f"(--{role}_column with a model){layout.hint}"
+            f"{error}; rename them, or name yours as in {layout.prefix}{role}_column=NAME"
+            + layout.hint
         ) from None
 
 
@@ -162,7 +166,7 @@ def _sentence_examples(
 ) -> Iterator[Example]:
     remedy = (
         "use a .csv, .xlsx, .jsonl, .conllu or .trees file, or name its format with "
-        f"--config.data.format (--format with a model){layout.hint}"
+        f"{layout.prefix}format{layout.hint}"
     )
     if form == "lines" and len(layout.roles) > 1:
         raise UserError(f"{name}: plain lines have no columns; {remedy}")
@@ -179,7 +183,7 @@ def _sentence_examples(
 
 
 def _lines(file: IO[bytes], name: str, layout: Layout) -> Iterator[str]:
-    remedy = "name its encoding, as in --config.data.encoding=cp1252 (--encoding with a model)"
+    remedy = f"name its encoding, as in {layout.prefix}encoding=cp1252"
     return decode_lines(file, name, layout.encoding, remedy)
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int
 
-from depcnn_jax.data.examples import Example, folded, link_texts
+from depcnn_jax.data.examples import Example, folded, label_key, link_texts
 from depcnn_jax.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -71,7 +71,7 @@ def assign_folds(
 
 def warn_of_repeats(given: Splits) -> None:
     """Says how many rows of a given part were already seen in an earlier one."""
-    keys = {name: [tuple(map(folded, e.texts)) for e in p] for name, p in given._asdict().items()}
+    keys = {name: [frozenset(_key(e)) for e in part] for name, part in given._asdict().items()}
     for earlier, later in itertools.combinations(keys, 2):
         known = set(keys[earlier])
         rows = zip(getattr(given, later), keys[later], strict=True)
@@ -105,12 +105,21 @@ def _units(examples: Sequence[Example], unit: str) -> Int[np.ndarray, " examples
     """Numbers the examples from 0, alike where they must stay together."""
     if unit == "row":
         return np.arange(len(examples))
-    firsts = link_texts(examples, [unit == "component"] * len(examples))[:, 0]
+    linking = [True] * len(examples)
+    if unit == "text":  # A pair that also comes the other way round is a repeat.
+        keys = list(map(_key, examples))
+        known = set(keys)
+        linking = [key[::-1] in known for key in keys]
+    firsts = link_texts(examples, linking)[:, 0]
     return np.unique(firsts, return_inverse=True)[1]
 
 
+def _key(example: Example) -> tuple[str, ...]:
+    return tuple(map(folded, example.texts))
+
+
 def _labels(examples: Sequence[Example]) -> Int[np.ndarray, " examples"]:
-    labels = np.array([example.label.casefold() for example in examples], object)
+    labels = np.array([label_key(example.label) for example in examples], object)
     return np.unique(labels, return_inverse=True)[1]
 
 

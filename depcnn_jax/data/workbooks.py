@@ -7,47 +7,77 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
-from depcnn_jax.data.columns import HEAD, Row, filled, find_columns, find_header
+from depcnn_jax.data.columns import HEAD, Row, filled, find_header
 from depcnn_jax.errors import UserError, check_choice, located, unreadable
 
 _REMEDY = "save it again as an .xlsx workbook with no password, or as CSV"
+_FIXED_DIGITS = re.compile(r"0+(?:\.(0+))?")  # Formats that show a code, as in 007 or 1.10.
+_NEVER_COMPUTED = 124519  # The calculation id that pandas' writers leave, with 0 for each result.
 
 
 def read_workbook(
-    file: IO[bytes], name: str, required: Sequence[str], optional: Sequence[str], sheet: str = ""
+    file: IO[bytes],
+    name: str,
+    required: Sequence[str],
+    optional: Sequence[str],
+    sheet: str,
+    sheet_flag: str,
 ) -> Iterator[Row]:
     """Reads the named sheet, or else the one visible sheet that has the required columns."""
-    import openpyxl
-
-    # The warnings are about styles and extensions, which would be lost only on saving.
-    with unreadable(name, _REMEDY), warnings.catch_warnings(action="ignore"):
-        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+    book = _open(file, name, results=False)
     if sheet:
         with located(name):
             check_choice("sheet", sheet, [page.title for page in book.worksheets])
     pages = [book[sheet]] if sheet else [p for p in book.worksheets if p.sheet_state == "visible"]
-    heads = {page: list(itertools.islice(_rows(page, name), HEAD)) for page in pages}
-    headers = {page: find_header(head, required) for page, head in heads.items()}
+    headers = {}
+    for page in pages:
+        head = itertools.islice(_rows(file, name, page), HEAD)
+        headers[page] = find_header([list(map(_as_typed, row)) for row in head], required, optional)
     if len(fitting := [repr(page.title) for page in pages if not headers[page].lacking]) > 1:
         raise UserError(
             f"{name}: the sheets {', '.join(fitting)} each have the columns; "
-            "name one with --config.data.sheet=NAME (--sheet with a model)"
+            f"name one with {sheet_flag}=NAME"
         )
     if not any(header.cells for header in headers.values()):
         return
-    page = max(pages, key=lambda page: headers[page].merit)
-    header = headers[page]
-    places = find_columns(header.cells, name, required, optional)
-    for number, cells in enumerate(_rows(page, name), 1):
-        if number > header.number and filled(cells):
-            yield Row.pick(number, places, header.cells, cells)
+    page, header = max(headers.items(), key=lambda choice: choice[1].merit)
+    places = header.places(name, required, optional)
+    for number, row in enumerate(_rows(file, name, page), 1):
+        if number > header.number and filled(cells := list(map(_as_typed, row))):
+            # An error, such as a failed lookup's #N/A, is no text or label.
+            failed = {place for place, cell in enumerate(row) if cell.data_type == "e"}
+            yield Row.pick(
+                number, [None if p in failed else p for p in places], header.cells, cells
+            )
 
 
-def _rows(page: Any, name: str) -> Iterator[list[str]]:
-    page.reset_dimensions()  # Some programs state a wrong size, which would hide rows.
+def _open(file: IO[bytes], name: str, results: bool) -> Any:
+    import openpyxl
+
+    # The warnings are about styles and extensions, which would be lost only on saving.
+    with unreadable(name, _REMEDY), warnings.catch_warnings(action="ignore"):
+        book = openpyxl.load_workbook(file, read_only=True, data_only=results)
+    for page in book.worksheets:
+        page.reset_dimensions()  # Some programs state a wrong size, which would hide rows.
+    return book
+
+
+def _rows(file: IO[bytes], name: str, page: Any) -> Iterator[Sequence[Any]]:
+    """Yields each row's cells, with the saved result in place of each formula that has one.
+
+    Libraries store a text such as `=) thanks` as a formula, which then stays as it was typed.
+    """
+    results = None  # A second pass over the sheet, which starts at the first formula.
+    placeholder = 0 if getattr(page.parent.calculation, "calcId", 0) == _NEVER_COMPUTED else None
     with unreadable(name, _REMEDY):
-        for row in page.iter_rows():
-            yield [_as_typed(cell) for cell in row]
+        for number, row in enumerate(page.iter_rows()):
+            if not results and any(cell.data_type == "f" for cell in row):
+                saved = _open(file, name, results=True)[page.title].iter_rows()
+                results = itertools.islice(saved, number, None)
+            yield [
+                cell if result.data_type == "n" and result.value in (None, placeholder) else result
+                for cell, result in zip(row, next(results) if results else row, strict=True)
+            ]
 
 
 def _as_typed(cell: Any) -> str:
@@ -62,8 +92,8 @@ def _as_typed(cell: Any) -> str:
             return value.date().isoformat()
         case int() | float():
             digits = str(int(value)) if value == int(value) else f"{value:.15g}"
-            # A code such as 007 is a number whose format is all zeros.
-            return (
-                digits if cell.number_format.strip("0") else digits.zfill(len(cell.number_format))
-            )
+            if fixed := _FIXED_DIGITS.fullmatch(cell.number_format):
+                shown = f"{value:0{len(fixed[0])}.{len(fixed[1] or '')}f}"
+                return shown if float(shown) == value else digits
+            return digits
     return str(value)

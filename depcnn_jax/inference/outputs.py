@@ -15,7 +15,7 @@ from depcnn_jax.storage import atomic, json_line, repair
 
 _KNOWN = ("jsonl", "csv", "tsv", "html", "xlsx", "xls", "ods", "parquet", "gz")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-_NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
+_NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+|%)?")
 
 # A column's name, and how many earlier columns have the same.
 Column = tuple[str, int]

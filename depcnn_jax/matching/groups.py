@@ -16,12 +16,13 @@ from depcnn_jax.text.tree import Text
 
 MAX_TEXTS = 200_000
 _NEIGHBOURS = 10
+_ANCHORS = 30  # These stand for a larger group, which would otherwise cost its size squared.
 
 Pairs = Int[np.ndarray, "pairs 2"]
 
 
 def dedupe(model: Model, texts: Iterable[Text], threshold: float | None = None) -> list[int | None]:
-    """Groups texts so that every two in a group are duplicates.
+    """Groups texts that are duplicates of each other, and never through a chain of matches.
 
     Args:
         model: A duplicates model, from `load`.
@@ -68,7 +69,7 @@ def _neighbours(pool: Pool) -> Pairs:
 def complete_linkage(
     count: int, links: Pairs, score: Callable[[Pairs], Float[np.ndarray, " pairs"]], least: float
 ) -> list[list[int]]:
-    """Follows the links, strongest first, and joins two groups if all their cross pairs pass."""
+    """Follows the links, strongest first, and joins two groups if their anchors' pairs pass."""
     scores = score(links)
     order = np.argsort(-scores, kind="stable")
     waiting = links[order[scores[order] >= least]].tolist()
@@ -86,7 +87,9 @@ def complete_linkage(
             else:
                 trials.append((first, second))
             busy |= {first, second}
-        weakest = _weakest([(members[a], members[b]) for a, b in trials], score)
+        weakest = _weakest(
+            [(members[a][:_ANCHORS], members[b][:_ANCHORS]) for a, b in trials], score
+        )
         for (first, second), found in zip(trials, weakest, strict=True):
             if found < least:
                 refused.add((first, second))

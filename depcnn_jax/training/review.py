@@ -96,7 +96,8 @@ def verdict(lead: float, p_value: float) -> str:
         return "This model and the simple one are level."
     winner = "This model beats the simple one" if lead > 0 else "The simple model wins"
     doubt = "which is more than chance" if p_value < LEVEL else "but that could be chance"
-    return f"{winner} by {100 * abs(lead):.1f} points, {doubt} (p = {p_value:.2g})."
+    points = f"{100 * abs(lead):.1f}" if abs(lead) >= 0.001 else "under 0.1"
+    return f"{winner} by {points} points, {doubt} (p = {p_value:.2g})."
 
 
 def report(
