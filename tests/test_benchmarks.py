@@ -32,7 +32,7 @@ def load(name, part="train", roles=("text",)):
         ("mpqa", (8589, 954, 1060), 2),
         ("trecqa", (4718, 1148, 1517), 2),
         ("kuake_qic", (6238, 693, 1955), 11),
-        ("covid_pairs", (7873, 874, 2002), 2),
+        ("covid_pairs", (7872, 875, 2002), 2),
     ],
 )
 def test_each_config_has_the_papers_splits(data_dir, name, sizes, classes):

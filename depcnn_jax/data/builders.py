@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import tensorflow_datasets as tfds
+from tensorflow_datasets.proto import tf_example_pb2
 
 from depcnn_jax.data.benchmark_files import Benchmark
 from depcnn_jax.data.benchmarks import BENCHMARKS
@@ -74,12 +75,22 @@ def read_split(name: str, split: str, columns: Sequence[str]) -> list[list[str]]
             "name those to read with data.label_column, data.text_column and the like"
         )
     # -1 is how TFDS hides a test label.
-    *texts, label = columns
-    names = dict(enumerate(getattr(info.features[label], "names", ()))) | {-1: ""}
-    return [
-        [*(_string(row[text]) for text in texts), _string(names.get(row[label], row[label]))]
-        for row in builder.as_data_source(split)
-    ]
+    names = dict(enumerate(getattr(info.features[columns[-1]], "names", ()))) | {-1: ""}
+    # TFDS's own decoding takes ten times as long.
+    raw = tfds.decode.DeserializeMethod.RAW_BYTES
+    rows = []
+    for record in builder.as_data_source(split, deserialize_method=raw):
+        features = tf_example_pb2.Example.FromString(record).features.feature
+        *texts, label = (_value(features[column], name, column) for column in columns)
+        rows.append(list(map(_string, [*texts, names.get(label, label)])))
+    return rows
+
+
+def _value(feature: Any, name: str, column: str) -> Any:
+    values = getattr(feature, feature.WhichOneof("kind") or "bytes_list").value
+    if len(values) != 1:
+        raise UserError(f"{column!r} of tfds:{name} is not one text or label; name another feature")
+    return values[0]
 
 
 def _builder(name: str) -> Any:
