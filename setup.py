@@ -7,6 +7,7 @@ from setuptools import find_packages, setup
 CORE = [
     "absl-py>=2.1",
     "conllu>=6",
+    "filelock>=3.30",
     "flax>=0.12.8",
     "jax>=0.10.2",
     "jaxtyping>=0.3",
@@ -21,6 +22,7 @@ CORE = [
     "regex>=2024.4",
     "scikit-learn>=1.5",
     "scipy>=1.13",
+    "tensorboard>=2.19",
     "tqdm>=4.66",
 ]
 FULL = [

@@ -2,6 +2,7 @@
 
 import io
 import json
+import logging
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -19,13 +20,16 @@ from depcnn_jax.inference.folder import load
 from depcnn_jax.inference.model import Model
 from depcnn_jax.storage import cache_dir, digest
 from depcnn_jax.summary import summary
-from depcnn_jax.training import inputs
+from depcnn_jax.training import hosts, inputs
 from depcnn_jax.training.run import train_and_evaluate
 
 
 def run(command: str, options: dict[str, Any]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # The same bytes as in a file, and each line now.
         sys.stdout.reconfigure(encoding="utf-8", newline="", line_buffering=True)
+    place = [options.pop(name, None) for name in ("coordinator", "processes", "process_id")]
+    if options.pop("distributed", False) or place != [None] * 3:
+        hosts.join(*place)  # Before a plugin or a config can start JAX.
     if plugin := options.pop("plugin", None):
         run_file(Path(plugin).expanduser())
     if not jax.config.values["jax_compilation_cache_dir"]:
@@ -44,12 +48,15 @@ def run(command: str, options: dict[str, Any]) -> None:
 
 
 def train(config: str, overrides: Sequence[str], workdir: str | None = None) -> None:
+    if not hosts.is_first():
+        logging.getLogger("depcnn_jax").setLevel(logging.ERROR)
     resolved = _resolve(config, overrides)
     file, recipe = split_name(config)
-    name = "-".join([Path(file).stem, *recipe, digest(resolved.to_dict())[:8]])
+    name = "-".join([Path(file).stem, *recipe, digest(resolved.to_dict() | {"job": None})[:8]])
     folder = Path(workdir or f"runs/{name}").expanduser()
     metrics = train_and_evaluate(resolved, folder)
-    print(*summary(metrics, resolved, folder), sep="\n")
+    if hosts.is_first():
+        print(*summary(metrics, resolved, folder), sep="\n")
 
 
 def prepare(config: str, overrides: Sequence[str]) -> None:

@@ -38,6 +38,7 @@ _CHOICES = {
     "model.embedding": EMBEDDINGS,
     "model.pooling": POOLINGS,
     "train.optimizer": OPTIMIZERS,
+    "train.dtype": ("float32", "bfloat16"),
 }
 # The least value that a key takes, and the first that is too large.
 _RANGES = {
@@ -47,6 +48,8 @@ _RANGES = {
     **dict.fromkeys(["train.learning_rate", "train.l2", "data.folds"], (0, math.inf)),
     **dict.fromkeys(["model.dim", "model.filters", "model.layers", "model.slots"], (1, math.inf)),
     **dict.fromkeys(["train.epochs", "train.pretrain_epochs", "train.batch_size"], (1, math.inf)),
+    "job.checkpoint_seconds": (0, math.inf),
+    "job.checkpoint_epochs": (1, math.inf),
     "data.random_negatives": (0, 100),
     "model.max_length": (1, 10_001),
     "model.depth_span": (1, 1001),
@@ -124,7 +127,9 @@ def default_config(recipe: str = "depcnn") -> ConfigDict:
                 "pretrain_epochs": 10,
                 "goal": "",
                 "class_weights": False,
+                "dtype": "float32",
             },
+            "job": {"checkpoint_seconds": 300.0, "checkpoint_epochs": 1, "profile": False},
             "review": {"baseline": True, "errors": 10},
         }
     )

@@ -25,6 +25,7 @@ from depcnn_jax.text.parsers.base import checked_types
 from depcnn_jax.text.tree import Text
 from depcnn_jax.training.inputs import Inputs
 from depcnn_jax.training.learn import learn
+from depcnn_jax.training.loop import Journal
 
 _KEYS = {
     **{name: name for name in ("parser", "vectors", "seed")},
@@ -84,7 +85,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         inputs = Inputs(config, Splits(examples, [], []))
         rest, held = hold_out(examples, config.data.seed, config.data.split)
         encoding, (train, dev, _) = inputs.encode(Splits(rest, held, []))
-        self.model_, _ = learn(config, inputs, encoding, train, dev, lambda *_: None)
+        self.model_, _ = learn(config, inputs, encoding, train, dev, Journal())
         self.classes_ = np.unique(y)
         return self
 

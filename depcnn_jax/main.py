@@ -1,7 +1,7 @@
 """Train and use syntax-aware models of sentences and sentence pairs.
 
   depcnn --config=NAME_OR_FILE[:RECIPE] [--config.KEY=VALUE ...] [--workdir=DIR]
-      Train, select on dev, score test once, and save the model.
+      Train, select on dev, score test once, and save the model. Run it again to resume.
   depcnn prepare --config=...
       Download, parse and index vectors, so that training needs no network or parser.
   depcnn predict --model=DIR --input=FILE [--output=FILE] [--min_confidence=P]
@@ -33,6 +33,10 @@ from depcnn_jax.errors import UserError, brief, check_choice
 _FLAGS = {
     "config": "a config file or a shipped config's name, with an optional :RECIPE",
     "workdir": "the run's folder (default: one under runs/, named after the config)",
+    "distributed": "trains as one of the processes of a Slurm, MPI or TPU job",
+    "coordinator": "the first process's HOST:PORT, where no scheduler gives it",
+    "processes": "the number of processes that train together, likewise",
+    "process_id": "this one's number, from 0, likewise",
     "model": "a saved model's folder, or the workdir that holds it",
     "input": "a table, CoNLL-U, bracketed trees or plain lines; - is standard input",
     "output": "the file to write (default: standard output)",
@@ -48,8 +52,9 @@ _FLAGS = {
     "threshold": "the least score of a match, from 0 to 1 (default: the one chosen on dev)",
     "plugin": "a Python file to run first, which registers an encoder of your own",
 }
-_NUMBERS: dict[str, Callable] = {
-    "top": flags.DEFINE_integer,
+_TYPES: dict[str, Callable] = {
+    "distributed": flags.DEFINE_boolean,
+    **dict.fromkeys(["top", "processes", "process_id"], flags.DEFINE_integer),
     **dict.fromkeys(["threshold", "min_confidence"], flags.DEFINE_float),
 }
 _READING = ["parser", "format", "encoding", "sheet", "text_column"]
@@ -62,7 +67,7 @@ _FLAGS |= {
 _FLAGS |= {f"faq_{name}": f"the {name.replace('_', ' ')} of --faq" for name in _SOLVED}
 # Each command's required flags, and its optional ones.
 _COMMANDS = {
-    "train": (["config"], ["workdir"]),
+    "train": (["config"], ["workdir", "distributed", "coordinator", "processes", "process_id"]),
     "prepare": (["config"], []),
     "predict": (
         ["model", "input"],
@@ -115,7 +120,7 @@ def _parse(arguments: Sequence[str]) -> tuple[str, dict]:
     """Returns the command and its flags. The `--config.KEY` arguments are under `overrides`."""
     values = flags.FlagValues()
     for name, text in _FLAGS.items():
-        _NUMBERS.get(name, flags.DEFINE_string)(name, None, text, flag_values=values)
+        _TYPES.get(name, flags.DEFINE_string)(name, None, text, flag_values=values)
     try:
         rest = values(["depcnn", *arguments], known_only=True)[1:]
     except flags.Error as error:

@@ -13,11 +13,10 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 @contextlib.contextmanager
-def progress(task: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yields a function to call with each amount of work done."""
-    log.info("%s: %s", task, f"{total:,}")
-    done, last_line = 0, time.monotonic()
-    with tqdm.tqdm(total=total, disable=None, leave=False) as bar:
+def progress(task: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
+    """Yields a function to call with each amount of work done. Quick work shows nothing."""
+    last_line = time.monotonic()
+    with tqdm.tqdm(desc=task, total=total, initial=done, disable=None, leave=False, delay=2) as bar:
 
         def advance(amount: int) -> None:
             nonlocal done, last_line

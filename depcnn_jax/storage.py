@@ -3,12 +3,11 @@
 import contextlib
 import hashlib
 import json
-import logging
 import os
 import re
 import shutil
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +15,7 @@ import platformdirs
 
 from depcnn_jax.errors import UserError
 
-log = logging.getLogger(__name__)
-
+_SCRATCH = ".depcnn-{}.tmp"
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -53,35 +51,56 @@ def files_digest(paths: Iterable[Path]) -> str:
     return digest(hashes)
 
 
-def remembered(name: str, identify: Callable[[], str]) -> str:
-    """Identifies a parser or vectors; where they are absent, recalls what the cache last saw.
-
-    This lets a prepared run find its cached inputs on a machine that lacks their source.
-    """
-    note = cache_dir("sources") / digest(name)
-    try:
-        identity = identify()
-    except UserError:
-        if not note.exists():
-            raise
-        log.warning("Cannot find %s here; using what the cache holds from it", name)
-        return read_json(note)
-    if not note.exists() or read_json(note) != identity:
-        write_json(note, identity)
-    return identity
-
-
 @contextlib.contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yields a scratch path for a file or folder, and renames it to `path` on success."""
-    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
-    try:
+    with _scratch(path.parent) as scratch:
         yield scratch
         scratch.replace(path)
+
+
+def remove(path: Path) -> None:
+    """Deletes a file or folder, if it is there. No half of it is ever seen under its name."""
+    with _scratch(path.parent) as scratch, contextlib.suppress(FileNotFoundError):
+        path.replace(scratch)
+
+
+def remove_scratch(folder: Path) -> None:
+    """Deletes what killed writers left in a folder that nobody else is writing to."""
+    for path in folder.glob(_SCRATCH.format("*")):
+        _delete(path)
+
+
+def check_renames(folder: Path) -> None:
+    """Fails on a mount where `atomic` would not work."""
+    with _scratch(folder) as probe:
+        (inner := probe / "old").mkdir(parents=True)
+        for name in "ab":
+            (inner / name).touch()
+        try:
+            (inner / "a").replace(inner / "b")
+            inner.replace(probe / "new")
+        except OSError as error:
+            raise UserError(
+                f"cannot rename both files and folders in {folder} ({error.strerror}); "
+                "use a file system that can, such as a bucket with a hierarchical namespace"
+            ) from None
+
+
+@contextlib.contextmanager
+def _scratch(folder: Path) -> Iterator[Path]:
+    path = folder / _SCRATCH.format(uuid.uuid4().hex)
+    try:
+        yield path
     finally:
-        if scratch.is_dir():
-            shutil.rmtree(scratch)
-        scratch.unlink(missing_ok=True)
+        _delete(path)
+
+
+def _delete(path: Path) -> None:
+    # NFS cannot delete a folder while a file in it is open, which is no reason to stop.
+    shutil.rmtree(path, ignore_errors=True)
+    with contextlib.suppress(OSError):
+        path.unlink()
 
 
 def link_or_copy(source: str | Path, target: str | Path) -> None:

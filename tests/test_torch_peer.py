@@ -9,8 +9,8 @@ from torch_peer import TorchDepCNN, TorchTrainer
 
 import depcnn_jax as dj
 from depcnn_jax.models.network import build_network, init_params
-from depcnn_jax.training.loop import Trainer
 from depcnn_jax.training.step import Settings
+from depcnn_jax.training.trainer import Trainer
 
 
 def test_both_sides_have_the_same_losses_from_the_same_weights():

@@ -1,5 +1,4 @@
 import dataclasses
-import json
 
 import jax
 import jax.numpy as jnp
@@ -8,11 +7,9 @@ import optax
 import pytest
 import reference
 from helpers import (
-    ROOT,
     awkward_trees,
     fit_encoding,
     probabilities,
-    python,
     questions,
     small_config,
     write_question_trees,
@@ -24,8 +21,9 @@ from depcnn_jax.inference import forward
 from depcnn_jax.models.network import build_network, init_params
 from depcnn_jax.storage import read_json, read_json_lines
 from depcnn_jax.training.inputs import Inputs
-from depcnn_jax.training.loop import Problem, Trainer, fit
+from depcnn_jax.training.loop import Journal, Problem, fit
 from depcnn_jax.training.step import Settings
+from depcnn_jax.training.trainer import Trainer
 
 SGD = Settings(**{**dj.default_config().train, "optimizer": "sgd", "learning_rate": 0.5, "l2": 0.1})
 LABELS = np.array([0, 1, 2, 0, 1, 2, 0])
@@ -113,21 +111,19 @@ def test_an_epoch_of_several_calls_takes_each_step_once_in_one_program():
     first, second = trainer.run_epoch(1), trainer.run_epoch(2)
     assert second < first
     assert optax.tree.get(trainer._state.optimizer, "count")[0] == 2 * 133
-    assert len(trainer.stepper._programs) == 1
+    assert len(trainer.stepper._shapes) == 1
 
 
-def test_four_devices_take_the_same_steps_as_one():
-    # Batches of three and of two leave some devices with nothing.
-    script = (
-        "import dataclasses, json, jax, test_training as t\n"
-        "_, epochs = t.train(dataclasses.replace(t.SGD, batch_size=3), 2, embedding='multi')\n"
-        "print(json.dumps([jax.device_count(), jax.tree.map(lambda a: a.tolist(), epochs[-1][1])]))"
-    )
-    env = {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
-    devices, weights = json.loads(python("-c", script, env=env, cwd=ROOT / "tests").stdout)
-    _, epochs = train(dataclasses.replace(SGD, batch_size=3), 2, embedding="multi")
-    assert devices == 4
-    assert_trees_close(epochs[-1][1], weights)
+@pytest.mark.parametrize("encoder", ["depcnn", "dtbcnn", "recursive"])
+def test_bfloat16_rounds_the_passes_and_not_the_weights(encoder):
+    kind = "constituency" if encoder == "recursive" else "dependency"
+    runs = [
+        train(dataclasses.replace(SGD, dtype=dtype), 2, kind=kind, encoder=encoder)[1][-1]
+        for dtype in ("bfloat16", "float32")
+    ]
+    (rough_loss, rough), (loss, exact) = runs
+    assert rough_loss == pytest.approx(loss, rel=0.01) and rough_loss != loss
+    jax.tree.map(lambda a, b: assert_allclose(a, b, atol=0.03, strict=True), rough, exact)
 
 
 def scripted(scores, settings, kind="dependency", **changes):
@@ -139,8 +135,9 @@ def scripted(scores, settings, kind="dependency", **changes):
         seen.append(params)
         return {"accuracy": scores[len(seen) - 1], "f1": 1 - scores[len(seen) - 1]}
 
-    problem = Problem(encoding, dataset, LABELS, score, lambda log, _: logs.append(log))
-    return fit(network, problem, settings, seed=0), seen, logs
+    problem, journal = Problem(encoding, dataset, LABELS, score), Journal()
+    journal.publish = lambda checkpoint: logs.append(checkpoint.stage)
+    return fit(network, problem, settings, 0, journal), seen, logs
 
 
 @pytest.mark.parametrize(("patience", "ran", "best"), [(0, 6, 6), (2, 4, 2)])
@@ -170,7 +167,7 @@ def test_ctbcnn_freezes_the_best_pretrained_net_and_its_word_vectors():
 
 def test_a_loss_that_is_not_finite_stops_the_run():
     with pytest.raises(dj.UserError, match=r"not finite at step \d of epoch \d; lower"):
-        train(dataclasses.replace(SGD, learning_rate=1e30), 4)
+        scripted([0.5] * 4, dataclasses.replace(SGD, learning_rate=1e30, epochs=4))
 
 
 def test_the_workdirs_files_agree(workdir):

@@ -14,8 +14,8 @@ from torch_peer import TorchDepCNN, TorchTrainer
 import depcnn_jax
 from depcnn_jax.models.network import build_network, init_params
 from depcnn_jax.training.inputs import Inputs
-from depcnn_jax.training.loop import Trainer
 from depcnn_jax.training.step import Settings
+from depcnn_jax.training.trainer import Trainer
 
 
 def trainers(name: str, parser: str, vectors: str) -> dict[str, Trainer | TorchTrainer]:

@@ -52,12 +52,7 @@ class DepcnnBenchmarks(tfds.core.GeneratorBasedBuilder):
 def read_split(name: str, split: str, columns: Sequence[str]) -> list[list[str]]:
     """Returns some features, the label last, of a benchmark of ours or one in TFDS's catalogue."""
     try:
-        builder = _builder(name)
-        tfds.display_progress_bar(sys.stderr.isatty())
-        with contextlib.redirect_stdout(io.StringIO()):  # TFDS prints sizes and cache paths.
-            builder.download_and_prepare(
-                download_config=tfds.download.DownloadConfig(try_download_gcs=False)
-            )
+        builder = _built(name)
     except UserError:
         raise
     except Exception as error:  # A catalogue builder can fail in any way.
@@ -91,6 +86,20 @@ def _value(feature: Any, name: str, column: str) -> Any:
     if len(values) != 1:
         raise UserError(f"{column!r} of tfds:{name} is not one text or label; name another feature")
     return values[0]
+
+
+def _built(name: str) -> Any:
+    builder = _builder(name)
+    tfds.display_progress_bar(sys.stderr.isatty())
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):  # TFDS prints sizes and cache paths.
+            builder.download_and_prepare(
+                download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+            )
+    except OSError:  # Of two jobs that build at once, the second fails to move its copy in.
+        if not (builder := _builder(name)).is_prepared():
+            raise
+    return builder
 
 
 def _builder(name: str) -> Any:

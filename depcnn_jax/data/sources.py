@@ -1,22 +1,77 @@
-"""Labelled examples by name: a user's file, or `tfds:NAME`."""
+"""Labelled examples by name: a user's file or `tfds:NAME`, or the copy that `prepare` kept."""
 
-from collections.abc import Iterator
+import gzip
+import importlib.util
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
 
 from depcnn_jax.data.benchmarks import BENCHMARKS
 from depcnn_jax.data.examples import Example, complete
 from depcnn_jax.data.reader import Layout, make_example, read_examples
-from depcnn_jax.errors import UserError, located, require
+from depcnn_jax.errors import UserError, located, require, unreadable
+from depcnn_jax.prepared import Source
+from depcnn_jax.storage import atomic, cache_dir, digest
+from depcnn_jax.text.tree import Text, Tree
 
+_FORMAT = 1
 _TFDS_SPLITS = {"train": "train", "dev": "validation", "test": "test"}
 
 
-def load_examples(source: str, part: str, layout: Layout) -> list[Example]:
-    """Reads the labelled examples that `source` has for the train, dev or test part."""
-    if source.startswith("tfds:"):
-        examples = _from_tfds(source.removeprefix("tfds:"), _TFDS_SPLITS[part], layout)
+def load_examples(name: str, part: str, layout: Layout) -> list[Example]:
+    """Reads the labelled examples that `name` has for the train, dev or test part."""
+    if not _is_here(name) and (identity := _source(name, part, layout).recall()):
+        with unreadable(f"the prepared copy of {name}", "copy the whole cache again"):
+            rows = json.loads(gzip.decompress(_kept(identity).read_bytes()))
+        return [Example(tuple(map(_text, texts)), *rest) for texts, *rest in rows]
+    if name.startswith("tfds:"):
+        examples = _from_tfds(name.removeprefix("tfds:"), _TFDS_SPLITS[part], layout)
     else:
-        examples = read_examples(source, layout, need_labels=True)
-    return list(complete(examples, source))
+        examples = read_examples(name, layout, need_labels=True)
+    return list(complete(examples, name))
+
+
+def keep_examples(examples: Sequence[Example], name: str, part: str, layout: Layout) -> None:
+    """Keeps what `load_examples` read, for machines that cannot read it."""
+    rows = [[list(map(plain_form, e.texts)), e.label, e.source, e.place] for e in examples]
+    if not (path := _kept(identity := digest(rows))).exists():
+        with atomic(path) as scratch:
+            scratch.write_bytes(gzip.compress(json.dumps(rows).encode(), 1))
+    _source(name, part, layout).record(identity)
+
+
+def plain_form(text: Text) -> Any:
+    """Returns a text as JSON can hold it."""
+    if isinstance(text, Tree):
+        return {name: getattr(text, name) for name in ("words", "parents", "relations", "tags")}
+    return text
+
+
+def _text(form: Any) -> Text:
+    if isinstance(form, dict):
+        return Tree(**form)
+    return form if isinstance(form, str) else tuple(form)
+
+
+def _kept(identity: str) -> Path:
+    return cache_dir("examples") / f"{identity}.json.gz"
+
+
+def _source(name: str, part: str, layout: Layout) -> Source:
+    origin = name if name.startswith("tfds:") else str(Path(name).expanduser().absolute())
+    use = [_FORMAT, layout.columns, layout.encoding, layout.format, layout.sheet]
+    return Source(f"the {part} examples of {name}", origin, digest(use))
+
+
+def _is_here(name: str) -> bool:
+    """Tells whether the examples can be read with no network."""
+    if not name.startswith("tfds:"):
+        return name == "-" or Path(name).expanduser().exists()
+    benchmark = BENCHMARKS.get(name.removeprefix("tfds:"))
+    if not benchmark or not importlib.util.find_spec("tensorflow_datasets"):
+        return False
+    return all(benchmark.local(file) for files in benchmark.splits.values() for file in files)
 
 
 def _from_tfds(name: str, split: str, layout: Layout) -> Iterator[Example]:

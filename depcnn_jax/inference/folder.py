@@ -6,8 +6,8 @@ import sqlite3
 from pathlib import Path
 
 import jax
-from orbax.checkpoint import v1 as ocp
 
+from depcnn_jax.arrays import load_arrays, save_arrays
 from depcnn_jax.data.dataset import Encoding
 from depcnn_jax.data.overlap import Overlap
 from depcnn_jax.data.tasks import TASKS
@@ -45,8 +45,7 @@ def save(model: Model, folder: Path) -> None:
             link_or_copy(vocabulary.pretrained.path, scratch / "vectors.sqlite")
         if encoding.overlap:
             write_json(scratch / "overlap.json", dataclasses.asdict(encoding.overlap))
-        # As NumPy arrays, the weights carry no trace of the devices that trained them.
-        ocp.save(scratch / "weights", jax.device_get(model.params))
+        save_arrays(scratch / "weights", model.params)
 
 
 def load(folder: str | os.PathLike, parser: str | None = None) -> Model:
@@ -93,7 +92,7 @@ def _read(path: Path, parser_name: str | None) -> Model:
         classes=description["classes"],
         parser=parser,
         encoding=Encoding(TASKS[description["task"]], settings, Vocabulary(**lists), overlap),
-        params=jax.device_put(ocp.load(path / "weights")),
+        params=jax.device_put(load_arrays(path / "weights")),
         negative=description["negative"],
         positive=description["positive"],
         threshold=description["threshold"],

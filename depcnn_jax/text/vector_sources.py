@@ -106,9 +106,10 @@ class _Skipgram:
 
     def identify(self) -> str:
         require("gensim", "gensim", _ALTERNATIVE)
-        return digest([importlib.metadata.version("gensim"), _WORD2VEC, self.dim, self.sentences])
+        return digest([importlib.metadata.version("gensim"), _WORD2VEC])
 
     def entries(self) -> Iterator[Entry]:
+        self.identify()
         from gensim.models import Word2Vec
 
         sentences = [[word.lower() for word in sentence] for sentence in self.sentences]

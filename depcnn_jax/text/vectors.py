@@ -10,7 +10,8 @@ import numpy as np
 from jaxtyping import Float
 
 from depcnn_jax.errors import UserError
-from depcnn_jax.storage import atomic, cache_dir, digest, remembered
+from depcnn_jax.prepared import Source
+from depcnn_jax.storage import atomic, cache_dir, digest
 from depcnn_jax.text.normalize import normalize
 from depcnn_jax.text.tree import Tree
 from depcnn_jax.text.vector_sources import SKIPGRAM, VectorSource, get_source
@@ -47,21 +48,27 @@ class Vectors:
         return contextlib.closing(sqlite3.connect(uri, uri=True))
 
 
-def identify_vectors(source: VectorSource) -> str:
+def prepared_vectors(name: str) -> Source:
+    return Source(f"the vectors {name}", get_source(name).name)
+
+
+def identify_vectors(name: str) -> str:
     """Returns a hash of the vectors' content, or fails at once if they cannot be had."""
-    if source.name == SKIPGRAM:  # What the cache last saw may come from other texts.
-        return source.identify()
-    return remembered(f"the vectors {source.name}", source.identify)
+    return prepared_vectors(name).identify(get_source(name).identify)
 
 
 def open_vectors(name: str, trees: Sequence[Tree] = (), dim: int = 0) -> Vectors:
     """Opens the vectors that `get_source` names, converting them on first use."""
     source = get_source(name, trees, dim)
-    path = cache_dir("vectors") / f"{digest([_FORMAT, identify_vectors(source)])}.sqlite"
+    trained_on = [dim, list(dict.fromkeys(t.tokens for t in trees))] if name == SKIPGRAM else []
+    path = cache_dir("vectors") / f"{digest([_FORMAT, identify_vectors(name), *trained_on])}.sqlite"
     if not path.exists():
         log.info("Preparing the vectors %s; this is done once", name)
-        with atomic(path) as scratch, contextlib.closing(sqlite3.connect(scratch)) as database:
-            _fill(database, source)
+        try:
+            with atomic(path) as scratch, contextlib.closing(sqlite3.connect(scratch)) as database:
+                _fill(database, source)
+        except sqlite3.OperationalError as error:  # How SQLite reports a full disk.
+            raise OSError(f"cannot write {path}: {error}") from error
     return Vectors(path)
 
 

@@ -15,16 +15,16 @@ from depcnn_jax.data.negatives import with_random_negatives
 from depcnn_jax.data.overlap import Overlap
 from depcnn_jax.data.phrases import with_phrases
 from depcnn_jax.data.reader import Layout
-from depcnn_jax.data.sources import load_examples
+from depcnn_jax.data.sources import keep_examples, load_examples, plain_form
 from depcnn_jax.data.splits import Splits, fill_splits, warn_of_repeats
 from depcnn_jax.data.tasks import TASKS
 from depcnn_jax.errors import UserError, located
 from depcnn_jax.models.encoder import PLUGINS, encoder_class
 from depcnn_jax.storage import digest
 from depcnn_jax.text.parsers import get_parser
-from depcnn_jax.text.tree import Text, Tree
-from depcnn_jax.text.vector_sources import SKIPGRAM, get_source
-from depcnn_jax.text.vectors import identify_vectors, open_vectors
+from depcnn_jax.text.tree import Tree
+from depcnn_jax.text.vector_sources import SKIPGRAM
+from depcnn_jax.text.vectors import identify_vectors, open_vectors, prepared_vectors
 from depcnn_jax.text.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
@@ -54,9 +54,9 @@ class Inputs:
         self.parser = get_parser(config.parser, encoder_class(config.model.encoder).trees)
         self.parser.check_installed_or_cached()
         self._vectors = None if config.model.embedding == "rand" else config.vectors
-        vectors_identity = identify_vectors(get_source(self._vectors)) if self._vectors else ""
+        vectors_identity = identify_vectors(self._vectors) if self._vectors else ""
 
-        layout = Layout.of(self.task.roles, data.to_dict())
+        self._layout = layout = Layout.of(self.task.roles, data.to_dict())
         self.given = given or Splits(
             *(
                 load_examples(data[part], part, layout) if data[part] else []
@@ -90,8 +90,7 @@ class Inputs:
     def encode(self, splits: Splits) -> tuple[Encoding, list[Part]]:
         """Fits an encoding on the training part, and encodes all three parts with it."""
         config, model = self._config, self._config.model
-        if config.data.phrases:
-            splits = splits._replace(train=with_phrases(splits.train, self.classes))
+        splits = self._with_phrases(splits)
         if rate := config.data.random_negatives:
             splits = splits._replace(train=with_random_negatives(splits.train, rate, config.seed))
         parsed = self.parse(splits)
@@ -118,25 +117,36 @@ class Inputs:
         trees = iter(self.parser.parse_groups(texts, cache=True))
         return [[next(trees) for _ in part] for part in splits]
 
+    def prepare(self) -> Splits:
+        """Puts all that any run on these inputs reads into the cache. Returns what was parsed."""
+        data, given = self._config.data, self._with_phrases(self.given)
+        self.parse(given)
+        if self._vectors == SKIPGRAM:  # Each fold trains its own.
+            for fold in range(data.folds) if data.folds and data.fold < 0 else [max(data.fold, 0)]:
+                self.encode(self.splits(fold))
+        if self._vectors:
+            prepared_vectors(self._vectors).record(self.identities["vectors"])
+        self.parser.source.record(self.parser.identity)
+        for part, examples in self.given._asdict().items():
+            if examples:
+                keep_examples(examples, data[part], part, self._layout)
+        return given
+
+    def _with_phrases(self, splits: Splits) -> Splits:
+        if not self._config.data.phrases:
+            return splits
+        return splits._replace(train=with_phrases(splits.train, self.classes))
+
 
 def prepare(config: ConfigDict) -> dict[str, int]:
-    """Downloads, parses and indexes what a config needs, so that training finds it in the cache.
+    """Puts a config's examples, trees and vectors into the cache, which is then all that it needs.
 
     Returns:
         The number of examples in each part that the config gives, phrases included.
     """
     check_config(config)
-    inputs = Inputs(config)
-    _, parts = inputs.encode(inputs.given)
-    return {name: len(part.dataset) for name, part in zip(Splits._fields, parts, strict=True)}
+    return {name: len(part) for name, part in Inputs(config).prepare()._asdict().items()}
 
 
 def _hash(examples: Sequence[Example]) -> str:
-    def content(text: Text) -> object:
-        return (
-            (text.words, text.parents, text.relations, text.tags)
-            if isinstance(text, Tree)
-            else text
-        )
-
-    return digest([(*map(content, e.texts), e.label) for e in examples])
+    return digest([(*map(plain_form, e.texts), e.label) for e in examples])

@@ -1,10 +1,10 @@
-"""The one training loop: epochs, selection on dev, early stopping and pretraining."""
+"""The one training loop: stages, epochs, selection on dev, early stopping and checkpoints."""
 
+import contextlib
 import dataclasses
 import logging
-import math
-import time
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,127 +12,180 @@ from flax import traverse_util
 from jaxtyping import Int
 
 from depcnn_jax.data.dataset import Dataset, Encoding
-from depcnn_jax.data.schedule import deal, usual_sizes
 from depcnn_jax.errors import UserError
+from depcnn_jax.inference.model import Model
 from depcnn_jax.models.network import Network, Params, init_params
-from depcnn_jax.training.step import Settings, shared_stepper
+from depcnn_jax.progress import progress
+from depcnn_jax.training import hosts
+from depcnn_jax.training.checkpoints import Checkpoint
+from depcnn_jax.training.signals import HeldSignals
+from depcnn_jax.training.step import Settings
+from depcnn_jax.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
-
-_STEPS_PER_CALL = 64
-
-
-class Trainer:
-    """Trains one network on one dataset, an epoch at a time.
-
-    The order of the data and the dropout masks follow from the seed and the step alone.
-    """
-
-    def __init__(
-        self,
-        network: Network,
-        params: Params,
-        frozen: Params,
-        dataset: Dataset,
-        labels: Int[np.ndarray, " examples"],
-        settings: Settings,
-        seed: int,
-    ) -> None:
-        self.stepper = shared_stepper(network, settings)
-        costs = np.ones(network.head.classes, np.float32)
-        if settings.class_weights:  # Each class's rows then have the same weight in total.
-            counts = np.bincount(labels, minlength=len(costs))
-            costs *= len(labels) / np.count_nonzero(counts) / np.maximum(counts, 1)
-        self._state, self._fixed = self.stepper.start(params, frozen, dataset.vectors, costs, seed)
-        self._dataset, self._labels = dataset, labels
-        self._batch_size, self._seed = min(settings.batch_size, len(dataset)), seed
-        self._sizes = usual_sizes(dataset, self._batch_size, self.stepper.devices)
-
-    def run_epoch(self, epoch: int) -> float:
-        """Trains on every example once, and returns the mean loss of the steps."""
-        rng = np.random.default_rng([self._seed, epoch])
-        picks = deal(self._dataset.lengths, self._batch_size, self.stepper.devices, rng)
-        steps = picks.shape[1]
-        calls = math.ceil(steps / _STEPS_PER_CALL)
-        picks = np.pad(picks, ((0, 0), (0, -steps % calls), (0, 0)), constant_values=-1)
-
-        losses = []
-        for stack in np.split(picks, calls, axis=1):
-            # Calls return at once, so the next stack is packed while this one trains.
-            packed = self._dataset.pack(stack, self._sizes)
-            labels = np.where(stack < 0, -1, self._labels[stack]).astype(np.int32)
-            self._state, loss = self.stepper.run(self._state, self._fixed, packed, labels)
-            losses.append(loss)
-        by_step = np.concatenate(jax.device_get(losses), axis=1)[0, :steps]
-        if not np.isfinite(by_step).all():
-            step = np.flatnonzero(~np.isfinite(by_step))[0] + 1
-            raise UserError(
-                f"the loss is not finite at step {step} of epoch {epoch}; lower train.learning_rate"
-            )
-        return float(by_step.mean())
-
-    def weights(self) -> Params:
-        return self.stepper.weights(self._state, self._fixed)
 
 
 @dataclasses.dataclass(frozen=True)
 class Problem:
-    """What to learn from, how to score a network on dev, and where each epoch's line goes."""
+    """What to learn from, and how to score a network on dev."""
 
     encoding: Encoding
     dataset: Dataset
     labels: Int[np.ndarray, " examples"]
     score: Callable[[Network, Params], dict[str, float]]
-    record: Callable[[str, dict], None]
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(frozen=True)
 class Fit:
     """The best epoch's weights and dev scores, and the time that all epochs took."""
 
     params: Params
     dev: dict[str, float]
     epoch: int
-    compile_seconds: float = 0.0
-    train_seconds: float = 0.0
+    compile_seconds: float
+    train_seconds: float
 
 
-def fit(
-    network: Network, problem: Problem, settings: Settings, seed: int, stage: str = "history"
-) -> Fit:
-    """Trains a network, after its pretrainer if it has one, and keeps the best epoch on dev."""
-    goal = settings.goal or problem.encoding.task.goal
-    result = Fit({}, {goal: -1.0}, 0)
-    frozen: Params = {}
-    if first := network.pretrainer():
-        log.info("Pretraining %s", type(first.encoder).__name__)
+class Diverged(UserError):
+    """The loss or the weights stopped being finite. `best` is the best epoch before that."""
+
+    best: Fit | None = None
+    model: Model | None = None
+
+
+class Journal:
+    """Where a fit keeps its progress. This one keeps nothing, and a workdir's keeps it on disk."""
+
+    def resume(self) -> Checkpoint:
+        return Checkpoint()
+
+    def is_due(self, checkpoint: Checkpoint) -> bool:
+        """Tells whether it is time to save."""
+        return False
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        pass
+
+    def publish(self, checkpoint: Checkpoint) -> None:
+        """Shows the finished epochs to whoever watches the run."""
+
+    def watching(self) -> contextlib.AbstractContextManager:
+        """Goes around each compiled call."""
+        return contextlib.nullcontext()
+
+
+def fit(network: Network, problem: Problem, settings: Settings, seed: int, journal: Journal) -> Fit:
+    """Trains a network, after its pretrainer if it has one, and keeps the best epoch on dev.
+
+    SIGTERM and Ctrl-C take effect once the progress is saved.
+    """
+    settings = dataclasses.replace(settings, goal=settings.goal or problem.encoding.task.goal)
+    stages = [("history", network, settings)]
+    while first := stages[0][1].pretrainer():
         shorter = dataclasses.replace(settings, epochs=settings.pretrain_epochs)
-        pretrained = fit(first, problem, shorter, seed, "pretraining")
-        frozen = {part: params for part, params in pretrained.params.items() if part != "head"}
-        result.compile_seconds = pretrained.compile_seconds
-        result.train_seconds = pretrained.train_seconds
-        log.info("Training %s", type(network.encoder).__name__)
+        stages.insert(0, ("pre" * len(stages) + "training", first, shorter))
 
-    params = _without(init_params(network, problem.encoding, jax.random.key(seed)), frozen)
-    trainer = Trainer(network, params, frozen, problem.dataset, problem.labels, settings, seed)
-    for epoch in range(1, settings.epochs + 1):
-        start, compiling = time.perf_counter(), trainer.stepper.compile_seconds
-        loss = trainer.run_epoch(epoch)
-        compiling = trainer.stepper.compile_seconds - compiling
-        seconds = time.perf_counter() - start - compiling
-        result.compile_seconds += compiling
-        result.train_seconds += seconds
+    checkpoint = journal.resume()
+    try:
+        for name, stage_network, stage_settings in stages:
+            if name not in checkpoint.logs:
+                checkpoint.begin(name)
+            if name == checkpoint.stage and not _is_over(checkpoint, stage_settings):
+                if len(stages) > 1:
+                    log.info("Training %s", type(stage_network.encoder).__name__)
+                _train(stage_network, problem, stage_settings, seed, checkpoint, journal)
+    except Diverged as error:
+        if checkpoint.logs.get("history"):
+            error.best = _result(checkpoint, settings)
+        raise
+    return _result(checkpoint, settings)
 
-        weights = jax.device_put(trainer.weights())
-        dev = problem.score(network, weights)
-        problem.record(stage, {"epoch": epoch, "loss": loss, "dev": dev, "train_seconds": seconds})
-        log.info("Epoch %d: loss %.4f, dev %s %.4f, %.2f s", epoch, loss, goal, dev[goal], seconds)
-        if dev[goal] > result.dev[goal]:
-            result.params, result.dev, result.epoch = weights, dev, epoch
-        elif settings.patience and epoch - result.epoch >= settings.patience:
-            log.info("Stopping early: no gain since epoch %d", result.epoch)
-            break
-    return result
+
+def _train(
+    network: Network,
+    problem: Problem,
+    settings: Settings,
+    seed: int,
+    now: Checkpoint,
+    journal: Journal,
+) -> None:
+    """Takes the current stage to its end, and keeps `now` up to date."""
+    params = _without(init_params(network, problem.encoding, jax.random.key(seed)), now.frozen)
+    trainer = Trainer(
+        network, params, now.frozen, problem.dataset, problem.labels, settings, seed, now.state
+    )
+
+    def pause(must_save: bool = False) -> None:
+        signal, due = hosts.largest(signals.received, journal.is_due(now))
+        if signal or due or must_save:
+            now.state = _finite(trainer.state(), now)
+            journal.save(now)
+        if signal:
+            log.warning("Stopped after %s", now.place)
+            signals.deliver(signal)
+
+    with HeldSignals() as signals:
+        while not _is_over(now, settings):
+            epoch = len(now.history) + 1
+            calls = trainer.calls(epoch, now.steps)
+            with progress(f"Steps of epoch {epoch}", trainer.steps_per_epoch, now.steps) as advance:
+                while now.steps < trainer.steps_per_epoch:
+                    with journal.watching():
+                        call = next(calls)
+                    if bad := np.flatnonzero(~np.isfinite(call.losses)).tolist():
+                        raise _diverged("the loss is", now.steps + bad[0] + 1, now)
+                    now.steps += len(call.losses)
+                    now.loss += float(call.losses.sum(dtype=float))
+                    now.seconds += call.seconds
+                    now.compile_seconds += call.compile_seconds
+                    advance(len(call.losses))
+                    pause()
+
+            weights = _finite(trainer.weights(), now)
+            # One process scores for all, so that all choose the same epoch.
+            dev = hosts.on_first(problem.score)(network, jax.device_put(weights))
+            _end_epoch(now, settings, weights, dev)
+            pause(must_save=_is_over(now, settings))
+            journal.publish(now)
+
+
+def _end_epoch(now: Checkpoint, settings: Settings, weights: Params, dev: dict[str, float]) -> None:
+    epoch, loss, goal = len(now.history) + 1, now.loss / now.steps, settings.goal
+    log.info("Epoch %d: loss %.4f, dev %s %.4f, %.2f s", epoch, loss, goal, dev[goal], now.seconds)
+    now.history.append({"epoch": epoch, "loss": loss, "dev": dev, "train_seconds": now.seconds})
+    now.steps, now.loss, now.seconds = 0, 0.0, 0.0
+    if (best := _best_line(now, settings)["epoch"]) == epoch:
+        now.best = weights
+    if epoch < settings.epochs and _is_over(now, settings):
+        log.info("Stopping early: no gain since epoch %d", best)
+
+
+def _best_line(now: Checkpoint, settings: Settings) -> dict[str, Any]:
+    return max(now.history, key=lambda line: line["dev"][settings.goal])
+
+
+def _is_over(now: Checkpoint, settings: Settings) -> bool:
+    epochs = len(now.history)
+    waited = epochs - _best_line(now, settings)["epoch"] if epochs else 0
+    return epochs >= settings.epochs or 0 < settings.patience <= waited
+
+
+def _result(now: Checkpoint, settings: Settings) -> Fit:
+    best = _best_line(now, settings)
+    seconds = sum(line["train_seconds"] for lines in now.logs.values() for line in lines)
+    return Fit(jax.device_put(now.best), best["dev"], best["epoch"], now.compile_seconds, seconds)
+
+
+def _finite(tree: dict[str, Any], now: Checkpoint) -> dict[str, Any]:
+    """A step can have a finite loss and still ruin the weights."""
+    if not all(np.isfinite(array).all() for array in jax.tree.leaves(tree)):
+        raise _diverged("the weights are", now.steps, now)
+    return tree
+
+
+def _diverged(what: str, step: int, now: Checkpoint) -> Diverged:
+    place = dataclasses.replace(now, steps=step).place
+    return Diverged(f"{what} not finite at {place}; lower train.learning_rate")
 
 
 def _without(params: Params, frozen: Params) -> Params:

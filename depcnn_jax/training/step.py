@@ -1,9 +1,9 @@
-"""The training step: pmapped over the local devices, and looped inside one compiled call."""
+"""The training step: pmapped over all devices, and looped inside one compiled call."""
 
 import dataclasses
 import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import flax.struct
@@ -11,11 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from flax import traverse_util
+from flax import serialization, traverse_util
 from jaxtyping import Array, Float, Int
 
 from depcnn_jax.data.dataset import Packed, distinct_vectors
 from depcnn_jax.models.network import Network, Params
+from depcnn_jax.training import hosts
 
 _TABLE_ROWS = 4096
 
@@ -34,6 +35,7 @@ class Settings:
     pretrain_epochs: int
     goal: str
     class_weights: bool
+    dtype: str
 
 
 class State(flax.struct.PyTreeNode):
@@ -68,9 +70,10 @@ class Stepper:
         self._settings = settings
         self._optimizer = getattr(optax, settings.optimizer)(settings.learning_rate)
         self._pmapped = jax.pmap(self._steps, axis_name="devices", donate_argnums=0)
-        self._place = jax.pmap(self._first_state)
-        self._programs: dict[tuple, Any] = {}
-        self.devices = jax.local_device_count()
+        self._place = jax.pmap(lambda *trees: trees)
+        self._first_state = jax.jit(self._new_state)
+        self._shapes: set[tuple] = set()
+        self.devices = jax.device_count()
         self.compile_seconds = 0.0
 
     def start(
@@ -80,15 +83,17 @@ class Stepper:
         vectors: Sequence[Float[np.ndarray, "distinct dim"]],
         class_weights: Float[np.ndarray, " classes"],
         seed: int,
+        saved: dict[str, Any] | None,
     ) -> tuple[State, Fixed]:
-        """Puts a copy of everything on every device."""
+        """Puts a copy of everything on every device. `saved` may come from any number of them."""
+        state = self._first_state(params)
+        if saved:
+            state = serialization.from_state_dict(state, saved)
         # Rounded up, the tables of similar data have one shape, and so share their programs.
         tables = [np.pad(v, ((0, -len(v) % _TABLE_ROWS), (0, 0))) for v in vectors]
         fixed = Fixed(tables, frozen, class_weights, np.uint32(seed))  # type: ignore[arg-type]
-        inputs = jax.tree.map(
-            lambda array: np.broadcast_to(array, (self.devices, *np.shape(array))),
-            (params, fixed),
-        )
+        copies = jax.local_device_count()
+        inputs = jax.tree.map(lambda a: np.broadcast_to(a, (copies, *np.shape(a))), (state, fixed))
         return self._place(*inputs)
 
     def run(
@@ -97,29 +102,37 @@ class Stepper:
         fixed: Fixed,
         stack: Packed,
         labels: Int[np.ndarray, "devices steps examples"],
-    ) -> tuple[State, Float[Array, "devices steps"]]:
-        """Takes a step on each batch of a stack, and returns their losses. `state` is used up.
+    ) -> tuple[State, Callable[[], Float[np.ndarray, " steps"]]]:
+        """Starts a step on each batch of a stack. `state` is used up.
 
+        Returns the next state, and a function that waits for the steps' losses.
         A label of -1 marks a spare place, and steps at the end that have no label are skipped.
         """
         count = np.full(self.devices, (labels >= 0).any((0, 2)).sum(), np.int32)
-        inputs = (state, fixed, stack, labels, count)
+        own = jax.tree.map(lambda array: array[hosts.own_devices()], (stack, labels, count))
+        inputs = (state, fixed, *own)
         shape = tuple(array.shape for array in jax.tree.leaves(inputs))
-        if shape not in self._programs:
-            start = time.perf_counter()
-            self._programs[shape] = self._pmapped.lower(*inputs).compile()
+        start = time.perf_counter()
+        state, losses = self._pmapped(*inputs)
+        if shape not in self._shapes:  # A call returns once it has compiled, and before it has run.
+            self._shapes.add(shape)
             self.compile_seconds += time.perf_counter() - start
-        return self._programs[shape](*inputs)
+        return state, lambda: _one_copy(losses)[: count[0]]
 
     @staticmethod
     def weights(state: State, fixed: Fixed) -> Params:
         """Returns a copy of the parameters to score and to keep: the average, if there is one."""
         params = merge(state.params if state.average is None else state.average, fixed.params)
-        return jax.tree.map(lambda array: np.array(array.addressable_data(0))[0], params)
+        return _one_copy(params)
 
-    def _first_state(self, params: Params, fixed: Fixed) -> tuple[State, Fixed]:
+    @staticmethod
+    def saved(state: State) -> dict[str, Any]:
+        """Returns a copy of the state as plain dicts of arrays, which `start` can take."""
+        return serialization.to_state_dict(_one_copy(state))
+
+    def _new_state(self, params: Params) -> State:
         average = params if self._settings.average else None
-        return State(jnp.int32(0), params, self._optimizer.init(params), average), fixed
+        return State(jnp.int32(0), params, self._optimizer.init(params), average)
 
     def _steps(
         self,
@@ -146,13 +159,14 @@ class Stepper:
         examples = jax.lax.psum((labels >= 0).sum(), "devices")
 
         def share_of_loss(params: Params) -> Float[Array, ""]:
-            logits = self._network.apply(
-                {"params": merge(params, fixed.params)},
-                distinct_vectors(fixed.vectors, packed),
-                packed,
-                train=True,
-                rngs={"dropout": key},
+            # Only the passes are in `dtype`. The weights that are updated stay in float32.
+            weights, vectors = optax.tree.cast(
+                (merge(params, fixed.params), distinct_vectors(fixed.vectors, packed)),
+                jnp.dtype(self._settings.dtype),
             )
+            logits = self._network.apply(
+                {"params": weights}, vectors, packed, train=True, rngs={"dropout": key}
+            ).astype(jnp.float32)
             losses = optax.softmax_cross_entropy_with_integer_labels(logits, jnp.maximum(labels, 0))
             losses *= fixed.class_weights[labels]
             penalty = self._settings.l2 * self._network.penalty(params)
@@ -168,6 +182,10 @@ class Stepper:
             # Debiased as in Adam, so that the random start carries no weight.
             average = optax.incremental_update(params, average, (1 - decay) / (1 - decay**step))
         return State(step, params, optimizer, average), loss
+
+
+def _one_copy(tree: Any) -> Any:
+    return jax.tree.map(lambda array: np.array(array.addressable_data(0))[0, ...], tree)
 
 
 def shared_stepper(network: Network, settings: Settings) -> Stepper:

@@ -1,25 +1,28 @@
-"""A run's folder, which only that run may write to."""
+"""A run's folder, which only that run, and one job at a time, may write to."""
 
+import contextlib
 import importlib.metadata
 import json
 import os
 import platform
-import shutil
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from flax import traverse_util
 
 from depcnn_jax.errors import UserError
-from depcnn_jax.storage import json_line, read_json, write_json
+from depcnn_jax.storage import atomic, check_renames, read_json, remove, remove_scratch, write_json
+from depcnn_jax.training import hosts
+from depcnn_jax.training.lock import locked
 
 FORMAT = 1
 
 TREC_FILES = ("test.run", "test.qrels")
-_LOGS = ("history.jsonl", "pretraining.jsonl")
-_REVIEW = ("evidence.json", "report.html")
-_RESULTS = (*_LOGS, "predictions.jsonl", *TREC_FILES, *_REVIEW, "model", "metrics.json")
+_PROGRESS = ("history.jsonl", "pretraining.jsonl", "checkpoints", "tensorboard")
+_RESULTS = ("metrics.json", "predictions.jsonl", *TREC_FILES, "evidence.json", "report.html")
 _LIBRARIES = ("depcnn_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+_EPOCHS = "config.train.epochs"
 
 
 class Workdir:
@@ -28,56 +31,98 @@ class Workdir:
     def __init__(self, path: Path, config: dict[str, Any]) -> None:
         self.path = path
         self._run = {"config": json.loads(json.dumps(config))}  # As it will read back.
-        existing = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
-        if not existing.is_dir():
-            raise UserError(f"{existing} is a file; name a folder with --workdir")
-        if not os.access(existing, os.W_OK) and not self.finished():
-            raise UserError(f"cannot write in {existing}; name another folder with --workdir")
-        self._refuse_another_run()
+        self.check_lock: Callable[[], None] = lambda: None
+        self._check_place()
 
     def check_inputs(self, inputs: dict[str, str]) -> None:
         """Refuses to go on if the data, parser or vectors are not those that the run began with."""
         self._run["inputs"] = inputs
-        self._refuse_another_run()
+        first = hosts.on_first(lambda: self._run)()
+        with hosts.together():
+            if differing := _differences(self._run, first):
+                raise UserError(f"this process differs from the first in {', '.join(differing)}")
+        self._saved_epochs()
 
+    @hosts.on_first
     def finished(self) -> dict[str, Any] | None:
         """Returns the run's metrics if it has come to its end. They are written last."""
-        metrics = self.path / "metrics.json"
-        return read_json(metrics) if metrics.exists() else None
+        metrics, epochs = self.path / "metrics.json", self._run["config"]["train"]["epochs"]
+        return read_json(metrics) if self._saved_epochs() == epochs and metrics.exists() else None
 
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Keeps other jobs out."""
+        with contextlib.ExitStack() as stack:
+            self._acquire(stack)
+            yield
+
+    @hosts.on_first
     def start(self) -> None:
-        """Claims the folder, and clears what an unfinished attempt at the same run left."""
-        self._refuse_another_run()  # One may have begun while we prepared.
-        self.path.mkdir(parents=True, exist_ok=True)
+        """Records the run, and clears the results of a shorter or an unfinished attempt at it."""
+        self.check_lock()
+        for name in _RESULTS:  # In this order, no kill leaves old metrics beside a new config.
+            remove(self.path / name)
         versions = {name: _version(name) for name in _LIBRARIES}
         versions["python"] = platform.python_version()
         write_json(self.path / "config.json", {"format": FORMAT, **self._run, "versions": versions})
-        for result in (self.path / name for name in _RESULTS):
-            if result.is_dir():
-                shutil.rmtree(result)
-            result.unlink(missing_ok=True)
 
-    def append(self, log: str, line: dict[str, Any]) -> None:
-        with (self.path / f"{log}.jsonl").open("a", encoding="utf-8") as file:
-            file.write(json_line(line))
+    @contextlib.contextmanager
+    def new_model(self) -> Iterator[Path]:
+        """Yields the path of a model folder to make, which then takes the place of the last one."""
+        self.check_lock()
+        with atomic(self.path / "model") as scratch:
+            yield scratch
+            remove(self.path / "model")
 
-    def _refuse_another_run(self) -> None:
-        taken = [name for name in ("config.json", *_RESULTS) if (self.path / name).exists()]
-        if not taken:
-            return
+    @hosts.on_first
+    def _acquire(self, stack: contextlib.ExitStack) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        check_renames(self.path)
+        self.check_lock = stack.enter_context(locked(self.path))
+        for folder in (self.path, self.path / "checkpoints"):
+            remove_scratch(folder)
+
+    @hosts.on_first
+    def _check_place(self) -> None:
+        existing = next(p for p in (self.path, *self.path.absolute().parents) if p.exists())
+        if not existing.is_dir():
+            raise UserError(f"{existing} is a file; name a folder with --workdir")
+        if not self.finished() and not os.access(existing, os.W_OK):
+            raise UserError(f"cannot write in {existing}; name another folder with --workdir")
+
+    @hosts.on_first
+    def _saved_epochs(self) -> int:
+        """Returns the epochs that this run was last given, and refuses a folder with another."""
+        names = ("config.json", *_PROGRESS, "model", *_RESULTS)
+        if not (taken := [name for name in names if (self.path / name).exists()]):
+            return 0
         try:
             saved = read_json(self.path / "config.json")
-            theirs = traverse_util.flatten_dict({part: saved[part] for part in self._run}, sep=".")
+            is_newer, epochs = saved["format"] > FORMAT, saved["config"]["train"]["epochs"]
+            differing = _differences(self._run, {part: saved[part] for part in self._run})
         except (OSError, ValueError, LookupError, TypeError):
             raise UserError(
                 f"{self.path} already holds {taken[0]}, from something else; name another --workdir"
             ) from None
-        ours = traverse_util.flatten_dict(self._run, sep=".")
-        if differing := [key for key in sorted(ours | theirs) if ours.get(key) != theirs.get(key)]:
+        if is_newer:
+            raise UserError(f"{self.path} is from a newer version; upgrade depcnn_jax")
+        if epochs < self._run["config"]["train"]["epochs"]:
+            differing.remove(_EPOCHS)
+        if differing:
+            fewer = f" (it has {epochs}, which may only grow)" if _EPOCHS in differing else ""
+            keys = ", ".join(key + fewer * (key == _EPOCHS) for key in differing)
             raise UserError(
-                f"{self.path} holds another run, which differs in {', '.join(differing)}; "
+                f"{self.path} holds another run, which differs in {keys}; "
                 "name another --workdir, or delete that one"
             )
+        return epochs
+
+
+def _differences(*runs: dict[str, Any]) -> list[str]:
+    """Lists the keys in which two runs differ, but for those of `job`, which change no result."""
+    ours, theirs = (traverse_util.flatten_dict(run, sep=".") for run in runs)
+    keys = (key for key in sorted(ours | theirs) if not key.startswith("config.job."))
+    return [key for key in keys if ours.get(key) != theirs.get(key)]
 
 
 def _version(package: str) -> str | None:

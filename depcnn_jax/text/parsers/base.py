@@ -2,17 +2,20 @@
 
 import abc
 import functools
+import logging
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import ClassVar
 
 from depcnn_jax.errors import UserError, located
+from depcnn_jax.prepared import Source
 from depcnn_jax.progress import progress
-from depcnn_jax.storage import remembered
 from depcnn_jax.text.normalize import check_size, normalize
 from depcnn_jax.text.parsers.cache import ParseCache, Sentence
 from depcnn_jax.text.tree import Text, Tree, TreeKind, as_string, chunks
+
+log = logging.getLogger(__name__)
 
 CONSTITUENCY_REMEDY = (
     "set the parser to stanza:en, or to given with bracketed trees such as SST's or a .trees file"
@@ -34,12 +37,17 @@ class Parser(abc.ABC):
             )
         self.name = name
         self.kind = kind
+        self._given_name = name
+
+    @property
+    def source(self) -> Source:
+        return Source(f"the {self.kind} parser {self._given_name}", self.name)
 
     def check_installed(self) -> None:  # noqa: B027
         """Fails at once if the parser could not be loaded."""
 
     def check_installed_or_cached(self) -> None:
-        """Like `check_installed`, but content with a parser that has filled the cache."""
+        """Like `check_installed`, but content with a parser that `prepare` has used."""
         try:
             self.check_installed()
         except UserError:
@@ -111,7 +119,7 @@ class TrainedParser(WordParser):
         super().__init__(name, kind)
         family, _, self.model = name.partition(":")
         folder = Path(self.model).expanduser()
-        # A saved model must find a folder from anywhere, and the cache know it once it is gone.
+        # A saved model must find a folder from anywhere.
         if len(folder.parts) > 1 or self._is_model_folder(folder):
             self.model = str(folder.absolute())
             self.name = f"{family}:{self.model}"
@@ -127,7 +135,7 @@ class TrainedParser(WordParser):
 
     @functools.cached_property
     def identity(self) -> str:
-        return remembered(f"the {self.kind} parser {self.name}", self._identify)
+        return self.source.identify(self._identify)
 
     def parse(self, texts: Sequence[Text], cache: bool = False) -> list[Tree]:
         sentences = [
@@ -146,7 +154,8 @@ class TrainedParser(WordParser):
         cache = ParseCache(f"{self.identity} {self.kind}")
         trees = cache.read(wanted)
         if missing := [sentence for sentence in wanted if sentence not in trees]:
-            with progress(f"Texts to parse with {self.name}", len(missing)) as advance:
+            log.info("Texts to parse with %s: %s", self.name, f"{len(missing):,}")
+            with progress("Texts", len(missing)) as advance:
                 for batch in chunks(missing):
                     parsed = dict(zip(batch, self._parse_batch(batch), strict=True))
                     cache.write(parsed)

@@ -1,0 +1,89 @@
+"""One job at a time in a folder, on any file system.
+
+The system's lock answers at once, and ends with its process. But on a mounted bucket it holds only
+within one mount, so the owner also rewrites a note, which jobs elsewhere watch for signs of life.
+"""
+
+import contextlib
+import itertools
+import logging
+import os
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from depcnn_jax.errors import UserError
+from depcnn_jax.storage import read_json, write_json
+
+log = logging.getLogger(__name__)
+
+BEAT_SECONDS = 2.0
+SILENT_SECONDS = 30.0
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[Callable[[], None]]:
+    """Holds a folder. Yields a check to make before each write, since a paused job can lose it."""
+    note = folder / ".owner"
+    me = {"job": uuid.uuid4().hex, "host": socket.gethostname(), "pid": os.getpid()}
+
+    def check() -> None:
+        if (owner := _read(note)).get("job", me["job"]) != me["job"]:
+            raise _in_use(folder, owner)
+
+    def beat() -> None:
+        for count in itertools.takewhile(lambda _: not done.wait(BEAT_SECONDS), itertools.count()):
+            with contextlib.suppress(OSError, UserError):  # The job's next write reports these.
+                check()
+                write_json(note, me | {"beat": count})
+
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(filelock.FileLock(folder / ".lock", 0, fallback_to_soft=False))
+            me["mount"] = [me["host"], folder.stat().st_dev]
+        except filelock.Timeout:
+            raise _in_use(folder, _read(note)) from None
+        except (OSError, NotImplementedError):  # This file system has no locks.
+            me["mount"] = me["job"]
+        if (owner := _read(note)) and owner.get("mount") != me["mount"]:
+            _wait_for_silence(note, owner)
+        write_json(note, me)
+
+        done, heart = threading.Event(), threading.Thread(target=beat, daemon=True)
+        heart.start()
+        try:
+            yield check
+        finally:
+            done.set()
+            heart.join()
+            with contextlib.suppress(OSError, UserError):
+                check()
+                note.unlink()
+
+
+def _wait_for_silence(note: Path, owner: dict[str, Any]) -> None:
+    log.info("Waiting %d s to see if the job on %s is alive", SILENT_SECONDS, owner["host"])
+    deadline = time.monotonic() + SILENT_SECONDS  # By our own clock, as hosts' clocks may differ.
+    while time.monotonic() < deadline:
+        # A note that is gone proves nothing: some mounts delete a file before they replace it.
+        if (latest := _read(note)) and latest != owner:
+            raise _in_use(note.parent, latest)
+        time.sleep(BEAT_SECONDS / 4)
+
+
+def _read(note: Path) -> dict[str, Any]:
+    try:
+        return read_json(note)
+    except (FileNotFoundError, ValueError):
+        return {}
+
+
+def _in_use(folder: Path, owner: dict[str, Any]) -> UserError:
+    who = f" (process {owner['pid']} on {owner['host']})" if owner else ""
+    return UserError(f"another job{who} is using {folder}; let it end, or name another --workdir")

@@ -1,0 +1,157 @@
+"""One device, four virtual ones and two processes on loopback take the same steps."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+from helpers import ROOT, pair_config, python, small_config, write_question_trees
+
+import depcnn_jax as dj
+from depcnn_jax.storage import read_json_lines
+from depcnn_jax.training import hosts
+
+# SGD shows a wrongly scaled gradient, which Adam would hide. Seven divides among no devices here.
+EXACT = {"train.optimizer": "sgd", "train.learning_rate": 0.05, "train.batch_size": 7}
+EXACT |= {"model.dropout": 0.0, "model.embedding_dropout": 0.0, "train.goal": "likelihood"}
+SMALL = ["--config=quickstart", "--config.model.dim=16", "--config.model.filters=16"]
+SMALL += ["--config.review.errors=0", "--noconfig.review.baseline"]
+
+
+def configs(folder):
+    folder.mkdir(exist_ok=True)
+    trees = {"data.train": write_question_trees(folder / "a.trees"), "train.pretrain_epochs": 1}
+    (folder / "rank").mkdir(exist_ok=True)
+    pairs = EXACT | {"train.epochs": 1}
+    return {
+        "depcnn": small_config(EXACT | {"train.class_weights": True, "train.average": 0.9}),
+        "ctbcnn": small_config(EXACT | trees | {"train.epochs": 1}, "ctbcnn"),
+        "duplicates": pair_config(folder, "duplicates", "dtbcnn", pairs),
+        "rank": pair_config(folder / "rank", "rank", "cnn", pairs | {"train.goal": "map"}),
+    }
+
+
+def train_all(folder, plan):
+    """Runs in the processes that the tests start."""
+    from ml_collections import ConfigDict
+
+    jax.config.update("jax_disable_most_optimizations", True)
+    for name, values in json.loads(plan).items():
+        for section, key in [("model", "windows"), ("data", "negative"), ("data", "positive")]:
+            values[section][key] = tuple(values[section][key])
+        dj.train_and_evaluate(ConfigDict(values), f"{folder}/{name}")
+    print(jax.device_count())
+
+
+def start_two(*arguments, cwd, devices=1, extra=((), ())):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    place = [f"--coordinator={address}", "--processes=2"]
+    env = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+    env |= {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1", "PYTHONPATH": str(ROOT / "tests")}
+    return [
+        subprocess.Popen(
+            [sys.executable, *map(str, arguments), *extra[n], *place, f"--process_id={n}"],
+            cwd=cwd[n] if isinstance(cwd, list) else cwd,
+            env=os.environ | env,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        for n in range(2)
+    ]
+
+
+def finish(processes):
+    try:
+        return [(*process.communicate(timeout=400), process.returncode) for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+
+
+def assert_same_runs(got, wanted):
+    losses = (
+        [line["loss"] for line in read_json_lines(f / "history.jsonl")] for f in (got, wanted)
+    )
+    np.testing.assert_allclose(*losses, rtol=1e-5)
+    ours, theirs = (dj.load(folder).params for folder in (got, wanted))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-3, atol=2e-5), ours, theirs)
+
+
+@pytest.fixture(scope="module")
+def one_device(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("one")
+    plan = configs(folder / "data")
+    for name, config in plan.items():
+        dj.train_and_evaluate(config, folder / name)
+    return folder, {name: config.to_dict() for name, config in plan.items()}
+
+
+def test_four_devices_train_every_task_as_one_does_and_resume_its_run(one_device, tmp_path):
+    wanted, plan = one_device
+    half = configs(wanted / "data")["depcnn"]
+    half.train.epochs = 1
+    dj.train_and_evaluate(half, tmp_path / "depcnn")
+    script = "import sys, test_devices; test_devices.train_all(*sys.argv[1:])"
+    env = {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
+    done = python("-c", script, tmp_path, json.dumps(plan), env=env, cwd=ROOT / "tests")
+    assert done.stdout == "4\n"
+    for name in plan:
+        assert_same_runs(tmp_path / name, wanted / name)
+
+
+def test_two_processes_train_as_one_and_only_the_first_writes(one_device, tmp_path):
+    wanted, _ = one_device
+    keys = EXACT | {"train.class_weights": True, "train.average": 0.9, "train.epochs": 2}
+    command = ["-m", "depcnn_jax.main", *SMALL, "--workdir=run"]
+    command += [f"--config.{key}={value}" for key, value in keys.items()]
+    folders = [tmp_path / "first", tmp_path / "second"]
+    for folder in folders:
+        folder.mkdir()
+    first, second = finish(start_two(*command, cwd=folders, devices=2))
+    assert (first[2], second[2]) == (0, 0), (first, second)
+    assert "Devices: 4 x cpu, in 2 processes" in first[1] and "test accuracy" in first[0]
+    assert "accuracy" not in second[0] and not list(folders[1].iterdir())
+    assert_same_runs(folders[0] / "run", wanted / "depcnn")
+
+
+def test_a_signal_to_one_process_stops_both_and_they_resume_together(tmp_path):
+    command = ["-m", "depcnn_jax.main", *SMALL, "--workdir=run", "--config.train.epochs=12"]
+    command += ["--config.data.folds=2", "--config.job.checkpoint_epochs=100"]
+    processes = start_two(*command, cwd=tmp_path)
+    next(line for line in processes[0].stderr if line.startswith("Epoch 1:"))
+    processes[1].send_signal(signal.SIGTERM)
+    assert [status for *_, status in finish(processes)] == [143, 143]
+
+    first, second = finish(start_two(*command, cwd=tmp_path))
+    assert (first[2], second[2]) == (0, 0), (first, second)
+    assert "Resuming after" in first[1]
+    history = read_json_lines(tmp_path / "run" / "history.jsonl")
+    assert [line["epoch"] for line in history] == [*range(1, 13)] * 2
+
+
+def test_one_process_with_another_config_fails_both(tmp_path):
+    extra = ((), ["--config.seed=1"])
+    for _, log, status in finish(
+        start_two("-m", "depcnn_jax.main", *SMALL, cwd=tmp_path, extra=extra)
+    ):
+        assert status == 1 and "differs from the first in config.seed" in log
+
+
+@pytest.mark.parametrize(("script", "warns"), [("echo 'NVIDIA T4'", True), ("exit 9", False)])
+def test_an_idle_gpu_gets_a_warning(tmp_path, monkeypatch, caplog, script, warns):
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n{script}\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
+    hosts.announce_devices()
+    assert (
+        "JAX runs on the CPU, though this machine has a GPU (NVIDIA T4)" in caplog.text
+    ) == warns
