@@ -9,5 +9,5 @@ def get_config(recipe: str = "depcnn") -> ConfigDict:
     config = default_config(recipe)
     config.task = "rank"
     config.data.split = "text"
-    config.model.update(overlap_features=True, overlap_embedding=True)
+    config.model.update(max_length=10_000, overlap_features=True, overlap_embedding=True)
     return config

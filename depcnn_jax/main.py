@@ -3,7 +3,7 @@
   depcnn --config=NAME_OR_FILE[:RECIPE] [--config.KEY=VALUE ...] [--workdir=DIR]
       Train, select on dev, score test once, and save the model. Run it again to resume.
   depcnn prepare --config=...
-      Download, parse and index vectors, so that training needs no network or parser.
+      Fill the cache, so that training needs no network, parser, vectors or data files.
   depcnn predict --model=DIR --input=FILE [--output=FILE] [--min_confidence=P]
       Write a line of JSON, or a row of CSV, for each text or pair.
   depcnn evaluate --model=DIR --input=FILE

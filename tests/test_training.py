@@ -102,16 +102,17 @@ def test_the_running_average_is_the_weighted_mean_of_the_steps():
     assert_trees_close(averaged[-1][1], mean)
 
 
-def test_an_epoch_of_several_calls_takes_each_step_once_in_one_program():
+def test_an_epoch_of_several_calls_takes_each_step_once_in_one_program(caplog):
     network, encoding, _ = setup()
     dataset = encoding.encode(list(zip(awkward_trees("dependency") * 19)))  # 133 texts
     params = init_params(network, encoding, jax.random.key(0))
     settings = dataclasses.replace(SGD, batch_size=1, optimizer="adam", learning_rate=0.01)
     trainer = Trainer(network, params, {}, dataset, np.tile(LABELS, 19), settings, seed=0)
-    first, second = trainer.run_epoch(1), trainer.run_epoch(2)
+    with jax.log_compiles():
+        first, second = trainer.run_epoch(1), trainer.run_epoch(2)
     assert second < first
     assert optax.tree.get(trainer._state.optimizer, "count")[0] == 2 * 133
-    assert len(trainer.stepper._shapes) == 1
+    assert caplog.text.count("Compiling ") == 1
 
 
 @pytest.mark.parametrize("encoder", ["depcnn", "dtbcnn", "recursive"])

@@ -101,7 +101,7 @@ class Checkpoints:
         except OSError as error:
             raise UserError(
                 f"cannot write a checkpoint in {self._folder} ({brief(error)}); "
-                "free some space, and run the same command to go on from the last one"
+                "check the disk and its free space, and run the same command to go on"
             ) from None
         for stale in set(older) - {self._last_good}:
             remove(stale)

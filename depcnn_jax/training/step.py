@@ -70,7 +70,7 @@ class Stepper:
         self._settings = settings
         self._optimizer = getattr(optax, settings.optimizer)(settings.learning_rate)
         self._pmapped = jax.pmap(self._steps, axis_name="devices", donate_argnums=0)
-        self._place = jax.pmap(lambda *trees: trees)
+        self._place = jax.pmap(lambda *trees: trees, axis_name="devices")
         self._first_state = jax.jit(self._new_state)
         self._shapes: set[tuple] = set()
         self.devices = jax.device_count()
