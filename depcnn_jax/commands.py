@@ -1,5 +1,6 @@
 """What each command of the command line does: one library call, and its result printed."""
 
+import contextlib
 import io
 import json
 import logging
@@ -28,8 +29,12 @@ def run(command: str, options: dict[str, Any]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # The same bytes as in a file, and each line now.
         sys.stdout.reconfigure(encoding="utf-8", newline="", line_buffering=True)
     place = [options.pop(name, None) for name in ("coordinator", "processes", "process_id")]
-    if options.pop("distributed", False) or place != [None] * 3:
-        hosts.join(*place)  # Before a plugin or a config can start JAX.
+    alone = not options.pop("distributed", False) and place == [None] * 3
+    with contextlib.nullcontext() if alone else hosts.joined(*place):  # Before JAX starts.
+        _dispatch(command, options)
+
+
+def _dispatch(command: str, options: dict[str, Any]) -> None:
     if plugin := options.pop("plugin", None):
         run_file(Path(plugin).expanduser())
     if not jax.config.values["jax_compilation_cache_dir"]:
@@ -50,7 +55,8 @@ def run(command: str, options: dict[str, Any]) -> None:
 def train(config: str, overrides: Sequence[str], workdir: str | None = None) -> None:
     if not hosts.is_first():
         logging.getLogger("depcnn_jax").setLevel(logging.ERROR)
-    resolved = _resolve(config, overrides)
+    with hosts.together():
+        resolved = _resolve(config, overrides)
     file, recipe = split_name(config)
     name = "-".join([Path(file).stem, *recipe, digest(resolved.to_dict() | {"job": None})[:8]])
     folder = Path(workdir or f"runs/{name}").expanduser()

@@ -9,7 +9,7 @@ import zlib
 from pathlib import Path
 
 from depcnn_jax.errors import UserError, brief
-from depcnn_jax.storage import atomic, cache_dir
+from depcnn_jax.storage import DAY, atomic, cache_dir, remove_scratch
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +40,7 @@ class Download:
 
         import pooch  # Slow to import, and seldom needed.
 
+        remove_scratch(path.parent, older_than=DAY)
         log.info("Downloading %s", self.url)
         pooch.get_logger().setLevel(logging.WARNING)
         downloader = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), chunk_size=1 << 16)

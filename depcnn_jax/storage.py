@@ -3,9 +3,11 @@
 import contextlib
 import hashlib
 import json
+import math
 import os
 import re
 import shutil
+import time
 import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -15,6 +17,7 @@ import platformdirs
 
 from depcnn_jax.errors import UserError
 
+DAY = 86_400
 _SCRATCH = ".depcnn-{}.tmp"
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -56,6 +59,8 @@ def atomic(path: Path) -> Iterator[Path]:
     """Yields a scratch path for a file or folder, and renames it to `path` on success."""
     with _scratch(path.parent) as scratch:
         yield scratch
+        for file in filter(Path.is_file, [scratch, *scratch.rglob("*")]):
+            _sync(file)
         scratch.replace(path)
 
 
@@ -65,10 +70,12 @@ def remove(path: Path) -> None:
         path.replace(scratch)
 
 
-def remove_scratch(folder: Path) -> None:
-    """Deletes what killed writers left in a folder that nobody else is writing to."""
+def remove_scratch(folder: Path, older_than: float = -math.inf) -> None:
+    """Deletes what killed writers left in a folder, if it is so many seconds old."""
     for path in folder.glob(_SCRATCH.format("*")):
-        _delete(path)
+        with contextlib.suppress(FileNotFoundError):
+            if time.time() - path.stat().st_mtime > older_than:
+                _delete(path)
 
 
 def check_renames(folder: Path) -> None:
@@ -94,6 +101,13 @@ def _scratch(folder: Path) -> Iterator[Path]:
         yield path
     finally:
         _delete(path)
+
+
+def _sync(path: Path) -> None:
+    """Without this, a node that loses power can leave an empty file under the new name."""
+    if os.name == "posix":  # Windows syncs only what is open for writing.
+        with path.open("rb") as file:
+            os.fsync(file)
 
 
 def _delete(path: Path) -> None:

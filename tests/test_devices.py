@@ -99,10 +99,12 @@ def test_four_devices_train_every_task_as_one_does_and_resume_its_run(one_device
     half = configs(wanted / "data")["depcnn"]
     half.train.epochs = 1
     dj.train_and_evaluate(half, tmp_path / "depcnn")
+    [first_epoch] = read_json_lines(tmp_path / "depcnn" / "history.jsonl")
     script = "import sys, test_devices; test_devices.train_all(*sys.argv[1:])"
     env = {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
     done = python("-c", script, tmp_path, json.dumps(plan), env=env, cwd=ROOT / "tests")
     assert done.stdout == "4\n"
+    assert read_json_lines(tmp_path / "depcnn" / "history.jsonl")[0] == first_epoch  # Time and all.
     for name in plan:
         assert_same_runs(tmp_path / name, wanted / name)
 
@@ -143,6 +145,17 @@ def test_one_process_with_another_config_fails_both(tmp_path):
         start_two("-m", "depcnn_jax.main", *SMALL, cwd=tmp_path, extra=extra)
     ):
         assert status == 1 and "differs from the first in config.seed" in log
+
+
+def test_a_process_that_fails_alone_leaves_none_waiting(tmp_path):
+    script = (
+        "import sys; from depcnn_jax import main; from depcnn_jax.training import hosts, trainer\n"
+        "hosts._EXIT_SECONDS = 1\n"
+        "if sys.argv[-1].endswith('1'): trainer.Trainer.calls = None\n"
+        "sys.exit(main.main())"
+    )
+    first, second = finish(start_two("-c", script, *SMALL, cwd=tmp_path))
+    assert first[2] != 0 and second[2] == 1 and "not callable" in second[1]
 
 
 @pytest.mark.parametrize(("script", "warns"), [("echo 'NVIDIA T4'", True), ("exit 9", False)])

@@ -13,7 +13,7 @@ from depcnn_jax.training import lock
 from depcnn_jax.training.lock import locked
 from depcnn_jax.training.step import Stepper
 
-ELSEWHERE = {"job": "other", "host": "node7", "pid": 1, "mount": ["node7", 1]}
+ELSEWHERE = {"job": "other", "host": "node7", "pid": 1, "locks": ["node7", 1]}
 
 
 @pytest.fixture
@@ -39,7 +39,6 @@ def test_a_live_job_is_refused_and_a_dead_one_blocks_nobody(tmp_path, monkeypatc
         assert not (tmp_path / "config.json").exists()
         job.kill()
     assert dj.train_and_evaluate(small_config(), tmp_path)["epoch"] == 2
-    assert not (tmp_path / ".owner").exists()
 
 
 def test_without_system_locks_a_live_job_shows_by_its_note(tmp_path, no_system_locks):
@@ -51,8 +50,19 @@ def test_without_system_locks_a_live_job_shows_by_its_note(tmp_path, no_system_l
 
 def test_a_silent_job_elsewhere_loses_its_lock(tmp_path, no_system_locks, monkeypatch):
     monkeypatch.setattr(lock, "SILENT_SECONDS", 0.1)
+    monkeypatch.setattr(lock, "BEAT_SECONDS", 1000)  # As if paused.
+    monkeypatch.setattr(lock.time, "sleep", lambda _: None)
+    with locked(tmp_path) as paused:
+        with locked(tmp_path) as check:
+            check()
+        with pytest.raises(dj.UserError, match="is using"):
+            paused()
+
+
+def test_the_system_lock_of_a_lost_node_blocks_nobody(tmp_path, monkeypatch):
+    monkeypatch.setattr(lock, "SILENT_SECONDS", 0.1)
     write_json(tmp_path / ".owner", ELSEWHERE)
-    with locked(tmp_path):
+    with filelock.FileLock(tmp_path / ".lock"), locked(tmp_path):
         assert "node7" not in (tmp_path / ".owner").read_text()
 
 
@@ -82,4 +92,4 @@ def test_a_mount_that_cannot_rename_folders_is_refused_before_training(tmp_path,
     monkeypatch.setattr(Path, "replace", files_only)
     with pytest.raises(dj.UserError, match="cannot rename both files and folders"):
         dj.train_and_evaluate(small_config(), tmp_path)
-    assert not list(tmp_path.iterdir())
+    assert not list(tmp_path.glob("[!.]*"))

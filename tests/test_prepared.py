@@ -10,6 +10,7 @@ import depcnn_jax as dj
 from depcnn_jax.data import builders
 from depcnn_jax.data.reader import Layout
 from depcnn_jax.data.sources import load_examples
+from depcnn_jax.storage import read_json_lines
 
 # Makes these packages look uninstalled, and the network unreachable.
 BARE_NODE = """
@@ -63,12 +64,14 @@ def test_a_run_on_your_own_files_goes_on_under_another_path(cache, tmp_path, mon
     dj.prepare(config)
     config.train.epochs = 1
     dj.train_and_evaluate(config, "run")
+    [first_epoch] = read_json_lines(Path("run/history.jsonl"))
     move_to_a_node(cache, tmp_path, monkeypatch)
     shutil.move(tmp_path / "home" / "run", "run")
     shutil.rmtree(tmp_path / "home")
     config.train.epochs = 2
     assert dj.train_and_evaluate(config, "run")["test"] == wanted["test"]
     files = (folder / "predictions.jsonl" for folder in (Path("run"), tmp_path / "unbroken"))
+    assert read_json_lines(Path("run/history.jsonl"))[0] == first_epoch  # Time and all.
     assert len({file.read_bytes() for file in files}) == 1
 
 

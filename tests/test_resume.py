@@ -1,6 +1,5 @@
 """A run that is stopped in any way ends as an unbroken one does."""
 
-import errno
 import itertools
 import json
 import logging
@@ -118,13 +117,20 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(unbroken, calls, tmp_p
     assert not list(tmp_path.rglob("*.tmp"))
 
 
-def test_a_full_disk_keeps_the_last_checkpoint(unbroken, calls, tmp_path, monkeypatch):
-    def full(folder, tree):
-        folder.mkdir()
-        raise OSError(errno.ENOSPC, "No space left on device")
+def test_a_write_that_the_system_refuses_names_the_cause(tmp_path):
+    script = (
+        "import pathlib, resource, numpy; from depcnn_jax.arrays import save_arrays\n"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (9999, 9999))\n"
+        "try: save_arrays(pathlib.Path('a'), {'a': numpy.random.rand(99999)})\n"
+        "except OSError as error: print(error)"
+    )
+    assert "File too large" in python("-c", script, cwd=tmp_path).stdout
 
+
+def test_a_full_disk_keeps_the_last_checkpoint(unbroken, calls, tmp_path, monkeypatch):
+    full = shutil.disk_usage(tmp_path)._replace(free=4096)
     with monkeypatch.context() as patch:
-        calls.before = {9: lambda: patch.setattr(checkpoints, "save_arrays", full)}
+        calls.before = {9: lambda: patch.setattr(shutil, "disk_usage", lambda _: full)}
         with pytest.raises(dj.UserError, match=r"No space left.*run the same command"):
             dj.train_and_evaluate(small_config(BUSY), tmp_path)
     assert sorted(p.name for p in (tmp_path / "checkpoints").iterdir()) == ["000001", "000002"]
@@ -138,8 +144,12 @@ def test_more_epochs_go_on_from_a_finished_run_and_fewer_are_refused(unbroken, c
     second = dj.train_and_evaluate(small_config(BUSY), tmp_path)
     assert calls.count == 12 and outcome(tmp_path) == unbroken
     assert second["seconds"]["total"] > second["seconds"]["train"] > first["seconds"]["train"]
-    with pytest.raises(dj.UserError, match=r"config.train.epochs \(it has 4, which may only grow"):
+    with pytest.raises(dj.UserError, match=r"config.train.epochs \(it has done 4"):
         dj.train_and_evaluate(shorter, tmp_path)
+
+    killed_at(1, calls, small_config(BUSY | {"train.epochs": 4000}), tmp_path)  # A slip.
+    assert dj.train_and_evaluate(small_config(BUSY), tmp_path)["test"] == second["test"]
+    assert calls.count == 0
 
 
 def test_early_stopping_remembers_its_wait(calls, tmp_path):

@@ -53,7 +53,10 @@ class Run:
         return self._process.wait() in (-number, 128 + number)
 
     def is_training(self) -> bool:
-        return "Examples:" in self._log.read_text()
+        return self.logged("Examples:")
+
+    def logged(self, words: str) -> bool:
+        return words in self._log.read_text()
 
     def is_writing_a_checkpoint(self) -> bool:
         return not self._scratch.issuperset(self._scratch_folders())
@@ -119,6 +122,8 @@ def main() -> None:
         killed.start()
         killed.wait()
 
+        if not (killed.logged("Resuming after") or killed.logged("holds this run, finished")):
+            sys.exit("The last attempt did not resume")
         wanted, got = unbroken.outcome(), killed.outcome()
         if differing := [name for name in wanted if wanted[name] != got[name]]:
             sys.exit(f"The killed run differs in its {' and '.join(differing)}")

@@ -21,10 +21,11 @@ def tree(text: Mapping[str, Any]) -> dict[str, Any]:
         for word, relation in zip(words, text["relations"], strict=False)
     ]
     level = min(_LEVEL, _TREE_HEIGHT / max(depths))
+    heights = [round(_LEVEL + level * (depth - 1), 1) for depth in depths]
     nodes = [
-        {"word": word, "width": width, "x": end - width // 2, "y": round(level * depth, 1)}
-        for word, width, end, depth in zip(
-            words, widths, itertools.accumulate(widths), depths, strict=True
+        {"word": word, "width": width, "x": end - width // 2, "y": height}
+        for word, width, end, height in zip(
+            words, widths, itertools.accumulate(widths), heights, strict=True
         )
     ]
     edges = [
@@ -32,7 +33,7 @@ def tree(text: Mapping[str, Any]) -> dict[str, Any]:
         for node, head in zip(nodes, text["parents"], strict=False)
         if 0 <= head < len(nodes)
     ]
-    floor = round(level * max(depths)) + _MARGIN
+    floor = round(max(heights)) + _MARGIN
     return {"nodes": nodes, "edges": edges, "width": sum(widths), "floor": floor}
 
 

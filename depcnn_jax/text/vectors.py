@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from depcnn_jax.errors import UserError
 from depcnn_jax.prepared import Source
-from depcnn_jax.storage import atomic, cache_dir, digest
+from depcnn_jax.storage import DAY, atomic, cache_dir, digest, remove_scratch
 from depcnn_jax.text.normalize import normalize
 from depcnn_jax.text.tree import Tree
 from depcnn_jax.text.vector_sources import SKIPGRAM, VectorSource, get_source
@@ -64,6 +64,7 @@ def open_vectors(name: str, trees: Sequence[Tree] = (), dim: int = 0) -> Vectors
     path = cache_dir("vectors") / f"{digest([_FORMAT, identify_vectors(name), *trained_on])}.sqlite"
     if not path.exists():
         log.info("Preparing the vectors %s; this is done once", name)
+        remove_scratch(path.parent, older_than=DAY)
         try:
             with atomic(path) as scratch, contextlib.closing(sqlite3.connect(scratch)) as database:
                 _fill(database, source)

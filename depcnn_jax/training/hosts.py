@@ -9,9 +9,11 @@ import contextlib
 import contextvars
 import functools
 import logging
+import os
 import pickle
 import shutil
 import subprocess
+import threading
 from collections.abc import Callable, Iterator
 from typing import ParamSpec, TypeVar
 
@@ -23,11 +25,16 @@ from depcnn_jax.errors import UserError, brief
 
 log = logging.getLogger(__name__)
 
-_P, _R = ParamSpec("_P"), TypeVar("_R")
+_EXIT_SECONDS = 10
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 _alone = contextvars.ContextVar("alone", default=False)
 
 
-def join(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
+@contextlib.contextmanager
+def joined(
+    coordinator: str | None, processes: int | None, process_id: int | None
+) -> Iterator[None]:
     """Joins the job's other processes. What is not given comes from Slurm, MPI or the TPU VM."""
     given = [value is not None for value in (coordinator, processes, process_id)]
     host, _, port = (coordinator or "").rpartition(":")
@@ -48,6 +55,16 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None)
             f"cannot join the other processes ({brief(error)}); start them with srun or on TPU "
             "VMs, or give each --coordinator=HOST:PORT, --processes and --process_id"
         ) from None
+    try:
+        yield
+    except BaseException as error:
+        # At exit JAX waits for the others, which may be waiting for this one in a step.
+        status = 130 if isinstance(error, KeyboardInterrupt) else 1
+        status = error.code if isinstance(error, SystemExit) and type(error.code) is int else status
+        timer = threading.Timer(_EXIT_SECONDS, os._exit, [status])
+        timer.daemon = True
+        timer.start()
+        raise
 
 
 def is_first() -> bool:

@@ -39,6 +39,8 @@ class Journal(loop.Journal):
             log.info("Resuming after %s", checkpoint.place)
             self._start -= checkpoint.elapsed
             self.publish(checkpoint)
+        elif (self._workdir.path / "history.jsonl").exists():
+            log.warning("There is no checkpoint to resume from, so training starts again")
         return checkpoint
 
     def is_due(self, checkpoint: Checkpoint) -> bool:

@@ -1,7 +1,8 @@
 """One job at a time in a folder, on any file system.
 
 The system's lock answers at once, and ends with its process. But on a mounted bucket it holds only
-within one mount, so the owner also rewrites a note, which jobs elsewhere watch for signs of life.
+within one mount, and on NFS it can outlive a lost node. So the owner also rewrites a note, which
+jobs elsewhere watch for signs of life.
 """
 
 import contextlib
@@ -44,14 +45,17 @@ def locked(folder: Path) -> Iterator[Callable[[], None]]:
                 write_json(note, me | {"beat": count})
 
     with contextlib.ExitStack() as stack:
+        mount, is_taken = [me["host"], folder.stat().st_dev], False
         try:
             stack.enter_context(filelock.FileLock(folder / ".lock", 0, fallback_to_soft=False))
-            me["mount"] = [me["host"], folder.stat().st_dev]
-        except filelock.Timeout:
-            raise _in_use(folder, _read(note)) from None
-        except (OSError, NotImplementedError):  # This file system has no locks.
-            me["mount"] = me["job"]
-        if (owner := _read(note)) and owner.get("mount") != me["mount"]:
+            me["locks"] = mount
+        except (OSError, NotImplementedError) as error:  # Taken, or this file system has no locks.
+            is_taken = isinstance(error, filelock.Timeout)
+        owner = _read(note)
+        if owner.get("locks") == mount:  # Then the system's lock tells whether it lives.
+            if is_taken:
+                raise _in_use(folder, owner)
+        elif is_taken or (owner and not owner.get("ended")):
             _wait_for_silence(note, owner)
         write_json(note, me)
 
@@ -64,15 +68,18 @@ def locked(folder: Path) -> Iterator[Callable[[], None]]:
             heart.join()
             with contextlib.suppress(OSError, UserError):
                 check()
-                note.unlink()
+                # The note stays, so that a paused job whose place this one took stays out.
+                write_json(note, me | {"ended": True})
 
 
 def _wait_for_silence(note: Path, owner: dict[str, Any]) -> None:
-    log.info("Waiting %d s to see if the job on %s is alive", SILENT_SECONDS, owner["host"])
+    log.info("Waiting %d s to see if the last job in %s is alive", SILENT_SECONDS, note.parent)
     deadline = time.monotonic() + SILENT_SECONDS  # By our own clock, as hosts' clocks may differ.
     while time.monotonic() < deadline:
         # A note that is gone proves nothing: some mounts delete a file before they replace it.
         if (latest := _read(note)) and latest != owner:
+            if latest.get("ended"):
+                return
             raise _in_use(note.parent, latest)
         time.sleep(BEAT_SECONDS / 4)
 
@@ -85,5 +92,7 @@ def _read(note: Path) -> dict[str, Any]:
 
 
 def _in_use(folder: Path, owner: dict[str, Any]) -> UserError:
-    who = f" (process {owner['pid']} on {owner['host']})" if owner else ""
-    return UserError(f"another job{who} is using {folder}; let it end, or name another --workdir")
+    who = f"process {owner['pid']} on {owner['host']}"
+    return UserError(
+        f"another job ({who}) is using {folder}; let it end, or name another --workdir"
+    )

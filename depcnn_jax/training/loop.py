@@ -145,8 +145,9 @@ def _train(
             # One process scores for all, so that all choose the same epoch.
             dev = hosts.on_first(problem.score)(network, jax.device_put(weights))
             _end_epoch(now, settings, weights, dev)
-            pause(must_save=_is_over(now, settings))
             journal.publish(now)
+            pause(must_save=_is_over(now, settings))
+        [signals.received] = hosts.largest(signals.received)  # One may have come in the last save.
 
 
 def _end_epoch(now: Checkpoint, settings: Settings, weights: Params, dev: dict[str, float]) -> None:
@@ -185,7 +186,7 @@ def _finite(tree: dict[str, Any], now: Checkpoint) -> dict[str, Any]:
 
 def _diverged(what: str, step: int, now: Checkpoint) -> Diverged:
     place = dataclasses.replace(now, steps=step).place
-    return Diverged(f"{what} not finite at {place}; lower train.learning_rate")
+    return Diverged(f"{what} not finite at {place}; lower train.learning_rate, in a new workdir")
 
 
 def _without(params: Params, frozen: Params) -> Params:

@@ -48,7 +48,8 @@ def train_and_evaluate(config: ConfigDict, workdir: str | os.PathLike) -> dict[s
     After `jax.distributed.initialize`, every process must make the same call.
     """
     start = time.perf_counter()
-    check_config(config)
+    with hosts.together():
+        check_config(config)
     folder = Workdir(Path(workdir).expanduser(), config.to_dict())
     with hosts.together():
         inputs = Inputs(config)
@@ -109,7 +110,7 @@ def _test(
     test = parts[2]
     rows = probabilities(model.network, model.params, test.dataset)
     records = (record(model, *pair) for pair in zip(test.examples, rows, strict=True))
-    _write_predictions(workdir.path, list(records), model.encoding.task)
+    _write_predictions(workdir, list(records), model.encoding.task)
     scorer = model.scorer()
     scorer.add(test.examples, rows)
     scorer.report_unknown("test")
@@ -148,7 +149,7 @@ def _gather_folds(
     # Every example is in one fold's test part, and each part is in file order.
     predictions = [iter(read_json_lines(path / "predictions.jsonl")) for path in paths]
     assigned = assign_folds(inputs.given.train, len(paths), config.data.seed, config.data.split)
-    _write_predictions(workdir.path, [next(predictions[f]) for f in assigned], inputs.task)
+    _write_predictions(workdir, [next(predictions[f]) for f in assigned], inputs.task)
 
     def across_folds(part: str, combine: Any) -> dict[str, float]:
         names = [name for name in folds[0][part] if all(name in fold[part] for fold in folds)]
@@ -175,8 +176,9 @@ def _conclude(
     return metrics
 
 
-def _write_predictions(folder: Path, records: list[dict[str, Any]], task: Task) -> None:
-    write_json_lines(folder / "predictions.jsonl", records)
+def _write_predictions(workdir: Workdir, records: list[dict[str, Any]], task: Task) -> None:
+    workdir.check_lock()
+    write_json_lines(workdir.path / "predictions.jsonl", records)
     if task == RANK:
         ranked = rankings(
             number_texts(plain(row["query"]) for row in records),
@@ -184,4 +186,4 @@ def _write_predictions(folder: Path, records: list[dict[str, Any]], task: Task) 
             np.array([row["label"] == "1" for row in records]),
         )
         for name, lines in zip(TREC_FILES, zip(*trec_lines(ranked), strict=True), strict=True):
-            write_text(folder / name, "".join(lines))
+            write_text(workdir.path / name, "".join(lines))

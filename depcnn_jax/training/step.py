@@ -166,7 +166,8 @@ class Stepper:
             )
             logits = self._network.apply(
                 {"params": weights}, vectors, packed, train=True, rngs={"dropout": key}
-            ).astype(jnp.float32)
+            )
+            logits = jnp.asarray(logits, jnp.float32)
             losses = optax.softmax_cross_entropy_with_integer_labels(logits, jnp.maximum(labels, 0))
             losses *= fixed.class_weights[labels]
             penalty = self._settings.l2 * self._network.penalty(params)

@@ -12,7 +12,15 @@ from typing import Any
 from flax import traverse_util
 
 from depcnn_jax.errors import UserError
-from depcnn_jax.storage import atomic, check_renames, read_json, remove, remove_scratch, write_json
+from depcnn_jax.storage import (
+    atomic,
+    check_renames,
+    read_json,
+    read_json_lines,
+    remove,
+    remove_scratch,
+    write_json,
+)
 from depcnn_jax.training import hosts
 from depcnn_jax.training.lock import locked
 
@@ -77,10 +85,10 @@ class Workdir:
     @hosts.on_first
     def _acquire(self, stack: contextlib.ExitStack) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
-        check_renames(self.path)
         self.check_lock = stack.enter_context(locked(self.path))
-        for folder in (self.path, self.path / "checkpoints"):
-            remove_scratch(folder)
+        remove_scratch(self.path / "checkpoints")
+        remove_scratch(self.path)
+        check_renames(self.path)
 
     @hosts.on_first
     def _check_place(self) -> None:
@@ -106,16 +114,20 @@ class Workdir:
             ) from None
         if is_newer:
             raise UserError(f"{self.path} is from a newer version; upgrade depcnn_jax")
-        if epochs < self._run["config"]["train"]["epochs"]:
+        if _EPOCHS in differing:
             differing.remove(_EPOCHS)
+            if self._run["config"]["train"]["epochs"] < (done := self._epochs_done()):
+                differing.append(f"{_EPOCHS} (it has done {done})")
         if differing:
-            fewer = f" (it has {epochs}, which may only grow)" if _EPOCHS in differing else ""
-            keys = ", ".join(key + fewer * (key == _EPOCHS) for key in differing)
             raise UserError(
-                f"{self.path} holds another run, which differs in {keys}; "
+                f"{self.path} holds another run, which differs in {', '.join(differing)}; "
                 "name another --workdir, or delete that one"
             )
         return epochs
+
+    def _epochs_done(self) -> int:
+        logs = [*self.path.glob("history.jsonl"), *self.path.glob("fold*/history.jsonl")]
+        return max((line["epoch"] for log in logs for line in read_json_lines(log)), default=0)
 
 
 def _differences(*runs: dict[str, Any]) -> list[str]:
