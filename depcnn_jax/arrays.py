@@ -1,9 +1,8 @@
 """Trees of arrays on disk, as Orbax checkpoints that one process writes and reads."""
 
-import errno
 import os
 import re
-import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -11,21 +10,20 @@ import jax
 import orbax.checkpoint as ocp
 
 from depcnn_jax.errors import brief
-
-_HEADROOM = 1 << 20
+from depcnn_jax.storage import copy_folder
 
 
 def save_arrays(folder: Path, tree: dict[str, Any]) -> None:
-    tree = jax.device_get(tree)  # As NumPy arrays, they carry no trace of the devices.
-    # Orbax prints pages of tracebacks when a write fails, so the usual cause is looked for first.
-    disk = shutil.disk_usage(folder.parent)
-    if disk.total and disk.free < _HEADROOM + sum(a.nbytes for a in jax.tree.leaves(tree)):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-    try:
-        _checkpointer().save(folder.absolute(), tree)
-    except ValueError as error:  # How TensorStore reports what the system refused.
-        code = re.search(r"os_error_code='(\d+)'", str(error))
-        raise OSError(os.strerror(int(code[1])) if code else brief(error)) from error
+    # Orbax locks its files and opens them for update, which a mounted bucket may refuse.
+    with tempfile.TemporaryDirectory(prefix="depcnn-", ignore_cleanup_errors=True) as local:
+        try:
+            # As NumPy arrays, they carry no trace of the devices that held them.
+            _checkpointer().save(Path(local, "arrays"), jax.device_get(tree))
+        except ValueError as error:  # How TensorStore reports what the system refused.
+            code = re.search(r"os_error_code='(\d+)'", str(error))
+            cause = os.strerror(int(code[1])) if code else brief(error)
+            raise OSError(f"{cause} in {tempfile.gettempdir()}, which TMPDIR names") from error
+        copy_folder(Path(local, "arrays"), folder)
 
 
 def load_arrays(folder: Path) -> dict[str, Any]:

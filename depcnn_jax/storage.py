@@ -125,6 +125,13 @@ def link_or_copy(source: str | Path, target: str | Path) -> None:
         shutil.copyfile(source, target)
 
 
+def copy_folder(source: Path, target: Path) -> None:
+    """Copies files that never change. Unlike `copytree` it sets no modes, which buckets lack."""
+    target.mkdir()
+    for path in source.iterdir():
+        (copy_folder if path.is_dir() else link_or_copy)(path, target / path.name)
+
+
 def read_json(path: Path) -> Any:
     return json.loads(path.read_text(encoding="utf-8"))
 

@@ -1,5 +1,6 @@
 """A run that is stopped in any way ends as an unbroken one does."""
 
+import errno
 import itertools
 import json
 import logging
@@ -128,9 +129,12 @@ def test_a_write_that_the_system_refuses_names_the_cause(tmp_path):
 
 
 def test_a_full_disk_keeps_the_last_checkpoint(unbroken, calls, tmp_path, monkeypatch):
-    full = shutil.disk_usage(tmp_path)._replace(free=4096)
+    def full(source, target):
+        target.touch()
+        raise OSError(errno.ENOSPC, "No space left on device")
+
     with monkeypatch.context() as patch:
-        calls.before = {9: lambda: patch.setattr(shutil, "disk_usage", lambda _: full)}
+        calls.before = {9: lambda: patch.setattr("depcnn_jax.storage.link_or_copy", full)}
         with pytest.raises(dj.UserError, match=r"No space left.*run the same command"):
             dj.train_and_evaluate(small_config(BUSY), tmp_path)
     assert sorted(p.name for p in (tmp_path / "checkpoints").iterdir()) == ["000001", "000002"]

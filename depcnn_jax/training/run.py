@@ -3,7 +3,6 @@
 import copy
 import logging
 import os
-import shutil
 import statistics
 import time
 from collections.abc import Sequence
@@ -23,7 +22,7 @@ from depcnn_jax.inference.folder import save
 from depcnn_jax.inference.forward import probabilities
 from depcnn_jax.inference.model import Model
 from depcnn_jax.storage import (
-    link_or_copy,
+    copy_folder,
     read_json,
     read_json_lines,
     write_json,
@@ -141,7 +140,7 @@ def _gather_folds(
     start = time.perf_counter() - reading_seconds - sum(f["seconds"]["total"] for f in folds)
     paths = [workdir.path / f"fold{fold}" for fold in range(len(folds))]
     with workdir.new_model() as folder:
-        shutil.copytree(paths[0] / "model", folder, copy_function=link_or_copy)
+        copy_folder(paths[0] / "model", folder)
     histories = enumerate(read_json_lines(path / "history.jsonl") for path in paths)
     lines = ({"fold": fold, **line} for fold, history in histories for line in history)
     write_json_lines(workdir.path / "history.jsonl", lines)
