@@ -38,7 +38,6 @@ SEEDS = {
     "trecqa:depcnn": 5,
     "quora:depcnn data.fold=0": 1,
     "quora:depcnn data.fold=0 data.split=component": 1,
-    "quora:depcnn data.fold=0 model.overlap_features=false data.random_negatives=0": 1,
     "duplicates:depcnn data.train=tfds:quora data.folds=10 data.fold=0 data.split=component": 1,
 }
 SHOWN = {
@@ -115,7 +114,8 @@ def main() -> None:
         task = depcnn_jax.load_config(name.split()[0]).task
         rows += [table_row(name, runs, score) for score in SHOWN[task] if score in runs[0]["test"]]
         if "baseline" in runs[0]:
-            rows.append(f"| `{name}` | TF-IDF | | | {100 * runs[0]['baseline']:.1f} | |")
+            baseline = statistics.fmean(run["baseline"] for run in runs)
+            rows.append(f"| `{name}` | TF-IDF | | | {100 * baseline:.1f} | |")
     print(*rows, sep="\n")
 
 
