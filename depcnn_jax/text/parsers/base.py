@@ -4,7 +4,7 @@ import abc
 import functools
 import logging
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import ClassVar
 
@@ -13,6 +13,7 @@ from depcnn_jax.prepared import Source
 from depcnn_jax.progress import progress
 from depcnn_jax.text.normalize import check_size, normalize
 from depcnn_jax.text.parsers.cache import ParseCache, Sentence
+from depcnn_jax.text.parsers.workers import in_workers, worker_count
 from depcnn_jax.text.tree import Text, Tree, TreeKind, as_string, chunks
 
 log = logging.getLogger(__name__)
@@ -156,9 +157,35 @@ class TrainedParser(WordParser):
         if missing := [sentence for sentence in wanted if sentence not in trees]:
             log.info("Texts to parse with %s: %s", self.name, f"{len(missing):,}")
             with progress("Texts", len(missing)) as advance:
-                for batch in chunks(missing):
-                    parsed = dict(zip(batch, self._parse_batch(batch), strict=True))
-                    cache.write(parsed)
-                    trees |= parsed
-                    advance(len(batch))
+                for done in self._fill(cache, list(chunks(missing))):
+                    advance(done)
+            trees |= cache.read(missing)
         return trees
+
+    def _fill(self, cache: ParseCache, batches: list[list[Sentence]]) -> Iterator[int]:
+        """Parses batches into the cache, and yields the size of each."""
+        # The first is parsed here, so that any download happens once and any error comes early.
+        yield self._store(cache, batches.pop(0))
+        if (count := worker_count(len(batches))) == 1 or self._uses_gpu():
+            yield from (self._store(cache, batch) for batch in batches)
+        else:
+            store = functools.partial(_store_in_worker, type(self), self.name, self.kind, cache)
+            yield from in_workers(store, batches, count)
+
+    def _store(self, cache: ParseCache, batch: Sequence[Sentence]) -> int:
+        cache.write(dict(zip(batch, self._parse_batch(batch), strict=True)))
+        return len(batch)
+
+    def _uses_gpu(self) -> bool:
+        return False
+
+
+def _store_in_worker(
+    cls: type, name: str, kind: TreeKind, cache: ParseCache, batch: Sequence[Sentence]
+) -> int:
+    return _workers_parser(cls, name, kind)._store(cache, batch)
+
+
+@functools.cache
+def _workers_parser(cls: type, name: str, kind: TreeKind) -> TrainedParser:
+    return cls(name, kind)

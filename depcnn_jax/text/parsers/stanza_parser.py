@@ -107,6 +107,9 @@ class StanzaParser(TrainedParser):
             ) from None
         return pipeline
 
+    def _uses_gpu(self) -> bool:
+        return str(self._pipeline.device).startswith("cuda")
+
     def _parse_batch(self, sentences: Sequence[Sentence]) -> list[Tree]:
         pipeline = self._pipeline
         from stanza import Document
