@@ -19,7 +19,7 @@ from depcnn_jax.models.encoder import encoder_fields
 from depcnn_jax.models.network import EMBEDDINGS
 from depcnn_jax.models.tbcnn import POOLINGS
 
-OPTIMIZERS = ("adam", "sgd")  # By their names in optax.
+OPTIMIZERS = ("adam", "lazy_adam", "sgd")
 
 # Tree models need no fixed length; this one only bounds a batch.
 _TREES = {"model.max_length": 1000, "train.l2": 1e-5}

@@ -4,6 +4,7 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 
 def depth(parents, node):
@@ -70,8 +71,9 @@ def pool(features, pooling, k, parents):
 
 def cnn(encoder, params, vectors, parents, relations):
     pooled = []
-    for width in encoder.windows:
-        features = window_conv(vectors, params[f"conv{width}_kernel"], params[f"conv{width}_bias"])
+    kernels = jnp.split(params["conv_kernel"].mT, np.cumsum(encoder.windows)[:-1])
+    for kernel, bias in zip(kernels, jnp.split(params["conv_bias"], len(kernels)), strict=True):
+        features = window_conv(vectors, kernel, bias)
         pooled.append(jax.nn.relu(features).max(0))
     return jnp.concatenate(pooled)
 

@@ -79,11 +79,18 @@ def test_batches_change_every_epoch_but_fit_one_size_with_little_padding(varied)
         assert (batches.segments >= 0).mean() > 0.9
 
 
-def test_prediction_batches_cover_the_corpus_in_order_in_one_size(varied):
+def test_prediction_batches_cover_the_corpus_in_order_in_two_sizes(varied):
     batches = [(packed.batches[0], count) for packed, count in in_order(Dataset.of(varied))]
     lengths = np.concatenate([batch.lengths[:count] for batch, count in batches])
     assert lengths.tolist() == varied.lengths.tolist()
-    assert len({batch.index.shape for batch, _ in batches}) == 1
+    assert len({batch.index.shape for batch, _ in batches}) == 2
+
+
+def test_prediction_batches_do_not_grow_when_no_word_recurs():
+    corpus = encode([Tree([f"{n} {k}" for k in range(9)], range(-1, 8)) for n in range(1500)])
+    batches = [(packed.batches[0], count) for packed, count in in_order(Dataset.of(corpus))]
+    rooms = [(len(batch.words), count) for batch, count in batches]
+    assert rooms == [(4096, 4096 // 9)] * 2 + [(1024, 1024 // 9)] * 5 + [(1024, 25)]
 
 
 def test_folds_share_no_example_and_spread_each_class():

@@ -30,6 +30,10 @@ def configs(folder):
     pairs = EXACT | {"train.epochs": 1}
     return {
         "depcnn": small_config(EXACT | {"train.class_weights": True, "train.average": 0.9}),
+        "lazy": small_config(
+            EXACT
+            | {"train.optimizer": "lazy_adam", "train.learning_rate": 1e-3, "train.average": 0.9}
+        ),
         "ctbcnn": small_config(EXACT | trees | {"train.epochs": 1}, "ctbcnn"),
         "duplicates": pair_config(folder, "duplicates", "dtbcnn", pairs),
         "rank": pair_config(folder / "rank", "rank", "cnn", pairs | {"train.goal": "map"}),

@@ -12,6 +12,23 @@ import depcnn_jax as dj
 from depcnn_jax.text.brackets import read_brackets
 
 
+@pytest.fixture(params=["cpu", "default"])
+def platform(request, monkeypatch):
+    """Takes the CPU's path, or the one that accelerators take."""
+
+    def choose(*inputs, **paths):
+        taken.append(request.param)
+        return paths[request.param](*inputs)
+
+    taken = []
+    monkeypatch.setattr(jax.lax, "platform_dependent", choose)
+    for op in (dj.pooled_dependency_conv, dj.tree_conv):
+        op.clear_cache()
+        request.addfinalizer(op.clear_cache)
+    yield
+    assert taken
+
+
 def normal(rng, *shape):
     return jnp.asarray(rng.normal(size=shape), jnp.float32)
 
@@ -54,7 +71,7 @@ def test_depth_weights_and_their_gradient_by_hand():
 
 
 @pytest.mark.parametrize("width", [1, 3, 6])
-def test_packed_convolution_matches_the_padded_one(width):
+def test_packed_convolution_matches_the_padded_one(width, platform):
     rng = np.random.default_rng(width)
     texts = [slice(0, 1), slice(1, 6), slice(6, 8)]
     segments, index = jnp.array([0, 1, 1, 1, 1, 1, 2, 2, -1, -1]), rng.integers(4, size=10)
@@ -74,6 +91,32 @@ def test_packed_convolution_matches_the_padded_one(width):
         lambda *inputs: jnp.stack([*(f.max(0) for f in by_text(*inputs)), jnp.zeros(5)]),
         *inputs,
     )
+
+
+def test_several_widths_on_many_texts_equal_the_plain_operations(platform):
+    rng = np.random.default_rng(0)
+    segments = np.append(np.repeat(np.arange(23), rng.integers(7, size=23)), [-1, -1])
+    index = rng.integers(30, size=len(segments))
+
+    def apart(rows, weights, kernel, bias):
+        parts = zip(jnp.split(kernel, [2, 3]), jnp.split(bias, 3), strict=True)
+        features = [dj.dependency_conv(rows, index, weights, segments, *part) for part in parts]
+        return dj.max_pool(jnp.hstack(features), segments, 23)
+
+    def at_once(rows, weights, *rest):
+        return dj.pooled_dependency_conv(rows, index, weights, segments, *rest, 23, (2, 1, 4))
+
+    inputs = normal(rng, 30, 3), normal(rng, len(index)), normal(rng, 7, 3, 5), normal(rng, 15)
+    assert_same_value_and_gradients(at_once, apart, *inputs)
+    with pytest.raises(ValueError, match="need 7 kernel slices, not 6"):
+        at_once(*inputs[:2], inputs[2][:6], inputs[3])
+
+
+@pytest.mark.parametrize("place", range(3))
+def test_the_pooled_convolution_does_not_hide_nan(place):
+    weights, zeros = jnp.arange(3.0).at[place].set(jnp.nan), jnp.zeros(3, int)
+    ones = jnp.ones((1, 1, 1))
+    assert np.isnan(dj.pooled_dependency_conv(ones[0], zeros, weights, zeros, ones, ones[0, 0]))
 
 
 def test_a_window_stops_at_the_end_of_a_full_row():
@@ -126,7 +169,7 @@ def test_three_slots_by_hand():
 
 
 @pytest.mark.parametrize(("nodes", "count"), [(1, 1), (7, 40), (30, 1), (30, 4), (150, 2)])
-def test_tree_convolution_matches_a_loop(nodes, count):
+def test_tree_convolution_matches_a_loop(nodes, count, platform):
     rng = np.random.default_rng(nodes)
     parents = np.append(random_parents(rng, nodes + 1, roots=1 + nodes // 10), [-1, -1])
     relations = rng.integers(count, size=len(parents))
@@ -155,7 +198,8 @@ def test_tree_convolution_loses_no_child_however_relations_are_spread(seed):
 
 
 @pytest.mark.parametrize("count", [2, 16, 200, 3000])
-def test_tree_convolution_costs_the_same_for_any_number_of_relations(count):
+@pytest.mark.parametrize("platform", ["default"], indirect=True)  # XLA counts a loop's body once.
+def test_tree_convolution_costs_the_same_for_any_number_of_relations(count, platform):
     nodes, dim = 1000, 64
     shapes = [(nodes, dim), (dim, dim), (count, dim, dim), (dim,)]
     vectors, *weights = (jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes)

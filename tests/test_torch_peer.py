@@ -5,39 +5,58 @@ import numpy as np
 import pytest
 import torch
 from helpers import awkward_trees, fit_encoding
-from torch_peer import TorchDepCNN, TorchTrainer
+from torch_peer import Peer
 
 import depcnn_jax as dj
+from depcnn_jax.inference import forward
 from depcnn_jax.models.network import build_network, init_params
 from depcnn_jax.training.step import Settings
 from depcnn_jax.training.trainer import Trainer
 
+TREE = {"encoder": "dtbcnn", "embedding": "non_static", "hidden": 6}
 
-def test_both_sides_have_the_same_losses_from_the_same_weights():
-    examples, labels = list(zip(awkward_trees("dependency"))), np.array([0, 1, 2, 0, 1, 2, 0])
-    encoding = fit_encoding(examples, dim=5, filters=4, max_length=50)
-    dataset = encoding.encode(examples)
-    [corpus] = dataset.corpora
-    network = build_network(encoding, 3)
+
+def in_torch_layout(params):
+    encoder, weights = params["encoder"], {}
+    for name, layer in {"output": "output", "hidden": "hidden.0"}.items():
+        if dense := params["head"].get(name):
+            weights |= {f"{layer}.weight": dense["kernel"].T, f"{layer}.bias": dense["bias"]}
+    if "depth_kernel" in encoder:
+        own = {"depth.weight": encoder["depth_kernel"], "depth.bias": encoder["depth_bias"]}
+        for number, kernel in enumerate(np.split(encoder["conv_kernel"], [3, 7])):
+            own[f"convs.{number}.weight"] = kernel.transpose(1, 2, 0)
+            own[f"convs.{number}.bias"] = np.split(encoder["conv_bias"], 3)[number]
+    else:
+        own = {"parent.weight": encoder["conv0_parent_kernel"].T}
+        own |= {"parent.bias": encoder["conv0_bias"], "kernels": encoder["conv0_child_kernels"]}
+    weights |= {f"encoder.{name}": array for name, array in own.items()}
+    return {name: torch.tensor(array) for name, array in weights.items()}
+
+
+@pytest.mark.parametrize(
+    ("task", "model", "train"),
+    [
+        ("classify", {}, {}),
+        ("classify", {"embedding": "multi"}, {"optimizer": "lazy_adam"}),
+        ("classify", TREE, {}),
+        ("duplicates", {"overlap_features": True}, {}),
+    ],
+    ids=str,
+)
+def test_both_sides_have_the_same_losses_from_the_same_weights(task, model, train):
+    sides = [awkward_trees("dependency", seed) for seed in range(1 + (task == "duplicates"))]
+    examples, labels = list(zip(*sides, strict=True)), np.array([0, 1, 1, 0, 1, 0, 0])
+    encoding = fit_encoding(examples, task, dim=5, filters=4, max_length=50, **model)
+    dataset, network = encoding.encode(examples), build_network(encoding, 2)
     params = jax.device_get(init_params(network, encoding, jax.random.key(0)))
+    train = {**dj.default_config().train, "learning_rate": 0.01, **train}
 
-    encoder, output = params["encoder"], params["head"]["output"]
-    weights = {
-        "embedding.weight": corpus.vectors,
-        "depth.weight": encoder["depth_kernel"],
-        "depth.bias": encoder["depth_bias"],
-        "output.weight": output["kernel"].T,
-        "output.bias": output["bias"],
-    }
-    for number, width in enumerate((3, 4, 5)):
-        weights[f"convs.{number}.weight"] = encoder[f"conv{width}_kernel"].T
-        weights[f"convs.{number}.bias"] = encoder[f"conv{width}_bias"]
-    peer = TorchDepCNN(corpus.vectors, 3, (3, 4, 5), 4, 50, dropout=0.0)
-    peer.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
-
-    ours = Trainer(
-        network, params, {}, dataset, labels, Settings(**dj.default_config().train), seed=0
-    )
-    theirs = TorchTrainer(peer, corpus, labels, batch_size=50, learning_rate=1e-3, l2=0.01)
+    ours = Trainer(network, params, {}, dataset, labels, Settings(**train), seed=0)
+    data = {**vars(dataset.corpora[0]), "features": dataset.features, "labels": labels}
+    theirs = Peer({"task": task, "model": encoding.settings, "train": train}, data)
+    theirs.network.load_state_dict(in_torch_layout(params), strict=False)
     for epoch in range(5):
-        assert ours.run_epoch(epoch) == pytest.approx(theirs.run_epoch(epoch), rel=1e-5)
+        penalty = train["l2"] * float(network.penalty(ours.weights()))
+        assert ours.run_epoch(epoch) - penalty == pytest.approx(theirs.run_epoch(epoch), rel=1e-4)
+    logits = forward.logits(network, ours.weights(), dataset)
+    np.testing.assert_allclose(logits, theirs.logits(by_length=True), atol=1e-4)

@@ -8,6 +8,7 @@ import pytest
 import reference
 from helpers import (
     awkward_trees,
+    dependency_tree,
     fit_encoding,
     probabilities,
     questions,
@@ -17,6 +18,9 @@ from helpers import (
 from numpy.testing import assert_allclose, assert_array_equal
 
 import depcnn_jax as dj
+from depcnn_jax.data.batch import SMALL
+from depcnn_jax.data.dataset import distinct_vectors
+from depcnn_jax.data.schedule import deal
 from depcnn_jax.inference import forward
 from depcnn_jax.models.network import build_network, init_params
 from depcnn_jax.storage import read_json, read_json_lines
@@ -100,6 +104,56 @@ def test_the_running_average_is_the_weighted_mean_of_the_steps():
     _, averaged = train(dataclasses.replace(SGD, average=0.5), 3)
     mean = jax.tree.map(lambda a, b, c: (a + 2 * b + 4 * c) / 7, *(weights for _, weights in plain))
     assert_trees_close(averaged[-1][1], mean)
+
+
+def test_lazy_adam_moves_only_the_batchs_words_and_averages_all():
+    network, _, dataset = setup(embedding="non_static")
+    changes = {"optimizer": "lazy_adam", "learning_rate": 0.01, "batch_size": 1, "average": 0.8}
+    params, epochs = train(dataclasses.replace(SGD, **changes), 2, embedding="non_static")
+
+    @jax.grad
+    def gradient(params, packed, label):
+        vectors = distinct_vectors(dataset.vectors, packed)
+        [logits] = network.apply({"params": params}, vectors, packed)
+        return 0.1 * network.penalty(params) - jax.nn.log_softmax(logits)[label]
+
+    adam, steps = optax.adam(0.01), []
+    moments = adam.init(params)
+    for epoch, (_, weights) in enumerate(epochs):
+        for picks in deal(dataset.lengths, 1, 1, np.random.default_rng([0, epoch]))[0]:
+            packed = dataset.pack(picks, [SMALL])
+            updates, new = adam.update(gradient(params, packed, LABELS[picks[0]]), moments)
+            used = np.isin(np.arange(13), packed.batches[0].words)[:, None]
+            params, moments = jax.tree.map(
+                lambda new, old, used=used: (
+                    np.where(used, new, old) if new.shape == (13, 4) else new
+                ),
+                (optax.apply_updates(params, updates), new),
+                (params, moments),
+            )
+            steps.append(params)
+        shares = 0.8 ** np.arange(len(steps))[::-1]
+        mean = jax.tree.map(lambda *arrays, w=shares: np.average(arrays, 0, w), *steps)
+        jax.tree.map(lambda a, b: assert_allclose(a, b, atol=2e-5), weights, mean)
+
+
+def test_texts_of_any_lengths_need_few_programs(caplog):
+    rng = np.random.default_rng(0)
+    lengths = [*rng.integers(1, 40, 300), *range(40, 600, 7)]
+    examples = [(dependency_tree(rng, range(-1, length - 1)),) for length in lengths]
+    encoding = fit_encoding(examples, max_length=600, windows=(2,))
+    network, dataset = build_network(encoding, 3), encoding.encode(examples)
+    params = init_params(network, encoding, jax.random.key(0))
+    settings = dataclasses.replace(SGD, batch_size=10, learning_rate=0.01)
+    trainer = Trainer(network, params, {}, dataset, rng.integers(3, size=380), settings, seed=0)
+    with jax.log_compiles():
+        for epoch in range(10):
+            trainer.run_epoch(epoch)
+        assert 1 <= caplog.text.count("Compiling ") <= 2
+        caplog.clear()
+        for some in [examples, *zip(examples[::4])]:
+            forward.logits(network, params, encoding.encode(some))
+        assert caplog.text.count("Compiling ") == 3
 
 
 def test_an_epoch_of_several_calls_takes_each_step_once_in_one_program(caplog):

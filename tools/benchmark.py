@@ -1,71 +1,164 @@
-"""Times warm depCNN epochs here and in PyTorch, in turns, on the CPU. Batching is included.
+"""Times this package and the same models in PyTorch, in turns, and prints Markdown tables.
 
-python tools/benchmark.py sst5 trec
+    python tools/benchmark.py [ROW ...] [--rounds=7]
+
+Each side is a process of its own, on the same examples, and uses a GPU if it finds one. It starts
+twice: cold, with nothing compiled, and then warm. The warm ones take the timed turns.
 """
 
 import argparse
+import dataclasses
+import multiprocessing
+import os
+import pickle
 import statistics
+import tempfile
 import time
+from pathlib import Path
+from typing import Any
 
-import jax
-import torch
-from torch_peer import TorchDepCNN, TorchTrainer
+import benchmark_sides as sides
+import numpy as np
 
 import depcnn_jax
-from depcnn_jax.models.network import build_network, init_params
-from depcnn_jax.training.inputs import Inputs
-from depcnn_jax.training.step import Settings
-from depcnn_jax.training.trainer import Trainer
+
+SPACY = "spacy:en_core_web_lg"
 
 
-def trainers(name: str, parser: str, vectors: str) -> dict[str, Trainer | TorchTrainer]:
-    config = depcnn_jax.load_config(name)
-    config.parser, config.vectors = parser, vectors
-    model, settings, inputs = config.model, Settings(**config.train), Inputs(config)
+@dataclasses.dataclass(frozen=True)
+class Row:
+    """A config, changes to it, and what a round does: an `epoch`, or `predict` on its texts."""
+
+    config: str
+    changes: dict[str, Any] = dataclasses.field(default_factory=dict)
+    work: str = "epoch"
+
+
+_LAZY = {"train.optimizer": "lazy_adam"}
+ROWS = {
+    **{
+        f"{name}{suffix}": Row(name, changes)
+        for name in ("trec", "sst5")
+        for suffix, changes in {
+            "": {},
+            "-non_static": {"model.embedding": "non_static"},
+            "-multi": {"model.embedding": "multi"},
+            "-non_static-lazy": {"model.embedding": "non_static", **_LAZY},
+            "-multi-lazy": {"model.embedding": "multi", **_LAZY},
+        }.items()
+    },
+    "dtbcnn": Row("sst5:dtbcnn"),
+    "dtbcnn-lazy": Row("sst5:dtbcnn", _LAZY),
+    "quora": Row("quora"),
+    "predict": Row("sst5", work="predict"),
+}
+
+
+def write_task(row: Row, arguments: argparse.Namespace, folder: Path) -> None:
+    """Encodes the training part, and leaves it for each side in a form that it alone can read."""
+    from depcnn_jax.training.inputs import Inputs  # Here, since each side imports this file.
+
+    config = depcnn_jax.load_config(row.config)
+    config.parser, config.vectors = arguments.parser, arguments.vectors
+    config.update_from_flattened_dict(row.changes)
+    inputs = Inputs(config)
     encoding, (train, _, _) = inputs.encode(inputs.splits(0))
-    [corpus] = train.dataset.corpora
-    labels, classes = train.label_ids(inputs.classes), len(inputs.classes)
+    picks = np.sort(np.random.default_rng(0).permutation(len(train.trees))[: arguments.examples])
+    dataset = encoding.encode([train.trees[pick] for pick in picks])
+    labels = train.label_ids(inputs.classes)[picks]
+    data = {**vars(dataset.corpora[0]), "features": dataset.features, "labels": labels}
+    (folder / "jax").write_bytes(pickle.dumps((config.to_dict(), encoding, dataset, labels)))
+    (folder / "torch").write_bytes(pickle.dumps((config.to_dict(), data)))
 
-    network = build_network(encoding, classes)
-    params = init_params(network, encoding, jax.random.key(0))
-    torch.manual_seed(0)
-    peer = TorchDepCNN(
-        corpus.vectors, classes, model.windows, model.filters, model.max_length, model.dropout
-    )
-    return {
-        "depcnn_jax": Trainer(network, params, {}, train.dataset, labels, settings, seed=0),
-        "PyTorch": TorchTrainer(
-            peer, corpus, labels, settings.batch_size, settings.learning_rate, settings.l2
-        ),
-    }
+
+class Side:
+    """A process that has done one round, and does another when asked."""
+
+    def __init__(self, name: str, work: str, folder: Path) -> None:
+        start, context = time.perf_counter(), multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=sides.serve, args=(name, work, folder, theirs))
+        self._process.start()
+        theirs.close()
+        self.first_round = self.ask("round")
+        self.ready = time.perf_counter() - start
+
+    def ask(self, question: str) -> Any:
+        self._pipe.send(question)
+        return self._pipe.recv()
+
+    def close(self) -> None:
+        self._pipe.close()
+        self._process.join()
+
+
+def measure(name: str, arguments: argparse.Namespace) -> tuple[str, list[str]]:
+    """Returns a row's line of the summary, and its lines of the details."""
+    row = ROWS[name]
+    names = [sides.OURS, sides.EAGER, *[sides.SORTED] * (row.work == "predict")]
+    names += [sides.COMPILED] * arguments.compile
+    with tempfile.TemporaryDirectory() as folder:
+        write_task(row, arguments, Path(folder))
+        cold, warm = {}, {}
+        for side in names:
+            cold[side] = Side(side, row.work, Path(folder))
+            cold[side].close()
+            warm[side] = Side(side, row.work, Path(folder))
+        seconds: dict[str, list[float]] = {side: [] for side in names}
+        for _ in range(arguments.rounds):
+            for side in names:
+                time.sleep(0.2)  # Lets the last side's threads stop spinning.
+                seconds[side].append(warm[side].ask("round"))
+        peaks = {side: warm[side].ask("peak") for side in names}
+        share = warm[sides.OURS].ask("matrix seconds") / statistics.median(seconds[sides.OURS])
+        for process in warm.values():
+            process.close()
+
+    median = {side: statistics.median(times) for side, times in seconds.items()}
+
+    def shown(side: str) -> str:
+        return f"{median[side]:.2f} ({min(seconds[side]):.2f} to {max(seconds[side]):.2f})"
+
+    def detail(side: str) -> str:
+        starts = (cold[side], warm[side])
+        compiling = ", ".join(f"{max(s.first_round - median[side], 0):.1f}" for s in starts)
+        process = ", ".join(f"{s.ready:.1f}" for s in starts)
+        return line(f"`{name}`", side, shown(side), compiling, process, f"{peaks[side]:.2f}")
+
+    best = min(names[1:], key=median.__getitem__)
+    ratio = f"**{median[best] / median[sides.OURS]:.1f}**"
+    summary = line(f"`{name}`", shown(sides.OURS), shown(best), best, ratio, f"{share:.0%}")
+    return summary, list(map(detail, names))
+
+
+def line(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
 
 
 def main() -> None:
     options = argparse.ArgumentParser(description=__doc__)
-    options.add_argument("configs", nargs="+", choices=["sst5", "sst2", "trec", "mr", "cr", "mpqa"])
-    options.add_argument("--parser", default="spacy:en_core_web_lg")
-    options.add_argument("--vectors", default="spacy:en_core_web_lg")
-    options.add_argument("--epochs", type=int, default=7, help="timed, after one to warm up")
+    options.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
+    options.add_argument("--parser", default=SPACY)
+    options.add_argument("--vectors", default=SPACY)
+    options.add_argument("--rounds", type=int, default=7)
+    options.add_argument("--examples", type=int, default=10_000, help="a larger set is sampled")
+    options.add_argument(
+        "--compile", action=argparse.BooleanOptionalAction, default=True, help="try torch.compile"
+    )
     arguments = options.parse_args()
-    jax.config.update("jax_platforms", "cpu")
+    if unknown := set(arguments.rows) - set(ROWS):
+        options.error(f"no row {min(unknown)}; choose from {', '.join(ROWS)}")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The sides share a GPU.
 
-    for name in arguments.configs:
-        sides = trainers(name, arguments.parser, arguments.vectors)
-        seconds: dict[str, list[float]] = {side: [] for side in sides}
-        losses = {}
-        for epoch in range(arguments.epochs + 1):
-            for side, trainer in sides.items():
-                time.sleep(0.5)  # Lets the other side's threads stop spinning.
-                start = time.perf_counter()
-                losses[side] = trainer.run_epoch(epoch)
-                seconds[side].append(time.perf_counter() - start)
-        medians = {side: statistics.median(times[1:]) for side, times in seconds.items()}
-        for side, (_, *warm) in seconds.items():
-            print(
-                f"{name} {side}: {medians[side]:.3f} s an epoch "
-                f"({min(warm):.3f} to {max(warm):.3f}), last loss {losses[side]:.3f}"
-            )
-        print(f"{name}: {medians['PyTorch'] / medians['depcnn_jax']:.1f} times as fast")
+    print(line("row", "this package, s", "PyTorch, s", "its best", "ratio", "matrix share"))
+    print("|---" * 6 + "|", flush=True)
+    details = []
+    for name in arguments.rows or ROWS:
+        summary, lines = measure(name, arguments)
+        print(summary, flush=True)
+        details += lines
+    heads = ["compiling, cold and warm", "process, cold and warm", "peak GB"]
+    print("", line("row", "side", "s", *heads), "|---" * 6 + "|", *details, sep="\n")
 
 
 if __name__ == "__main__":

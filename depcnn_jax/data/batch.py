@@ -55,7 +55,7 @@ class Size(NamedTuple):
     distinct: int
 
 
-SMALL = Size(nodes=128, distinct=128)
+SMALL = Size(nodes=64, distinct=64)
 _GROWTH = 1.5  # Between one batch size and the next, so that few programs are ever compiled.
 
 
@@ -121,6 +121,14 @@ class Corpus:
     @property
     def lengths(self) -> Int[np.ndarray, " texts"]:
         return np.diff(self.bounds)
+
+    def texts_within(self, first: int, size: Size) -> int:
+        """Returns how many texts, in order from `first`, fit into a batch of that size."""
+        start = self.bounds[first]
+        nodes = slice(start, start + size.nodes)
+        _, news = np.unique(2 * self.vector_rows[nodes] + self.shared[nodes], return_index=True)
+        room = np.sort(news)[size.distinct] if len(news) > size.distinct else size.nodes
+        return int(np.searchsorted(self.bounds, start + room, "right")) - 1 - first
 
     def batch(
         self, picks: Sequence[int] | Int[np.ndarray, "*batches texts"], size: Size = SMALL

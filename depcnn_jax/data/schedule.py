@@ -9,7 +9,8 @@ from jaxtyping import Int
 from depcnn_jax.data.batch import SMALL, Size
 from depcnn_jax.data.dataset import Dataset, Packed
 
-_LARGE = Size(nodes=2048, distinct=1024)
+_MEDIUM = Size(nodes=2048, distinct=1024)
+_LARGE = Size(nodes=16384, distinct=4096)  # The more words, the more of them recur.
 _NODES_PER_TEXT = 8
 
 
@@ -46,14 +47,18 @@ def usual_sizes(dataset: Dataset, batch_size: int, devices: int) -> list[Size]:
 
 def in_order(dataset: Dataset) -> Iterator[tuple[Packed, int]]:
     """Yields batches that cover the examples in order, each with the number of examples in it."""
-    bounds, per_example = np.cumsum([0, *dataset.lengths]), _NODES_PER_TEXT * dataset.width
-    few = bounds[-1] <= SMALL.nodes and len(dataset) * per_example <= SMALL.nodes
-    size = SMALL if few else _LARGE
-    places = size.nodes // per_example
-    start = 0
+    start, per_example = 0, _NODES_PER_TEXT * dataset.width
+
+    def left() -> int:
+        nodes = (c.bounds[-1] - c.bounds[start * dataset.width] for c in dataset.corpora)
+        return max(*nodes, (len(dataset) - start) * per_example)
+
+    least = SMALL if left() <= SMALL.nodes else _MEDIUM
     while start < len(dataset):
-        fit = int(np.searchsorted(bounds, bounds[start] + size.nodes, "right")) - 1
-        count = min(max(fit - start, 1), places)
+        size = _LARGE if left() > _LARGE.nodes // 2 else least
+        places = size.nodes // per_example
+        texts = min(c.texts_within(start * dataset.width, size) for c in dataset.corpora)
+        count = min(max(texts // dataset.width, 1), places)
         picks = np.where(np.arange(places) < count, start + np.arange(places), -1)
         yield dataset.pack(picks, [size] * len(dataset.corpora)), count
         start += count

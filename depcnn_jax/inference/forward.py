@@ -1,6 +1,7 @@
 """The forward pass that dev scores, test scores and predictions all go through."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -32,9 +33,7 @@ def logits(
     network: Network, params: Params, dataset: Dataset
 ) -> Float[np.ndarray, "examples classes"]:
     parts = [np.zeros((0, network.head.classes), np.float32)]
-    for packed, count in in_order(dataset):
-        output = _run(network, None, params, distinct_vectors(dataset.vectors, packed), packed)
-        parts.append(np.asarray(output)[:count])
+    parts += _outputs(network, None, params, dataset)
     return np.where(dataset.has_empty_text[:, None], np.nan, np.concatenate(parts))
 
 
@@ -42,12 +41,7 @@ def text_vectors(
     network: Network, params: Params, dataset: Dataset
 ) -> Float[np.ndarray, "texts encoded"]:
     """Runs only the encoder, on one or more single texts."""
-    parts = []
-    for packed, count in in_order(dataset):
-        vectors = distinct_vectors(dataset.vectors, packed)
-        [output] = _run(network, _encoder, params, vectors, packed)
-        parts.append(np.asarray(output)[:count])
-    return np.concatenate(parts)
+    return np.concatenate([*_outputs(network, _encoder, params, dataset)])
 
 
 def head_probabilities(
@@ -64,6 +58,18 @@ def head_probabilities(
     return softmax(np.concatenate(parts)[: len(features)])
 
 
+def _outputs(
+    network: Network, method: Any, params: Params, dataset: Dataset
+) -> Iterator[Float[np.ndarray, "examples outputs"]]:
+    calls = (
+        (_run(network, method, params, distinct_vectors(dataset.vectors, packed), packed), count)
+        for packed, count in in_order(dataset)
+    )
+    # A call returns at once, so the next batch is packed while this one runs.
+    for (output, count), _ in itertools.pairwise(itertools.chain(calls, [(None, 0)])):
+        yield np.asarray(output)[:count]
+
+
 @jax.jit(static_argnums=(0, 1))
 def _run(network: Network, method: Any, params: Params, *inputs: Any) -> Any:
     # Accelerators round products by default, which would let a text's batch show in its result.
@@ -73,8 +79,8 @@ def _run(network: Network, method: Any, params: Params, *inputs: Any) -> Any:
 
 def _encoder(
     network: Network, vectors: Sequence[Float[Array, "distinct dim"]], packed: Packed
-) -> list[Float[Array, "texts encoded"]]:
-    return network.encode(network.embed(vectors, packed), packed)
+) -> Float[Array, "texts encoded"]:
+    return network.encode(network.embed(vectors, packed), packed)[0]
 
 
 def _head(network: Network, *inputs: Any) -> Float[Array, "examples classes"]:

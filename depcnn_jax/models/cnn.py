@@ -41,18 +41,14 @@ class CNN(Encoder):
             index = jnp.arange(len(index))
         weights = self.word_weights(batch)
 
-        pooled = []
-        for width in self.windows:
-            shape = (width, rows.shape[1], self.filters)
-            kernel = self.param(f"conv{width}_kernel", _SMALL, shape)
-            bias = self.param(f"conv{width}_bias", nn.initializers.zeros, (self.filters,))
-            pooled.append(
-                pooled_dependency_conv(
-                    rows, index, weights, batch.segments, kernel, bias, batch.texts
-                )
-            )
+        # Stored with `dim` last, the order in which it is read and its gradient is written.
+        kernel = self.param("conv_kernel", _SMALL, (sum(self.windows), self.filters, rows.shape[1]))
+        bias = self.param("conv_bias", nn.initializers.zeros, (len(self.windows) * self.filters,))
+        pooled = pooled_dependency_conv(
+            rows, index, weights, batch.segments, kernel.mT, bias, batch.texts, self.windows
+        )
         # ReLU and the maximum commute, and there are fewer texts than windows.
-        return nn.relu(jnp.concatenate(pooled, axis=1))
+        return nn.relu(pooled)
 
     def word_weights(self, batch: Batch) -> Float[Array, " nodes"]:
         return jnp.ones(batch.index.shape)

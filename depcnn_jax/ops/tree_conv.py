@@ -23,7 +23,7 @@ def tree_conv(
 
     In a binary constituency tree a node's relation is its side. Applying the function to its own
     output sees one level deeper. At most three rows a node are multiplied, however many
-    relations or children there are.
+    relations or children there are. Only reverse-mode gradients are supported.
 
     Args:
         vectors: A vector for each node.
@@ -43,7 +43,14 @@ def tree_conv(
     vectors, parents = jnp.asarray(vectors), jnp.asarray(parents)
     children, block_relations = _blocks(parents, jnp.asarray(relations), len(child_kernels))
     inputs = vectors.at[children].get(mode="fill", fill_value=0)
-    messages = jnp.einsum("bcd,bdf->bcf", inputs, child_kernels[block_relations])
+    dtype = jnp.result_type(inputs, child_kernels)
+    messages = jax.lax.platform_dependent(
+        inputs.astype(dtype),
+        child_kernels.astype(dtype),
+        block_relations,
+        cpu=_one_by_one,
+        default=lambda inputs, kernels, relations: inputs @ kernels[relations],
+    )
     targets = parents.at[children].get(mode="fill", fill_value=-1)
     received = jax.ops.segment_sum(
         messages.reshape(targets.size, -1), targets.ravel(), len(parents)
@@ -54,7 +61,10 @@ def tree_conv(
 def _blocks(
     parents: Int[Array, " nodes"], relations: Int[Array, " nodes"], count: int
 ) -> tuple[Int[Array, "blocks size"], Int[Array, " blocks"]]:
-    """Deals the children into blocks of one relation each. Spare places point past the row."""
+    """Deals the children into blocks of one relation each. Spare places point past the row.
+
+    Empty blocks come last, with the relation -1.
+    """
     nodes = len(parents)
     # Small blocks copy many matrices, and large ones multiply much padding.
     share = max(nodes // count, 1)
@@ -69,4 +79,39 @@ def _blocks(
     places = jnp.arange(nodes) + shift[groups[order]]
     children = jnp.full(blocks * size, nodes).at[places].set(order, mode="drop")
     children = children.reshape(blocks, size)
-    return children, relations.at[children[:, 0]].get(mode="fill", fill_value=0)
+    return children, relations.at[children[:, 0]].get(mode="fill", fill_value=-1)
+
+
+@jax.custom_vjp
+def _one_by_one(
+    inputs: Float[Array, "blocks size dim"],
+    kernels: Float[Array, "relations dim filters"],
+    relations: Int[Array, " blocks"],
+) -> Float[Array, "blocks size filters"]:
+    """Returns `inputs @ kernels[relations]`. A loop skips the empty blocks, and stays in cache."""
+
+    def multiply(block: Array, outputs: Array) -> Array:
+        return outputs.at[block].set(inputs[block] @ kernels[relations[block]])
+
+    outputs = jnp.zeros((*inputs.shape[:2], kernels.shape[2]), inputs.dtype)
+    return jax.lax.fori_loop(0, (relations >= 0).sum(), multiply, outputs)
+
+
+def _backward(
+    saved: tuple[Array, Array, Array], gradient: Float[Array, "blocks size filters"]
+) -> tuple[Float[Array, "blocks size dim"], Float[Array, "relations dim filters"], None]:
+    inputs, kernels, relations = saved
+
+    def add(block: Array, totals: tuple[Array, Array]) -> tuple[Array, Array]:
+        relation = relations[block]
+        return (
+            totals[0].at[block].set(gradient[block] @ kernels[relation].T),
+            totals[1].at[relation].add(inputs[block].T @ gradient[block]),
+        )
+
+    zeros = jnp.zeros_like(inputs), jnp.zeros_like(kernels)
+    d_inputs, d_kernels = jax.lax.fori_loop(0, (relations >= 0).sum(), add, zeros)
+    return d_inputs, d_kernels, None
+
+
+_one_by_one.defvjp(lambda *inputs: (_one_by_one(*inputs), inputs), _backward)

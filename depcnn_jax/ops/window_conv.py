@@ -1,10 +1,21 @@
 """The dependency-weighted window convolution."""
 
+import itertools
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from depcnn_jax.ops.pooling import winners
+
+_TEXTS_PER_PASS = 10  # Their words then stay in the CPU's cache.
+
+
+class _Words(NamedTuple):
+    rows: Int[Array, " nodes"]
+    weights: Float[Array, " nodes"]
+    segments: Int[Array, " nodes"]
 
 
 @jax.jit
@@ -38,27 +49,32 @@ def dependency_conv(
     >>> dependency_conv(rows, index, weights, segments, kernel, jnp.zeros(1)).tolist()
     [[11.0], [5.0], [1.0]]
     """
-    products, sources, scales = _taps(rows, index, weights, segments, kernel)
-    features = _sum_taps(products, sources, scales) + bias[None]
-    return jnp.where(jnp.asarray(segments)[:, None] >= 0, features, 0)
+    words = _Words(*map(jnp.asarray, (index, weights, segments)))
+    [features] = _features(_products(rows, kernel), words, (len(kernel),))
+    return jnp.where(words.segments[:, None] >= 0, features + bias[None], 0)
 
 
-@jax.jit(static_argnames="texts")
+@jax.jit(static_argnames=("texts", "windows"))
 def pooled_dependency_conv(
     rows: Float[ArrayLike, "rows dim"],
     index: Int[ArrayLike, " nodes"],
     weights: Float[ArrayLike, " nodes"],
     segments: Int[ArrayLike, " nodes"],
-    kernel: Float[Array, "width dim filters"],
-    bias: Float[Array, " filters"],
+    kernel: Float[Array, "taps dim filters"],
+    bias: Float[Array, " features"],
     texts: int = 1,
-) -> Float[Array, "texts filters"]:
+    windows: tuple[int, ...] = (),
+) -> Float[Array, "texts features"]:
     """Convolves and max-pools in one step, with a much cheaper gradient than the two apart.
 
         pooled = max_pool(dependency_conv(rows, ..., bias), segments, texts)
 
-    Pooling passes gradient to one window for each text and filter. Those are found without
-    gradient, and only they are differentiated.
+    Each text's words must lie together. The gradient is written by hand, so there is no forward
+    mode (`jax.jvp`).
+
+    Args:
+        windows: Several widths to do at once, which is faster than a call for each. Their kernels
+            and biases are then given end to end, and their results lie side by side.
 
     >>> rows, index = jnp.array([[1.0], [10.0]]), jnp.array([0, 1, 0])
     >>> weights, segments = jnp.array([1.0, 0.5, 1.0]), jnp.array([0, 0, 1])
@@ -66,36 +82,103 @@ def pooled_dependency_conv(
     >>> pooled_dependency_conv(rows, index, weights, segments, kernel, bias, texts=2).tolist()
     [[11.0], [1.0]]
     """
-    products, sources, scales = _taps(rows, index, weights, segments, kernel)
-    best = winners(_sum_taps(products, sources, scales), segments, texts)
-    found = best < len(sources)
-    best = jnp.where(found, best, 0)
-    width, _, filters = kernel.shape
-    taps = products[sources[best], jnp.arange(width), jnp.arange(filters)[:, None]]
-    return jnp.where(found, (scales[best] * taps).sum(-1) + bias[None], 0)
+    windows = windows or (len(kernel),)
+    if sum(windows) != len(kernel):
+        raise ValueError(f"windows {windows} need {sum(windows)} kernel slices, not {len(kernel)}")
+    dtype = jnp.result_type(rows, kernel)
+    words = _Words(jnp.asarray(index), jnp.asarray(weights, dtype), jnp.asarray(segments))
+    pooled = _pooled(jnp.asarray(rows, dtype), kernel.astype(dtype), words, windows, texts)
+    filled = jax.ops.segment_sum(jnp.ones_like(words.segments), words.segments, texts) > 0
+    return jnp.where(filled[:, None], pooled + bias[None], 0)
 
 
-def _taps(
-    rows: Float[ArrayLike, "rows dim"],
-    index: Int[ArrayLike, " nodes"],
-    weights: Float[ArrayLike, " nodes"],
-    segments: Int[ArrayLike, " nodes"],
-    kernel: Float[Array, "width dim filters"],
-) -> tuple[
-    Float[Array, "rows width filters"], Int[Array, "nodes width"], Float[Array, "nodes width"]
-]:
-    """Returns every row times every kernel slice, and the row and weight under each window tap."""
-    index, weights, segments = map(jnp.asarray, (index, weights, segments))
-    products = jnp.einsum("rd,wdf->rwf", rows, kernel)
-    places = jnp.arange(len(index))[:, None] + jnp.arange(len(kernel))[None]
-    inside = segments.at[places].get(mode="fill", fill_value=-1) == segments[:, None]
-    return products, index[places], jnp.where(inside, weights[places], 0)
+def _products(
+    rows: Float[ArrayLike, "rows dim"], kernel: Float[Array, "taps dim filters"]
+) -> Float[Array, "rows taps filters"]:
+    """Multiplies every row by every slice of the kernel, in one matrix product."""
+    taps, dim, filters = kernel.shape
+    return jnp.inner(rows, kernel.mT.reshape(-1, dim)).reshape(-1, taps, filters)
 
 
-def _sum_taps(
-    products: Float[Array, "rows width filters"],
-    sources: Int[Array, "nodes width"],
-    scales: Float[Array, "nodes width"],
-) -> Float[Array, "nodes filters"]:
-    taps = [scales[:, k, None] * products[sources[:, k], k] for k in range(sources.shape[1])]
-    return sum(taps[1:], taps[0])
+def _features(
+    products: Float[Array, "rows taps filters"], words: _Words, windows: tuple[int, ...]
+) -> list[Float[Array, "nodes filters"]]:
+    """Weights, shifts and adds the products, for each width."""
+    places = jnp.arange(max(windows))[:, None] + jnp.arange(len(words.rows))[None]
+    inside = words.segments.at[places].get(mode="fill", fill_value=-1) == words.segments[None]
+    rows, weights = words.rows[places], jnp.where(inside, words.weights[places], 0)
+    features = []
+    for end, width in zip(itertools.accumulate(windows), windows, strict=True):
+        taps = [weights[k][:, None] * products[rows[k], end - width + k] for k in range(width)]
+        features.append(sum(taps[1:], taps[0]))
+    return features
+
+
+def _forward(
+    rows: Float[Array, "rows dim"],
+    kernel: Float[Array, "taps dim filters"],
+    words: _Words,
+    windows: tuple[int, ...],
+    texts: int,
+) -> tuple[Float[Array, "texts features"], tuple]:
+    """Returns the maxima, and what `_backward` needs. XLA drops the latter in prediction."""
+    products = _products(rows, kernel)
+    features = _features(products, words, windows)
+    pooled = jnp.hstack([jax.ops.segment_max(f, words.segments, texts) for f in features])
+    starts = [winners(f, words.segments, texts) for f in features]
+    return pooled, (rows, kernel, words, products.reshape(len(rows), -1), starts)
+
+
+def _backward(
+    windows: tuple[int, ...], texts: int, saved: tuple, gradient: Float[Array, "texts features"]
+) -> tuple[Float[Array, "rows dim"], Float[Array, "taps dim filters"], tuple]:
+    """Pooling passes gradient to one window for each text and filter, so only those are visited."""
+    rows, kernel, words, products, starts = saved
+    taps, dim, filters = kernel.shape
+
+    # For each text and each column of `products`: the node under that tap, and its gradient.
+    last = jax.ops.segment_max(jnp.arange(len(words.rows)), words.segments, texts).clip(-1)
+    winning = zip(windows, starts, jnp.hsplit(gradient, len(windows)), strict=True)
+    by_tap = [(s <= last[:, None] - k, s + k, g) for width, s, g in winning for k in range(width)]
+    nodes = jnp.hstack([jnp.where(inside, node, 0) for inside, node, _ in by_tap])
+    shares = jnp.hstack([jnp.where(inside, share, 0) for inside, _, share in by_tap])
+
+    def total(products: Array, weights: Array) -> Float[Array, ""]:
+        cells = _pick(words.rows, nodes) * taps * filters + jnp.arange(taps * filters)[None]
+        return (shares * _pick(weights, nodes) * _pick(products.ravel(), cells)).sum()
+
+    d_products, d_weights = jax.grad(total, (0, 1))(products, words.weights)
+    d_kernel = jax.lax.platform_dependent(
+        cpu=lambda: _weighted_sums(words.weights[:, None] * rows[words.rows], nodes, shares),
+        default=lambda: d_products.T @ rows,  # The same, with many zeros, and in one launch.
+    )
+    d_kernel = d_kernel.reshape(taps, filters, dim).mT
+    return d_products @ kernel.mT.reshape(-1, dim), d_kernel, words._make([None, d_weights, None])
+
+
+def _weighted_sums(
+    vectors: Float[Array, "nodes dim"],
+    nodes: Int[Array, "texts columns"],
+    shares: Float[Array, "texts columns"],
+) -> Float[Array, "columns dim"]:
+    """Returns `(shares[..., None] * vectors[nodes]).sum(0)` without ever holding the terms."""
+
+    def add(total: Array, some: tuple[Array, Array]) -> tuple[Array, None]:
+        terms = (share[:, None] * _pick(vectors, node) for node, share in zip(*some, strict=True))
+        return sum(terms, total), None
+
+    spare, columns = -len(nodes) % _TEXTS_PER_PASS, nodes.shape[1]
+    nodes, shares = (
+        jnp.pad(array, ((0, spare), (0, 0))).reshape(-1, _TEXTS_PER_PASS, columns)
+        for array in (nodes, shares)
+    )
+    zeros = jnp.zeros((columns, vectors.shape[1]), jnp.promote_types(vectors.dtype, jnp.float32))
+    return jax.lax.scan(add, zeros, (nodes, shares))[0].astype(vectors.dtype)
+
+
+def _pick(array: Array, places: Int[Array, "..."]) -> Array:
+    return array.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+_pooled = jax.custom_vjp(lambda *inputs: _forward(*inputs)[0], nondiff_argnums=(3, 4))
+_pooled.defvjp(_forward, _backward)

@@ -3,6 +3,8 @@
 import contextlib
 import logging
 import sqlite3
+import threading
+import weakref
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -31,21 +33,22 @@ class Vectors:
     """A read-only SQLite file of word vectors."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path.absolute()
-        with self._connect() as database:
-            self.dim: int = database.execute("SELECT length(vector) / 4 FROM vectors").fetchone()[0]
+        self.path, self._lock = path.absolute(), threading.Lock()
+        # Immutable means no locks, which read-only and network file systems may lack.
+        uri = f"{self.path.as_uri()}?mode=ro&immutable=1"
+        self._database = database = sqlite3.connect(uri, uri=True, check_same_thread=False)
+        weakref.finalize(self, database.close)
+        self.dim: int = database.execute("SELECT length(vector) / 4 FROM vectors").fetchone()[0]
+
+    def __reduce__(self) -> tuple:
+        return Vectors, (self.path,)
 
     def lookup(self, words: Iterable[str]) -> dict[str, Float[np.ndarray, " dim"]]:
         """Returns the vectors of those words that have one exactly as written."""
         query = "SELECT vector FROM words JOIN vectors USING (id) WHERE word = ?"
-        with self._connect() as database:
-            found = ((word, database.execute(query, (word,)).fetchone()) for word in words)
-            return {word: np.frombuffer(row[0], "<f4") for word, row in found if row}
-
-    def _connect(self) -> contextlib.closing[sqlite3.Connection]:
-        # Immutable means no locks, which read-only and network file systems may lack.
-        uri = f"{self.path.as_uri()}?mode=ro&immutable=1"
-        return contextlib.closing(sqlite3.connect(uri, uri=True))
+        with self._lock:
+            found = [(word, self._database.execute(query, (word,)).fetchone()) for word in words]
+        return {word: np.frombuffer(row[0], "<f4") for word, row in found if row}
 
 
 def prepared_vectors(name: str) -> Source:

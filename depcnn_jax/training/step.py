@@ -16,9 +16,10 @@ from jaxtyping import Array, Float, Int
 
 from depcnn_jax.data.dataset import Packed, distinct_vectors
 from depcnn_jax.models.network import Network, Params
-from depcnn_jax.training import hosts
+from depcnn_jax.training import hosts, table
 
 _TABLE_ROWS = 4096
+_OPTIMIZERS = {"adam": optax.adam, "lazy_adam": optax.adam, "sgd": optax.sgd}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,12 +40,16 @@ class Settings:
 
 
 class State(flax.struct.PyTreeNode):
-    """All that changes from step to step. Every array has a leading axis of devices."""
+    """All that changes from step to step. Every array has a leading axis of devices.
+
+    With `lazy_adam`, `averaged_at` holds the step at which each word's average was last updated.
+    """
 
     step: Int[Array, " devices"]
     params: Params
     optimizer: optax.OptState
     average: Params | None
+    averaged_at: Int[Array, "devices words"] | None
 
 
 class Fixed(flax.struct.PyTreeNode):
@@ -68,7 +73,8 @@ class Stepper:
     def __init__(self, network: Network, settings: Settings) -> None:
         self._network = network
         self._settings = settings
-        self._optimizer = getattr(optax, settings.optimizer)(settings.learning_rate)
+        self._optimizer = _OPTIMIZERS[settings.optimizer](settings.learning_rate)
+        self._lazy = settings.optimizer == "lazy_adam"
         self._pmapped = jax.pmap(self._steps, axis_name="devices", donate_argnums=0)
         self._place = jax.pmap(lambda *trees: trees, axis_name="devices")
         self._first_state = jax.jit(self._new_state)
@@ -119,11 +125,10 @@ class Stepper:
             self.compile_seconds += time.perf_counter() - start
         return state, lambda: _one_copy(losses)[: count[0]]
 
-    @staticmethod
-    def weights(state: State, fixed: Fixed) -> Params:
+    def weights(self, state: State, fixed: Fixed) -> Params:
         """Returns a copy of the parameters to score and to keep: the average, if there is one."""
-        params = merge(state.params if state.average is None else state.average, fixed.params)
-        return _one_copy(params)
+        state = self._caught_up(_one_copy(state.replace(optimizer=None)))
+        return merge(jax.device_get(state.average or state.params), _one_copy(fixed.params))
 
     @staticmethod
     def saved(state: State) -> dict[str, Any]:
@@ -132,7 +137,10 @@ class Stepper:
 
     def _new_state(self, params: Params) -> State:
         average = params if self._settings.average else None
-        return State(jnp.int32(0), params, self._optimizer.init(params), average)
+        offsets, averaged_at = table.offsets(params), None
+        if average and self._lazy and offsets is not None:
+            averaged_at = jnp.zeros(len(offsets), jnp.int32)
+        return State(jnp.int32(0), params, self._optimizer.init(params), average, averaged_at)
 
     def _steps(
         self,
@@ -154,7 +162,27 @@ class Stepper:
     def _step(
         self, state: State, fixed: Fixed, packed: Packed, labels: Int[Array, " examples"]
     ) -> tuple[State, Float[Array, ""]]:
-        key = jax.random.fold_in(jax.random.key(fixed.seed), state.step)
+        network = self._network
+        if table.offsets(state.params) is None or not self._lazy:
+            loss, grads = self._gradient(network, state, fixed, packed, labels)
+            return self._update(state, grads), loss
+
+        rows, packed = table.used_rows(packed, network.embedding.words)
+        network = network.clone(embedding=network.embedding.clone(words=len(rows)))
+        part = self._caught_up(table.take(state, rows))
+        loss, grads = self._gradient(network, part, fixed, packed, labels)
+        return table.put(state, rows, self._update(part, grads)), loss
+
+    def _gradient(
+        self,
+        network: Network,
+        state: State,
+        fixed: Fixed,
+        packed: Packed,
+        labels: Int[Array, " examples"],
+    ) -> tuple[Float[Array, ""], Params]:
+        key = jax.random.key(fixed.seed, impl="philox4x32")  # Faster than the default on a CPU.
+        key = jax.random.fold_in(key, state.step)
         key = jax.random.fold_in(key, jax.lax.axis_index("devices"))
         examples = jax.lax.psum((labels >= 0).sum(), "devices")
 
@@ -164,17 +192,22 @@ class Stepper:
                 (merge(params, fixed.params), distinct_vectors(fixed.vectors, packed)),
                 jnp.dtype(self._settings.dtype),
             )
-            logits = self._network.apply(
+            logits = network.apply(
                 {"params": weights}, vectors, packed, train=True, rngs={"dropout": key}
             )
             logits = jnp.asarray(logits, jnp.float32)
             losses = optax.softmax_cross_entropy_with_integer_labels(logits, jnp.maximum(labels, 0))
             losses *= fixed.class_weights[labels]
-            penalty = self._settings.l2 * self._network.penalty(params)
+            penalty = self._settings.l2 * network.penalty(params)
             return losses.sum(where=labels >= 0) / examples + penalty / jax.lax.axis_size("devices")
 
         # The shares add up to the whole batch's loss, however unevenly it is split.
-        loss, grads = jax.lax.psum(jax.value_and_grad(share_of_loss)(state.params), "devices")
+        loss, grads = jax.value_and_grad(share_of_loss)(state.params)
+        if self.devices > 1:  # XLA would copy every gradient even for one.
+            loss, grads = jax.lax.psum((loss, grads), "devices")
+        return loss, grads
+
+    def _update(self, state: State, grads: Params) -> State:
         updates, optimizer = self._optimizer.update(grads, state.optimizer, state.params)
         params = optax.apply_updates(state.params, updates)
 
@@ -182,7 +215,18 @@ class Stepper:
         if decay := self._settings.average:
             # Debiased as in Adam, so that the random start carries no weight.
             average = optax.incremental_update(params, average, (1 - decay) / (1 - decay**step))
-        return State(step, params, optimizer, average), loss
+        averaged_at = jax.tree.map(lambda steps: jnp.full_like(steps, step), state.averaged_at)
+        return State(step, params, optimizer, average, averaged_at)
+
+    def _caught_up(self, state: State) -> State:
+        """Gives the words' averages the updates that they missed while their rows stood still."""
+        if state.average is None or state.averaged_at is None:
+            return state
+        decay, then, now = self._settings.average, state.averaged_at[:, None], state.step
+        kept = decay ** (now - then) * (1 - decay**then) / (1 - decay ** jnp.maximum(now, 1))
+        old, new = (params["embedding"]["offsets"] for params in (state.average, state.params))
+        words = {"embedding": {"offsets": new + kept * (old - new)}}
+        return state.replace(average=merge(state.average, words))
 
 
 def _one_copy(tree: Any) -> Any:

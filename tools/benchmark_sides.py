@@ -1,0 +1,103 @@
+"""What each process of benchmark.py runs. Each imports only its own framework."""
+
+import contextlib
+import functools
+import itertools
+import os
+import pickle
+import re
+import sys
+import timeit
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+OURS, EAGER, SORTED, COMPILED = "this package", "eager", "sorted by length", "compiled"
+
+
+def serve(name: str, work: str, folder: Path, pipe: Connection) -> None:
+    """Answers questions until the pipe closes."""
+    os.environ |= {
+        "JAX_COMPILATION_CACHE_DIR": str(folder / "xla"),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor"),
+    }
+    task = pickle.loads((folder / ("jax" if name == OURS else "torch")).read_bytes())
+    run = ours(work, *task) if name == OURS else theirs(name, work, *task)
+    answers = {
+        "round": lambda: timeit.timeit(run, "gc.enable()", number=1),
+        "peak": peak_gigabytes,
+        "matrix seconds": lambda: operations(work, *task) / matrix_throughput(),
+    }
+    with contextlib.suppress(EOFError):
+        while True:
+            pipe.send(answers[pipe.recv()]())
+
+
+def ours(work: str, config: dict, encoding: Any, dataset: Any, labels: np.ndarray) -> Callable:
+    import jax
+
+    from depcnn_jax.inference.forward import logits
+    from depcnn_jax.models.network import build_network, init_params
+    from depcnn_jax.training.step import Settings
+    from depcnn_jax.training.trainer import Trainer
+
+    network = build_network(encoding, int(labels.max()) + 1)
+    params = init_params(network, encoding, jax.random.key(0))
+    if work == "predict":
+        return functools.partial(logits, network, params, dataset)
+    trainer = Trainer(network, params, {}, dataset, labels, Settings(**config["train"]), seed=0)
+    epochs = itertools.count()
+    return lambda: trainer.run_epoch(next(epochs))
+
+
+def theirs(name: str, work: str, config: dict, data: dict) -> Callable:
+    import torch
+    from torch_peer import Peer
+
+    torch.set_flush_denormal(True)  # As XLA does. Adam's moments of rare words would crawl.
+    torch.manual_seed(0)
+    peer = Peer(config, data, compiled=name == COMPILED)
+    if work == "predict":
+        return functools.partial(peer.logits, by_length=name != EAGER)
+    epochs = itertools.count()
+    return lambda: peer.run_epoch(next(epochs))
+
+
+def peak_gigabytes() -> float:
+    # Linux only. Unlike `getrusage`, this leaves out the parent's memory.
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e9
+
+
+def operations(work: str, config: dict, encoding: Any, dataset: Any, labels: np.ndarray) -> float:
+    """Counts the operations that the encoder's products need in a round, without any padding."""
+    from depcnn_jax.data import schedule
+
+    model, [corpus] = config["model"], dataset.corpora
+    per_row = 2 * corpus.vectors.shape[1] * model["filters"]
+    if model["encoder"] == "dtbcnn":  # Forward, and the gradients of kernels and of vectors.
+        return 3 * per_row * (len(corpus.parents) + (corpus.parents >= 0).sum())
+    per_row *= sum(model["windows"])
+    if work == "predict":
+        batches = (packed.batches[0] for packed, _ in schedule.in_order(dataset))
+        return per_row * sum(int(batch.index.max()) + 1 for batch in batches)
+    size = config["train"]["batch_size"]
+    picks = schedule.deal(dataset.lengths, size, 1, np.random.default_rng(0))
+    [batches] = dataset.pack(picks, schedule.usual_sizes(dataset, size, 1)).batches
+    distinct = int((batches.index.max(-1) + 1).sum())
+    # The kernel's gradient takes a row from each text, and the vectors' a second full product.
+    return per_row * (distinct * (1 + (model["embedding"] != "static")) + len(corpus))
+
+
+def matrix_throughput() -> float:
+    """Returns the operations a second of a large float32 product, at its best."""
+    import jax
+
+    matrix, product = jax.numpy.ones((2048, 2048)), jax.jit(jax.numpy.matmul)
+    times = timeit.repeat(lambda: product(matrix, matrix).block_until_ready(), number=1, repeat=12)
+    rate = 2 * len(matrix) ** 3 / min(times)
+    print(f"{jax.devices()[0].device_kind}: {rate / 1e9:.0f} GFLOPS", file=sys.stderr)
+    return rate
