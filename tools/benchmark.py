@@ -2,12 +2,13 @@
 
     python tools/benchmark.py [ROW ...] [--rounds=7]
 
-Each side is a process of its own, on the same examples, and uses a GPU if it finds one. It starts
-twice: cold, with nothing compiled, and then warm. The warm ones take the timed turns.
+Each side is a process of its own, on the same examples, and uses a GPU if it finds one. One that
+compiles starts twice: cold, with an empty cache, and then warm. The warm one takes the timed turns.
 """
 
 import argparse
 import dataclasses
+import functools
 import multiprocessing
 import os
 import pickle
@@ -54,18 +55,27 @@ ROWS = {
 }
 
 
-def write_task(row: Row, arguments: argparse.Namespace, folder: Path) -> None:
-    """Encodes the training part, and leaves it for each side in a form that it alone can read."""
+@functools.cache
+def training_sample(name: str, parser: str, vectors: str, most: int) -> tuple[Any, Any, np.ndarray]:
+    """Returns the encoding of a config's whole training part, and some examples with labels."""
     from depcnn_jax.training.inputs import Inputs  # Here, since each side imports this file.
 
-    config = depcnn_jax.load_config(row.config)
-    config.parser, config.vectors = arguments.parser, arguments.vectors
-    config.update_from_flattened_dict(row.changes)
+    config = depcnn_jax.load_config(name)
+    config.parser, config.vectors = parser, vectors
     inputs = Inputs(config)
     encoding, (train, _, _) = inputs.encode(inputs.splits(0))
-    picks = np.sort(np.random.default_rng(0).permutation(len(train.trees))[: arguments.examples])
+    picks = np.sort(np.random.default_rng(0).permutation(len(train.trees))[:most])
     dataset = encoding.encode([train.trees[pick] for pick in picks])
-    labels = train.label_ids(inputs.classes)[picks]
+    return encoding, dataset, train.label_ids(inputs.classes)[picks]
+
+
+def write_task(row: Row, arguments: argparse.Namespace, folder: Path) -> None:
+    """Encodes the training part, and leaves it for each side in a form that it alone can read."""
+    config = depcnn_jax.load_config(row.config)
+    config.update_from_flattened_dict(row.changes)
+    source = row.config, arguments.parser, arguments.vectors
+    encoding, dataset, labels = training_sample(*source, arguments.examples)
+    encoding = dataclasses.replace(encoding, settings=config.model.to_dict())
     data = {**vars(dataset.corpora[0]), "features": dataset.features, "labels": labels}
     (folder / "jax").write_bytes(pickle.dumps((config.to_dict(), encoding, dataset, labels)))
     (folder / "torch").write_bytes(pickle.dumps((config.to_dict(), data)))
@@ -101,9 +111,10 @@ def measure(name: str, arguments: argparse.Namespace) -> tuple[str, list[str]]:
         write_task(row, arguments, Path(folder))
         cold, warm = {}, {}
         for side in names:
-            cold[side] = Side(side, row.work, Path(folder))
-            cold[side].close()
-            warm[side] = Side(side, row.work, Path(folder))
+            cold[side] = warm[side] = Side(side, row.work, Path(folder))
+            if side in (sides.OURS, sides.COMPILED):
+                cold[side].close()
+                warm[side] = Side(side, row.work, Path(folder))
         seconds: dict[str, list[float]] = {side: [] for side in names}
         for _ in range(arguments.rounds):
             for side in names:

@@ -1,0 +1,124 @@
+"""Measures the figures in docs/speed.md that need no PyTorch.
+
+    python tools/measure_speed.py [depth] [run] [scaling] [checkpoint]
+
+Linux only. Run nothing else meanwhile.
+"""
+
+import dataclasses
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import timeit
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import benchmark_sides as sides
+import jax
+import numpy as np
+from benchmark import SPACY, training_sample
+
+import depcnn_jax as dj
+from depcnn_jax.data.dataset import Encoding
+from depcnn_jax.data.tasks import CLASSIFY
+from depcnn_jax.models.network import build_network, init_params
+from depcnn_jax.training.checkpoints import Checkpoint, Checkpoints
+from depcnn_jax.training.step import Settings
+from depcnn_jax.training.trainer import Trainer
+
+PROGRAM = [sys.executable, "-m", "depcnn_jax.main"]
+STAND_INS = [f"--config.parser={SPACY}", f"--config.vectors={SPACY}"]
+
+
+def seconds(function: Callable[[], Any], repeat: int = 1) -> float:
+    return statistics.median(timeit.repeat(function, "gc.enable()", number=1, repeat=repeat))
+
+
+def command(*arguments: str, **environment: str) -> float:
+    options: dict[str, Any] = {"check": True, "capture_output": True}
+    return seconds(
+        lambda: subprocess.run([*PROGRAM, *arguments], env=os.environ | environment, **options)
+    )
+
+
+def depth() -> None:
+    for name in ("trec", "sst5"):
+        config = dj.load_config(name).to_dict()
+        encoding, dataset, labels = training_sample(name, SPACY, SPACY, sys.maxsize)
+        plain = dataclasses.replace(encoding, settings={**encoding.settings, "encoder": "cnn"})
+        both = [sides.ours("epoch", config, e, dataset, labels) for e in (encoding, plain)]
+        ratios = [seconds(both[0]) / seconds(both[1]) for _ in range(16)][1:]
+        print(f"{name}: the depth layer adds {statistics.median(ratios) - 1:.0%} to an epoch")
+
+
+def run() -> None:
+    command("prepare", "--config=trec", *STAND_INS)
+    with tempfile.TemporaryDirectory() as folder:
+        compiled = {"JAX_COMPILATION_CACHE_DIR": f"{folder}/compiled"}
+        compiled["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+        cold, *warm = (
+            command("--config=trec", *STAND_INS, f"--workdir={folder}/{n}", **compiled)
+            for n in range(4)
+        )
+        print(f"A TREC run: {cold:.1f} s cold, and warm", ", ".join(f"{s:.1f}" for s in warm))
+        model = dj.load(f"{folder}/0", parser="given")
+        trees = dj.parse(["What is the capital of the largest country in South America?"], SPACY)
+        print(f"One parsed sentence: {1000 * seconds(lambda: model.predict(trees), 1000):.2f} ms")
+    print(f"--help: {command('--help'):.2f} s")
+
+
+def scaling() -> None:
+    base = {"rows": 2000, "length": 15, "words": 3000}
+    for optimizer, name in [
+        *(("lazy_adam", key) for key in ["", *base]),
+        ("adam", ""),
+        ("adam", "words"),
+    ]:
+        sizes = {key: size * (10 if key == name else 1) for key, size in base.items()}
+        script = f"import measure_speed; measure_speed.made_up({optimizer!r}, **{sizes})"
+        subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, check=True)
+
+
+def made_up(optimizer: str, rows: int, length: int, words: int) -> None:
+    """Times depCNN with trained vectors. Texts draw on the first 3,000 words, by Zipf's law."""
+    rng, names = np.random.default_rng(0), [f"w{number}" for number in range(words)]
+    odds = 1 / np.arange(1, 3001)
+    texts = rng.choice(names[:3000], (rows, length), p=odds / odds.sum()).tolist()
+    examples = [[dj.Tree(text, range(-1, length - 1))] for text in texts]
+    config = dj.default_config()
+    config.model.update(embedding="rand", max_length=length)
+    config.train.optimizer = optimizer
+    encoding = Encoding(CLASSIFY, config.model.to_dict(), dj.Vocabulary(["", *names], [""], 300))
+    labels = rng.integers(2, size=rows)
+    epoch = sides.ours("epoch", config.to_dict(), encoding, encoding.encode(examples), labels)
+    epoch()
+    cost = {"seconds": round(seconds(epoch, 3), 2), "GB": round(sides.peak_gigabytes(), 2)}
+    print(optimizer, json.dumps({"rows": rows, "length": length, "words": words, **cost}))
+
+
+def checkpoint() -> None:
+    encoding, dataset, labels = training_sample("quora", SPACY, SPACY, sys.maxsize)
+    network, settings = build_network(encoding, 2), Settings(**dj.load_config("quora").train)
+    params = init_params(network, encoding, jax.random.key(0))
+    trainer = Trainer(network, params, {}, dataset, labels, settings, seed=0)
+    epoch = sum(call.seconds for call in trainer.calls(1))
+    with tempfile.TemporaryDirectory() as folder:
+        save = Checkpoints(Path(folder)).save
+        cost = seconds(lambda: save(Checkpoint(state=trainer.state(), best=trainer.weights())), 5)
+    print(f"A Quora epoch: {epoch:.1f} s. A checkpoint: {cost:.2f} s, or {cost / epoch:.1%}")
+
+
+def main() -> None:
+    figures = {f.__name__: f for f in (depth, run, scaling, checkpoint)}
+    if unknown := set(sys.argv[1:]) - set(figures):
+        sys.exit(f"no figure {min(unknown)}; choose from {', '.join(figures)}")
+    for name in sys.argv[1:] or figures:
+        figures[name]()
+
+
+if __name__ == "__main__":
+    main()
