@@ -33,7 +33,7 @@ class Run:
         folder.mkdir()
 
     def start(self) -> None:
-        self._scratch = set(self._scratch_folders())
+        self._scratch, self._started = set(self._scratch_folders()), time.monotonic()
         with self._log.open("w") as log:
             self._process = subprocess.Popen(
                 self._command, stdout=log, stderr=log, env=self._environment
@@ -51,6 +51,11 @@ class Run:
         """Returns whether the signal was what ended the process."""
         self._process.send_signal(number)
         return self._process.wait() in (-number, 128 + number)
+
+    def start_up(self) -> float:
+        """Waits for training to begin, and returns how long after the start it did."""
+        self.wait(self.is_training)
+        return time.monotonic() - self._started
 
     def is_training(self) -> bool:
         return self.logged("Examples:")
@@ -86,7 +91,7 @@ def wait_for(run: Run, moment: str, epoch: int, pause: float) -> bool:
     if moment == "checkpoint":
         run.wait(run.is_writing_a_checkpoint)
     end = time.monotonic() + pause
-    return run.wait(lambda: time.monotonic() >= end)
+    return run.wait(lambda: time.monotonic() >= end or (moment == "start-up" and run.is_training()))
 
 
 def main() -> None:
@@ -97,10 +102,8 @@ def main() -> None:
     rng, landed = random.Random(arguments.seed), collections.Counter[str]()
     with tempfile.TemporaryDirectory() as folder:
         unbroken, killed = Run(Path(folder, "unbroken"), flags), Run(Path(folder, "killed"), flags)
-        start = time.monotonic()
         unbroken.start()
-        unbroken.wait(unbroken.is_training)
-        start_up = time.monotonic() - start
+        start_up = unbroken.start_up()
         unbroken.wait()
         epochs = len(unbroken.epochs())
         epoch_seconds = read_json(unbroken.workdir / "metrics.json")["seconds"]["train"] / epochs
@@ -109,9 +112,10 @@ def main() -> None:
         targets = sorted(rng.randrange(max(epochs * 3 // 4, 1)) for _ in moments)
         for moment, epoch in zip(moments, targets, strict=True):
             longest = {"start-up": start_up, "training": 2 * epoch_seconds}.get(moment, 0.03)
-            start_up /= 1 + (moment == "start-up") / 4  # It shortens as the cache fills.
             number = signal.SIGTERM if rng.random() < 0.2 else signal.SIGKILL
             killed.start()
+            if moment != "start-up":
+                start_up = killed.start_up()  # It shortens as the cache fills.
             if not (
                 wait_for(killed, moment, epoch, rng.uniform(0, longest)) and killed.kill(number)
             ):
