@@ -181,7 +181,7 @@ class Stepper:
         packed: Packed,
         labels: Int[Array, " examples"],
     ) -> tuple[Float[Array, ""], Params]:
-        key = jax.random.key(fixed.seed, impl="philox4x32")  # Faster than the default on a CPU.
+        key = jax.random.key(fixed.seed, impl="threefry4x32")  # Faster than the default on a CPU.
         key = jax.random.fold_in(key, state.step)
         key = jax.random.fold_in(key, jax.lax.axis_index("devices"))
         examples = jax.lax.psum((labels >= 0).sum(), "devices")
