@@ -18,7 +18,7 @@ jax.config.update("jax_default_matmul_precision", "highest")
 # Compiling is most of the time here. Tests that start a process run the optimised programs.
 jax.config.update("jax_disable_most_optimizations", True)
 
-DATA_DIR = os.environ.pop("DEPCNN_DATA_DIR", None)  # Only tests that ask for it see it.
+DATA_DIR = os.environ.get("DEPCNN_DATA_DIR")
 os.environ.pop("STANZA_RESOURCES_DIR", None)
 
 
@@ -26,6 +26,8 @@ os.environ.pop("STANZA_RESOURCES_DIR", None)
 def session_cache(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cache")
     os.environ["DEPCNN_CACHE_DIR"] = str(folder)
+    # Only tests that ask for it see it. Any earlier, and xdist's workers would not inherit it.
+    os.environ.pop("DEPCNN_DATA_DIR", None)
     jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 

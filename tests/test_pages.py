@@ -96,7 +96,8 @@ def test_the_explain_command_draws_the_tree_with_the_models_values(show, cli, wo
 
 
 def test_a_pair_displays_in_a_notebook_and_leaves_its_styles_alone(show, tmp_path):
-    config = pair_config(tmp_path, "duplicates", "dtbcnn", {"train.epochs": 1})
+    changes = {"train.epochs": 1, "model.max_length": 300}
+    config = pair_config(tmp_path, "duplicates", "dtbcnn", changes)
     dj.train_and_evaluate(config, tmp_path / "run")
     found = dj.load(tmp_path / "run").explain([("fix t1 u1", "t1 " * 300), ("a", "")])
     outside = "<meta charset=utf-8><body style='margin: 0'><p id=own>cell</p>"

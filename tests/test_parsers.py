@@ -111,12 +111,13 @@ def test_a_stanza_pipeline_without_constituency_is_refused_unloaded(tmp_path):
         dj.prepare(small_config({"parser": f"stanza:{tmp_path}/en"}))
 
 
-def test_cached_parses_outlive_a_parsers_relative_folder(
+def test_cached_parses_outlive_a_prepared_parsers_folder(
     stanza_model, cache, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(Path(stanza_model.removeprefix("stanza:")).parent, "models")
     trees = parse(["Why not?"], "stanza:models/en")
+    dj.prepare(small_config({"parser": "stanza:models/en"}))
     shutil.rmtree("models")
     assert parse(["Why not?"], "stanza:models/en") == trees
     with pytest.raises(UserError, match="holds no Stanza pipeline"):
