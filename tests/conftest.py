@@ -17,6 +17,11 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_default_matmul_precision", "highest")
 # Compiling is most of the time here. Tests that start a process run the optimised programs.
 jax.config.update("jax_disable_most_optimizations", True)
+if jax.__version_info__ < (0, 11):  # XLA refuses a flag that its version lacks.
+    # This compiles nearly twice as fast. The wheel's test runs without it.
+    os.environ["XLA_FLAGS"] = (
+        "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    )
 
 DATA_DIR = os.environ.get("DEPCNN_DATA_DIR")
 os.environ.pop("STANZA_RESOURCES_DIR", None)

@@ -105,7 +105,7 @@ def test_embedding_dropout_draws_a_mask_for_each_use_of_a_word(case):
 @pytest.mark.parametrize("name", NAMES)
 def test_it_learns_saves_and_loads(name, tmp_path):
     config = small_config({"train.epochs": 12, "model.embedding_dropout": 0.0}, recipe="cnn")
-    config.model.encoder = name
+    config.model.update(encoder=name, dropout=0.0)  # So that no lucky mask decides.
     if ENCODERS[name].trees == "constituency":
         config.data.train = write_question_trees(tmp_path / "questions.trees")
     metrics = dj.train_and_evaluate(config, tmp_path / "run")
