@@ -23,7 +23,7 @@ CORE = [
     "psutil>=6",
     "regex>=2024.4",
     "scikit-learn>=1.5",
-    "scipy>=1.13",
+    "scipy>=1.15",
     "tensorboard>=2.19",
     "tqdm>=4.66",
 ]

@@ -9,10 +9,10 @@ def get_config(recipe: str = "depcnn") -> ConfigDict:
     config = default_config(recipe)
     config.data.train = config.data.dev = config.data.test = "tfds:sst5"
     config.data.negative, config.data.positive = ("0", "1"), ("3", "4")
-    if recipe in ("depcnn", "cnn"):
+    if recipe not in ("dtbcnn", "ctbcnn", "recursive"):
         return config
 
-    # The tree models train on phrases. Their settings were chosen on dev.
+    # The TBCNN paper's models train on phrases. Their settings were chosen on dev.
     config.data.phrases = True
     config.train.update(epochs=5, pretrain_epochs=3, batch_size=200, average=0.999)
     if recipe == "dtbcnn":

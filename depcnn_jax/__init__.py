@@ -26,6 +26,7 @@ _PUBLIC = {
     "config": ["default_config", "load_config"],
     "training.inputs": ["prepare"],
     "training.run": ["train_and_evaluate"],
+    "experiments.compare": ["compare"],
     "estimator": ["TextClassifier"],
     "errors": ["UserError"],
 }

@@ -4,25 +4,27 @@ import contextlib
 import io
 import json
 import logging
+import re
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
-from absl import flags
-from ml_collections import ConfigDict, config_flags
 
-from depcnn_jax.config import flatten, load_config, run_file, split_name
+from depcnn_jax.config import changed_config, run_file, split_name
 from depcnn_jax.data.reader import Layout
-from depcnn_jax.errors import UserError, brief, check_choice
+from depcnn_jax.errors import UserError
 from depcnn_jax.inference.files import evaluate_file, explain_file, predict_file
 from depcnn_jax.inference.folder import load
 from depcnn_jax.inference.model import Model
+from depcnn_jax.reporting.comparison import markdown
 from depcnn_jax.storage import cache_dir, digest
 from depcnn_jax.summary import summary
 from depcnn_jax.training import hosts, inputs
 from depcnn_jax.training.run import train_and_evaluate
+
+log = logging.getLogger(__name__)
 
 
 def run(command: str, options: dict[str, Any]) -> None:
@@ -43,6 +45,7 @@ def _dispatch(command: str, options: dict[str, Any]) -> None:
     commands: dict[str, Callable[..., None]] = {
         "train": train,
         "prepare": prepare,
+        "compare": compare,
         "predict": predict,
         "evaluate": evaluate,
         "explain": explain,
@@ -52,11 +55,11 @@ def _dispatch(command: str, options: dict[str, Any]) -> None:
     commands[command](**options)
 
 
-def train(config: str, overrides: Sequence[str], workdir: str | None = None) -> None:
+def train(config: str, changes: dict[str, Any], workdir: str | None = None) -> None:
     if not hosts.is_first():
         logging.getLogger("depcnn_jax").setLevel(logging.ERROR)
     with hosts.together():
-        resolved = _resolve(config, overrides)
+        resolved = changed_config(config, changes)
     file, recipe = split_name(config)
     name = "-".join([Path(file).stem, *recipe, digest(resolved.to_dict() | {"job": None})[:8]])
     folder = Path(workdir or f"runs/{name}").expanduser()
@@ -65,9 +68,29 @@ def train(config: str, overrides: Sequence[str], workdir: str | None = None) -> 
         print(*summary(metrics, resolved, folder), sep="\n")
 
 
-def prepare(config: str, overrides: Sequence[str]) -> None:
-    counts = inputs.prepare(_resolve(config, overrides))
+def prepare(config: str, changes: dict[str, Any]) -> None:
+    counts = inputs.prepare(changed_config(config, changes))
     print(json.dumps({"examples": counts, "cache": str(cache_dir())}))
+
+
+def compare(
+    changes: dict[str, Any],
+    config: str = "",
+    vary: Sequence[str] = (),
+    workdir: str = "runs/compare",
+    shard: str = "0/1",
+    **options: Any,
+) -> None:
+    from depcnn_jax.experiments import compare, grid  # SciPy's statistics are slow to import.
+
+    if not (place := re.fullmatch(r"(\d+)/(\d+)", shard)):
+        raise UserError(f"--shard is {shard}; write this task's number and their count, as in 0/8")
+    options |= {"changes": changes, "shard": (int(place[1]), int(place[2]))}
+    results = compare.compare(config, grid.read_vary(vary), workdir, **options)
+    print(markdown(results), end="")
+    log.info("%s plots every run", Path(workdir, "results.html"))
+    if failed := sum(len(cell["failures"]) for cell in results["cells"]):
+        raise UserError(f"{failed} of the runs failed; the same command tries them again")
 
 
 def predict(
@@ -136,22 +159,3 @@ def _layout(model: Model, reading: dict[str, str]) -> Layout:
             own = " and ".join(f"--{role}_column" for role in task.roles)
             raise UserError(f"--{flag} does not apply, as this model {task.use}; it takes {own}")
     return layout
-
-
-def _resolve(name: str, overrides: Sequence[str]) -> ConfigDict:
-    """Loads a config and applies `--config.KEY=VALUE` arguments to it."""
-    config = load_config(name)
-    for argument in overrides:
-        if argument.startswith("--"):
-            key = argument.partition("=")[0].partition(".")[2]
-            check_choice("config key", key, flatten(config))
-    values, argv = flags.FlagValues(), ["depcnn", *overrides]
-    try:
-        config_flags.DEFINE_config_dict("config", config, flag_values=values, sys_argv=argv)
-        if stray := values(argv)[1:]:
-            raise flags.Error(f"unexpected argument {stray[0]!r}")
-    except (flags.Error, TypeError, SyntaxError) as error:
-        raise UserError(
-            f"{brief(error)}; write --config.KEY=VALUE, with a value of the default's type"
-        ) from None
-    return config

@@ -5,36 +5,47 @@ import inspect
 import math
 import runpy
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from absl import flags
 from flax import traverse_util
-from ml_collections import ConfigDict
+from ml_collections import ConfigDict, config_flags
 
+from depcnn_jax.baselines import BASELINES
+from depcnn_jax.data.controls import CONTROLS
 from depcnn_jax.data.splits import UNITS
 from depcnn_jax.data.tasks import TASKS
 from depcnn_jax.errors import UserError, brief, check_choice
-from depcnn_jax.models.encoder import encoder_fields
+from depcnn_jax.models.encoder import ENCODERS, PLUGINS, encoder_class, encoder_fields
 from depcnn_jax.models.network import EMBEDDINGS
 from depcnn_jax.models.tbcnn import POOLINGS
 
+NETWORK = "network"
 OPTIMIZERS = ("adam", "lazy_adam", "sgd")
 
 # Tree models need no fixed length; this one only bounds a batch.
 _TREES = {"model.max_length": 1000, "train.l2": 1e-5}
 _TBCNN = {**_TREES, "model.filters": 300, "model.hidden": 200, "model.embedding_dropout": 0.4}
+_RECURRENT = {"model.filters": 150, "train.l2": 1e-5, "train.average": 0.99, "train.patience": 5}
 RECIPES: dict[str, dict[str, Any]] = {
     "depcnn": {},
     "cnn": {"model.encoder": "cnn"},
     "dtbcnn": {**_TBCNN, "model.encoder": "dtbcnn", "model.pooling": "k_slot"},
     "ctbcnn": {**_TBCNN, "model.encoder": "ctbcnn", "model.pooling": "three_slot"},
     "recursive": {**_TREES, "model.encoder": "recursive"},
+    "average": {"model.encoder": "average", "model.dropout": 0.0, "train.l2": 1e-4},
+    **{name: {**_RECURRENT, "model.encoder": name} for name in ("rnn", "gru", "lstm", "bilstm")},
+    "tree_lstm": {**_TREES, **_RECURRENT, "model.encoder": "tree_lstm"},
+    **{name: {"learner": name, "review.baseline": name != "svm_tfidf"} for name in BASELINES},
 }
 
 _CHOICES = {
     "task": TASKS,
+    "learner": (NETWORK, *BASELINES),
     "data.split": UNITS,
+    "model.trees": CONTROLS,
     "model.embedding": EMBEDDINGS,
     "model.pooling": POOLINGS,
     "train.optimizer": OPTIMIZERS,
@@ -66,14 +77,15 @@ _ONLY_FOR = {
 
 
 def default_config(recipe: str = "depcnn") -> ConfigDict:
-    """Returns every key at its default, for `depcnn`, `cnn`, `dtbcnn`, `ctbcnn` or `recursive`.
+    """Returns every key at its default, for a recipe or an encoder of your own.
 
-    docs/configuration.md explains the keys.
+    docs/configuration.md explains the recipes and the keys.
     """
-    check_choice("recipe", recipe, RECIPES)
+    check_choice("recipe", recipe, [*RECIPES, *PLUGINS])
     config = ConfigDict(
         {
             "task": "classify",
+            "learner": NETWORK,
             "seed": 0,
             "parser": "stanza:en",
             "vectors": "glove:6B.300d",
@@ -97,6 +109,7 @@ def default_config(recipe: str = "depcnn") -> ConfigDict:
             },
             "model": {
                 "encoder": "depcnn",
+                "trees": "parsed",
                 "embedding": "static",
                 "dim": 300,
                 "max_length": 50,
@@ -129,11 +142,19 @@ def default_config(recipe: str = "depcnn") -> ConfigDict:
                 "class_weights": False,
                 "dtype": "float32",
             },
-            "job": {"checkpoint_seconds": 300.0, "checkpoint_epochs": 1, "profile": False},
+            "job": {
+                "checkpoint_seconds": 300.0,
+                "checkpoint_epochs": 1,
+                "profile": False,
+                "keep_weights": True,
+            },
             "review": {"baseline": True, "errors": 10},
         }
     )
-    config.update_from_flattened_dict(RECIPES[recipe])
+    config.update_from_flattened_dict(RECIPES.get(recipe, {"model.encoder": recipe}))
+    for field, default in encoder_fields(config.model.encoder).items():
+        if field not in config.model and isinstance(default, int | float | str | tuple):
+            config.model[field] = default
     return config
 
 
@@ -167,6 +188,25 @@ def load_config(name: str) -> ConfigDict:
     return config
 
 
+def changed_config(name: str, changes: Mapping[str, Any]) -> ConfigDict:
+    """Loads a config and sets some keys. A value may be spelt as on the command line."""
+    config = load_config(name)
+    for key, value in changes.items():
+        check_choice("config key", key, known := flatten(config))
+        if isinstance(value, bool) and not isinstance(known[key], bool):
+            raise UserError(f"{key} is not a switch; write --config.{key}=VALUE")
+    values = flags.FlagValues()
+    argv = ["depcnn", *(f"--config.{key}={value}" for key, value in changes.items())]
+    try:
+        config_flags.DEFINE_config_dict("config", config, flag_values=values, sys_argv=argv)
+        values(argv)
+    except (flags.Error, TypeError, SyntaxError) as error:
+        raise UserError(
+            f"{brief(error)}; write --config.KEY=VALUE, with a value of the default's type"
+        ) from None
+    return config
+
+
 def run_file(path: Path) -> dict[str, Any]:
     """Runs a config or a plugin, and returns what it defines."""
     if not path.is_file():
@@ -194,10 +234,19 @@ def flatten(config: ConfigDict) -> dict[str, Any]:
     return traverse_util.flatten_dict(config.to_dict(), sep=".")
 
 
+def model_name(config: ConfigDict) -> str:
+    return config.model.encoder if config.learner == NETWORK else config.learner
+
+
+def reads_vectors(config: ConfigDict) -> bool:
+    return config.learner == NETWORK and config.model.embedding != "rand"
+
+
 def check_config(config: ConfigDict) -> None:
     """Refuses unknown keys and impossible values."""
     values, data = flatten(config), config.data
-    own = [f"model.{field}" for field in encoder_fields(config.model.encoder)]
+    encoder = encoder_class(config.model.encoder)
+    own = [f"model.{field}" for name in ENCODERS for field in encoder_fields(name)]
     known = dict.fromkeys([*flatten(default_config()), *own])
     for key in values:
         check_choice("config key", key, known)
@@ -215,6 +264,11 @@ def check_config(config: ConfigDict) -> None:
     if config.task == "rank" and data.split == "row":
         raise UserError("ranking keeps a query's candidates together; set data.split to text")
 
+    if config.learner == "word_count" and not TASKS[config.task].pairs:
+        raise UserError("word_count is only for the task duplicates or rank; pick another recipe")
+    if config.model.trees != "parsed" and encoder.trees != "dependency":
+        raise UserError("model.trees replaces only dependency trees; leave it at parsed")
+
     windows = config.model.windows
     valid = all(type(width) is int and width > 0 for width in windows)
     if not (windows and valid and len(set(windows)) == len(windows)):
@@ -228,7 +282,7 @@ def check_config(config: ConfigDict) -> None:
         raise UserError("data.negative and data.positive share a class; put it on one side")
     if not data.train:
         raise UserError("there is no training data; name a file with --config.data.train=FILE")
-    if not config.vectors and config.model.embedding != "rand":
+    if not config.vectors and reads_vectors(config):
         raise UserError("vectors is empty; name some, or set model.embedding to rand")
     if data.folds == 1 or (data.folds and data.test):
         raise UserError("data.folds must be 0, or 2 or more with an empty data.test")

@@ -16,7 +16,7 @@ from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from depcnn_jax.config import check_config, flatten, load_config
+from depcnn_jax.config import NETWORK, check_config, flatten, load_config
 from depcnn_jax.data.examples import Example, complete
 from depcnn_jax.data.splits import Splits, hold_out
 from depcnn_jax.errors import UserError, brief, check_choice
@@ -42,7 +42,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
     sets the config key of its name, and None leaves the recipe's value.
 
     Args:
-        recipe: `depcnn`, `cnn`, `dtbcnn`, `ctbcnn` or `recursive`.
+        recipe: Any that trains a network, such as `depcnn`, `cnn` or `dtbcnn`.
         config: Any other config keys, as in `{"model.windows": (2, 3)}`.
 
     Attributes:
@@ -142,4 +142,6 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             except TypeError as error:
                 raise UserError(f"{key}: {brief(error)}; use the default's type") from None
         check_config(config)
+        if config.learner != NETWORK:
+            raise UserError(f"{config.learner} saves no model; use scikit-learn's own classifiers")
         return config

@@ -4,6 +4,8 @@
       Train, select on dev, score test once, and save the model. Run it again to resume.
   depcnn prepare --config=...
       Fill the cache, so that training needs no network, parser, vectors or data files.
+  depcnn compare --config=... --vary=KEY=A,B [--vary=...] [--seeds=N] [--workdir=DIR]
+      Run a grid over seeds or folds, and test the differences. Run it again to resume.
   depcnn predict --model=DIR --input=FILE [--output=FILE] [--min_confidence=P]
       Write a line of JSON, or a row of CSV, for each text or pair.
   depcnn evaluate --model=DIR --input=FILE
@@ -18,6 +20,8 @@
 Configs for your own files: classify, duplicates, rank.
 Others: quickstart, sst5, sst2, trec, mr, cr, mpqa, quora, trecqa, kuake_qic, covid_pairs.
 Recipes: depcnn (the default), cnn, dtbcnn, ctbcnn, recursive.
+Baselines, as recipes: average, rnn, gru, lstm, bilstm, tree_lstm, svm, svm_tags, svm_tfidf,
+  naive_bayes, paragraph_vectors, word_count.
 Start with `depcnn --config=quickstart`.
 """
 
@@ -37,6 +41,12 @@ _FLAGS = {
     "coordinator": "the first process's HOST:PORT, where no scheduler gives it",
     "processes": "the number of processes that train together, likewise",
     "process_id": "this one's number, from 0, likewise",
+    "vary": "recipe, config or a config key, and its values; the first --vary is the one tested",
+    "seeds": "the number of seeds for each cell (default: 5, or 1 with folds)",
+    "score": "the score to compare: accuracy, f1, likelihood, map or mrr",
+    "part": "dev compares on dev and shows nothing of test (default: test)",
+    "shard": "I/N does only this share of the runs, as task I of a job array, from 0",
+    "report_only": "checks the grid and reports on its finished runs, and trains nothing",
     "model": "a saved model's folder, or the workdir that holds it",
     "input": "a table, CoNLL-U, bracketed trees or plain lines; - is standard input",
     "output": "the file to write (default: standard output)",
@@ -53,8 +63,9 @@ _FLAGS = {
     "plugin": "a Python file to run first, which registers an encoder of your own",
 }
 _TYPES: dict[str, Callable] = {
-    "distributed": flags.DEFINE_boolean,
-    **dict.fromkeys(["top", "processes", "process_id"], flags.DEFINE_integer),
+    **dict.fromkeys(["distributed", "report_only"], flags.DEFINE_boolean),
+    "vary": flags.DEFINE_multi_string,
+    **dict.fromkeys(["top", "seeds", "processes", "process_id"], flags.DEFINE_integer),
     **dict.fromkeys(["threshold", "min_confidence"], flags.DEFINE_float),
 }
 _READING = ["parser", "format", "encoding", "sheet", "text_column"]
@@ -69,6 +80,10 @@ _FLAGS |= {f"faq_{name}": f"the {name.replace('_', ' ')} of --faq" for name in _
 _COMMANDS = {
     "train": (["config"], ["workdir", "distributed", "coordinator", "processes", "process_id"]),
     "prepare": (["config"], []),
+    "compare": (
+        [],
+        ["config", "vary", "seeds", "workdir", "score", "part", "shard", "report_only"],
+    ),
     "predict": (
         ["model", "input"],
         ["output", "output_format", "min_confidence", *_READING, *_EXAMPLES],
@@ -117,7 +132,7 @@ def _run(arguments: Sequence[str]) -> None:
 
 
 def _parse(arguments: Sequence[str]) -> tuple[str, dict]:
-    """Returns the command and its flags. The `--config.KEY` arguments are under `overrides`."""
+    """Returns the command and its flags. The `--config.KEY` arguments are under `changes`."""
     values = flags.FlagValues()
     for name, text in _FLAGS.items():
         _TYPES.get(name, flags.DEFINE_string)(name, None, text, flag_values=values)
@@ -130,7 +145,7 @@ def _parse(arguments: Sequence[str]) -> tuple[str, dict]:
 
     required, optional = _COMMANDS[command]
     options = {name: v for name, v in values.flag_values_dict().items() if v not in (None, "")}
-    takes_overrides = "config" in required
+    takes_overrides = "config" in (*required, *optional)
     others = [
         argument.partition("=")[0]
         for argument in rest
@@ -144,7 +159,22 @@ def _parse(arguments: Sequence[str]) -> tuple[str, dict]:
     for name in required:
         if name not in options:
             raise UserError(f"{command} needs --{name}: {_FLAGS[name]}")
-    return command, options | ({"overrides": rest} if takes_overrides else {})
+    return command, options | ({"changes": _changes(rest)} if takes_overrides else {})
+
+
+def _changes(arguments: list[str]) -> dict[str, str | bool]:
+    """Reads `--config.KEY=VALUE`, and absl's other forms: with a space, bare, or `--noconfig`."""
+    changes, rest = dict[str, str | bool](), list(arguments)
+    while rest:
+        if not (argument := rest.pop(0)).startswith("--"):
+            raise UserError(f"unexpected argument {argument!r}; write --config.KEY=VALUE")
+        flag, equals, value = argument.partition("=")
+        key, is_bare = flag.partition(".")[2], not rest or rest[0].startswith("--")
+        if flag.startswith("--no"):
+            changes[key] = False
+        else:
+            changes[key] = value if equals else is_bare or rest.pop(0)
+    return changes
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from depcnn_jax.config import NETWORK, model_name
 from depcnn_jax.data.tasks import TASKS
 from depcnn_jax.models.encoder import PLUGINS, encoder_class
 from depcnn_jax.storage import read_json_lines
@@ -46,7 +47,7 @@ def summary(metrics: dict[str, Any], config: ConfigDict, workdir: Path) -> list[
             f"Means of {config.data.folds} folds; test {task.goal} has a spread of {spread:.4f}."
         )
 
-    lines += ["", *_yardstick(metrics["yardstick"], config.model.encoder)]
+    lines += ["", *_yardstick(metrics["yardstick"], model_name(config))]
     if not config.data.folds and metrics["coverage"][0]["rows"] < _FEW_ROWS:
         lines.append(
             "The test part is small."
@@ -78,8 +79,10 @@ def _yardstick(yardstick: dict[str, Any], encoder: str) -> list[str]:
 
 
 def _next_steps(config: ConfigDict, workdir: Path) -> list[str]:
+    if config.learner != NETWORK or not config.job.keep_weights:
+        return [f"This run keeps no model. {workdir / 'report.html'} shows where it fails."]
     if not (workdir / "model").is_dir():
-        return [f"The model has left {workdir}; delete that folder to train it again."]
+        return [f"The model is not in {workdir}; delete that folder to train it again."]
     # The `depcnn` script of a venv that is not activated is not on the PATH.
     started = (
         [sys.executable, "-m", "depcnn_jax.main"] if sys.argv[0].endswith(".py") else sys.argv[:1]

@@ -1,5 +1,6 @@
 """The textbook models: one text at a time, by padding and plain loops, with plain autodiff."""
 
+import functools
 import math
 
 import jax
@@ -104,7 +105,48 @@ def ctbcnn(encoder, params, vectors, parents, relations):
     return dtbcnn(encoder, params, vectors, parents, [int(n > h) for n, h in enumerate(parents)])
 
 
+def average(encoder, params, vectors, parents, relations):
+    return vectors.mean(0)
+
+
+@functools.cache
+def _cell_step(cell):
+    return jax.jit(cell.apply)
+
+
+def recurrent(encoder, params, vectors, parents, relations):
+    cell, states = encoder.cell(encoder.filters), []
+    step = _cell_step(cell)
+    for name, words in {"forward": vectors, "backward": vectors[::-1]}.items():
+        if name in params:
+            carry = cell.initialize_carry(jax.random.key(0), words[0].shape)
+            for word in words:
+                carry, output = step({"params": params[name]}, carry, word)
+            states.append(output)
+    return jnp.concatenate(states)
+
+
+def tree_lstm(encoder, params, vectors, parents, relations):
+    """Equations 2 to 8 of Tai, Socher and Manning."""
+    own = jnp.split(vectors @ params["words"]["kernel"] + params["words"]["bias"][None], 4, 1)
+    u_i, u_o, u_u = jnp.split(params["children_kernel"], 3, 1)
+
+    def state(node):
+        x_i, x_o, x_u, x_f = (gate[node] for gate in own)
+        below = [state(child) for child in children(parents, node)]
+        total = sum((h for h, _ in below), jnp.zeros(encoder.filters))
+        memory = jax.nn.sigmoid(x_i + total @ u_i) * jnp.tanh(x_u + total @ u_u)
+        for h, c in below:
+            memory += jax.nn.sigmoid(x_f + h @ params["forget_kernel"]) * c
+        return jax.nn.sigmoid(x_o + total @ u_o) * jnp.tanh(memory), memory
+
+    return jnp.stack([state(node)[0] for node in children(parents, -1)]).max(0)
+
+
 ENCODERS = {
+    "average": average,
+    **dict.fromkeys(["rnn", "gru", "lstm", "bilstm"], recurrent),
+    "tree_lstm": tree_lstm,
     "cnn": cnn,
     "depcnn": depcnn,
     "dtbcnn": dtbcnn,

@@ -136,7 +136,7 @@ def test_a_mistake_in_a_config_file_gets_one_line(cli, tmp_path, body, message):
 def test_a_finished_run_says_when_its_model_has_moved(cli, tmp_path):
     cli(*SMALL, "--workdir=run")
     shutil.move(tmp_path / "run" / "model", tmp_path / "elsewhere")
-    assert "The model has left run" in cli(*SMALL, "--workdir=run")[1]
+    assert "The model is not in run" in cli(*SMALL, "--workdir=run")[1]
 
 
 def test_an_unfinished_run_starts_again_cleanly(cli, tmp_path):

@@ -25,7 +25,7 @@ def shell(commands, folder, status=0):
 
 def test_the_page_that_adds_an_encoder(tmp_path):
     encoder, loading = blocks("new-encoder.md", "python")
-    [commands] = blocks("new-encoder.md", "bash")
+    commands, comparing = blocks("new-encoder.md", "bash")
     (tmp_path / "gated.py").write_text(encoder)
     out = shell(commands, tmp_path).stdout
     assert json.loads(out.splitlines()[-1])["prediction"] == "reason"
@@ -36,6 +36,9 @@ def test_the_page_that_adds_an_encoder(tmp_path):
     assert python("-c", loading + width, cwd=tmp_path).stdout.split() == ["place", "128"]
 
     assert "--plugin=gated.py" in out
+    table = shell(comparing.replace("seeds=5", "seeds=2"), tmp_path).stdout
+    assert re.search(r"\| gated +\| 2 .* (than|from) depcnn +\|", table)
+
     (tmp_path / "gated.py").write_text(encoder.replace("nn.relu", "nn.gelu"))
     assert "differs in inputs.encoder" in shell(commands, tmp_path, status=1).stderr
 

@@ -37,7 +37,7 @@ class Case:
 
         batch = self.corpus.batch([0])
         rows = self.vectors[batch.vector_rows]
-        shapes = jax.eval_shape(self.encoder.init, jax.random.key(0), rows, batch)["params"]
+        shapes = jax.eval_shape(self.encoder.init, jax.random.key(0), rows, batch).get("params", {})
         rng = np.random.default_rng(0)  # Biases too, since zeros would hide faults.
         self.params = jax.tree.map(lambda s: jnp.asarray(rng.normal(0, 0.3, s.shape), "f4"), shapes)
         self._apply = jax.jit(self.encoder.apply, static_argnames="train")

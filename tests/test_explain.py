@@ -11,6 +11,7 @@ from helpers import awkward_trees, fit_encoding, questions
 from numpy.testing import assert_allclose
 
 import depcnn_jax as dj
+from depcnn_jax.inference.labels import Labels
 from depcnn_jax.inference.model import Model
 from depcnn_jax.models.encoder import ENCODERS
 from depcnn_jax.models.network import init_params
@@ -23,7 +24,9 @@ def random_model(name, task="classify", **changes):
     examples = list(zip(trees) if task == "classify" else zip(trees, trees[::-1], strict=True))
     encoding = fit_encoding(examples, task, encoder=name, **changes)
     classes = list("abc" if task == "classify" else "01")
-    model = Model(classes, get_parser("given", ENCODERS[name].trees), encoding, {})
+    model = Model(
+        Labels(encoding.task, classes), get_parser("given", ENCODERS[name].trees), encoding, {}
+    )
     shapes = jax.eval_shape(lambda: init_params(model.network, encoding, jax.random.key(0)))
     rng = np.random.default_rng(0)
     params = jax.tree.map(lambda s: rng.normal(0, 0.5, s.shape).astype("f4"), shapes)

@@ -10,7 +10,6 @@ import depcnn_jax as dj
 from depcnn_jax.data.tasks import TASKS
 from depcnn_jax.evaluation.calibration import fit_temperature
 from depcnn_jax.storage import read_json, read_json_lines
-from depcnn_jax.training.baseline import baseline_predictions
 from depcnn_jax.training.inputs import Inputs
 from depcnn_jax.training.review import verdict
 
@@ -76,9 +75,3 @@ def test_the_yardstick_of_pairs(tmp_path, task):
     yardstick = metrics["yardstick"]
     assert yardstick["model"]["value"] == pytest.approx(metrics["test"][TASKS[task].goal])
     assert yardstick["baseline"]["value"] == 1
-
-
-def test_the_baseline_reads_bigrams_and_survives_a_class_without_rows():
-    texts = list(zip(dj.parse(["dog bites man", "Man bites dog"], "chain")))
-    rows = baseline_predictions(texts, np.array([2, 0]), texts, np.sum, texts[::-1], 3, False)
-    assert rows.argmax(1).tolist() == [0, 2] and not rows[:, 1].any()

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from depcnn_jax.data.batch import Batch, Corpus, Size
+from depcnn_jax.data.controls import controlled
 from depcnn_jax.data.overlap import Overlap
 from depcnn_jax.data.tasks import Task
 from depcnn_jax.text.tree import Tree
@@ -108,12 +109,19 @@ class Encoding:
         corpora = []
         for number, max_length in enumerate(self.max_lengths):
             own = slice(number, None, self.task.encoders)
-            corpus = Corpus.encode(trees[own], self.vocabulary, max_length)
+            corpus = self.corpus(trees[own], max_length)
             if self.settings["overlap_embedding"]:
                 shared = _shared_nodes(trees[own], others[own], corpus.lengths)
                 corpus = dataclasses.replace(corpus, shared=shared)
             corpora.append(corpus)
         return Dataset(tuple(corpora), self.features(examples))
+
+    def corpus(self, trees: Sequence[Tree], max_length: int) -> Corpus:
+        return Corpus.encode(list(map(self.seen, trees)), self.vocabulary, max_length)
+
+    def seen(self, tree: Tree) -> Tree:
+        """Returns the tree that the encoder gets for a parsed one."""
+        return controlled(tree, self.settings["trees"], self.vocabulary.seed)
 
     def features(
         self, examples: Sequence[Sequence[Tree]]

@@ -7,20 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
 
 from depcnn_jax.data.columns import HEAD
-from depcnn_jax.data.examples import Example, class_ids, complete
+from depcnn_jax.data.examples import Example, complete
 from depcnn_jax.data.reader import Layout, read_examples
 from depcnn_jax.errors import located
 from depcnn_jax.inference import outputs
+from depcnn_jax.inference.labels import Row
 from depcnn_jax.inference.model import MAX_EXPLAINED, Model, check_confidence
 from depcnn_jax.reporting.explanations import Explanations
 from depcnn_jax.text.lines import would_wait
 from depcnn_jax.text.parsers.base import Parser
-from depcnn_jax.text.tree import as_string
-
-Row = Float[np.ndarray, " classes"]
 
 
 def predict_file(
@@ -38,7 +35,8 @@ def predict_file(
     examples = read_checked([model.parser], path, layout)
     if form == "jsonl":
         results = _predict(model, examples, path)
-        outputs.write_records(output, (record(model, *pair, min_confidence) for pair in results))
+        records = (model.labels.record(*pair, min_confidence) for pair in results)
+        outputs.write_records(output, records)
         return
 
     # JSON records can differ in their keys. A stream has only its start to tell them by.
@@ -49,7 +47,7 @@ def predict_file(
     chances = ["score"] if pairs else [f"probability_{name}" for name in model.classes]
 
     def values(row: Row) -> list[Any]:
-        prediction = model.describe(row, min_confidence)["prediction"]
+        prediction = model.labels.describe(row, min_confidence)["prediction"]
         numbers = [row.max(), *(row[1:] if pairs else row)]
         return [prediction, *(None if np.isnan(n) else f"{n:.8f}" for n in numbers)]
 
@@ -61,7 +59,7 @@ def predict_file(
 def evaluate_file(model: Model, path: str, layout: Layout) -> dict[str, float]:
     """Scores the model on the labelled records of a file, and counts them as `examples`."""
     examples = complete(read_checked([model.parser], path, layout, need_labels=True), path)
-    scorer, count = model.scorer(), 0
+    scorer, count = model.labels.scorer(), 0
     results = _predict(model, examples, path)
     while chunk := list(itertools.islice(results, 1000)):
         scorer.add([example for example, _ in chunk], np.stack([row for _, row in chunk]))
@@ -78,25 +76,11 @@ def explain_file(model: Model, path: str, layout: Layout, output: str) -> None:
     with located(path):
         found = model.explain(texts)
     labelled = Explanations(
-        dataclasses.replace(explanation, label=label_of(model, example) or None)
+        dataclasses.replace(explanation, label=model.labels.of(example) or None)
         for explanation, example in zip(found, examples, strict=True)
     )
     with outputs.open_output(output) as file:
         file.write(labelled.to_html())
-
-
-def record(model: Model, example: Example, row: Row, min_confidence: float = 0) -> dict[str, Any]:
-    """Returns one line of `predict`'s output, or of a run's `predictions.jsonl`."""
-    fields = dict(zip(model.encoding.task.roles, map(as_string, example.texts), strict=True))
-    if example.label:
-        fields["label"] = label_of(model, example)
-    return {**fields, **model.describe(row, min_confidence)}
-
-
-def label_of(model: Model, example: Example) -> str:
-    """Returns an example's label, spelt as the model's class if it is one."""
-    [known] = class_ids([example.label], model.classes)
-    return model.classes[known] if known >= 0 else example.label
 
 
 def read_checked(

@@ -12,6 +12,7 @@ from depcnn_jax.data.dataset import Encoding
 from depcnn_jax.data.overlap import Overlap
 from depcnn_jax.data.tasks import TASKS
 from depcnn_jax.errors import UserError, brief, located
+from depcnn_jax.inference.labels import Labels
 from depcnn_jax.inference.model import Model
 from depcnn_jax.models.encoder import encoder_class
 from depcnn_jax.models.network import init_params
@@ -32,8 +33,8 @@ def save(model: Model, folder: Path) -> None:
             "format": FORMAT,
             "task": model.task,
             "classes": model.classes,
-            "negative": model.negative,
-            "positive": model.positive,
+            "negative": model.labels.negative,
+            "positive": model.labels.positive,
             "threshold": model.threshold,
             "parser": model.parser.name,
             "settings": encoding.settings,
@@ -88,14 +89,12 @@ def _read(path: Path, parser_name: str | None) -> Model:
     lists["pretrained"] = Vectors(path / "vectors.sqlite") if lists["pretrained"] else None
     settings = description["settings"]
     overlap = Overlap(**read_json(path / "overlap.json")) if settings["overlap_features"] else None
+    task, names = TASKS[description["task"]], ("classes", "negative", "positive", "threshold")
     model = Model(
-        classes=description["classes"],
+        labels=Labels(task, **{name: description[name] for name in names}),
         parser=parser,
-        encoding=Encoding(TASKS[description["task"]], settings, Vocabulary(**lists), overlap),
+        encoding=Encoding(task, settings, Vocabulary(**lists), overlap),
         params=jax.device_put(load_arrays(path / "weights")),
-        negative=description["negative"],
-        positive=description["positive"],
-        threshold=description["threshold"],
     )
     expected = jax.eval_shape(lambda: init_params(model.network, model.encoding, jax.random.key(0)))
     if _shapes(model.params) != _shapes(expected):

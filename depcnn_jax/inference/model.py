@@ -4,18 +4,17 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NotRequired, TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
 from jaxtyping import Float
 
 from depcnn_jax.data.dataset import Encoding
-from depcnn_jax.data.tasks import CLASSIFY, RANK, Task
+from depcnn_jax.data.tasks import RANK, Task
 from depcnn_jax.errors import UserError, located
-from depcnn_jax.evaluation.metrics import ClassScorer, PairScorer
-from depcnn_jax.evaluation.pairs import duplicate_scores, ranking_scores
 from depcnn_jax.inference.attribution import attribute
 from depcnn_jax.inference.forward import probabilities
+from depcnn_jax.inference.labels import Labels, Prediction
 from depcnn_jax.models.network import Network, Params, build_network
 from depcnn_jax.reporting.explanations import ExplainedText, Explanation, Explanations
 from depcnn_jax.text.parsers.base import Parser, checked
@@ -26,17 +25,6 @@ log = logging.getLogger(__name__)
 MAX_EXPLAINED = 1000
 
 Inputs = Iterable[Text] | Iterable[Sequence[Text]]
-
-
-class Prediction(TypedDict):
-    """The likeliest class, every class's probability, and for a pair the probability of `1`.
-
-    All are None if a text is empty.
-    """
-
-    prediction: str | None
-    probabilities: dict[str, float] | None
-    score: NotRequired[float | None]
 
 
 class Ranked(TypedDict):
@@ -54,26 +42,30 @@ class Model:
     Its public parts are `predict`, `explain`, `rank`, `task`, `classes` and `threshold`.
 
     Attributes:
-        classes: The class names, in the order of the network's outputs.
+        labels: What the network's outputs stand for.
         parser: The parser that texts go through.
         encoding: The task, the `model.*` settings, and all that was fitted on training data.
         params: The network's parameters.
-        negative: With `positive`, the classes that make up a derived two-class score.
-        threshold: For duplicates, the least score of a match, as chosen on dev.
     """
 
-    classes: Sequence[str]
+    labels: Labels
     parser: Parser = dataclasses.field(repr=False)
     encoding: Encoding = dataclasses.field(repr=False)
     params: Params = dataclasses.field(repr=False)
-    negative: Sequence[str] = ()
-    positive: Sequence[str] = ()
-    threshold: float | None = None
 
     @property
     def task(self) -> str:
         """`classify`, `duplicates` or `rank`."""
         return self.encoding.task.name
+
+    @property
+    def classes(self) -> Sequence[str]:
+        return self.labels.classes
+
+    @property
+    def threshold(self) -> float | None:
+        """For duplicates, the least score of a match, as chosen on dev."""
+        return self.labels.threshold
 
     def predict(self, texts: Inputs, min_confidence: float = 0.0) -> list[Prediction]:
         """Gives one result for each text, or for each pair of texts, in order.
@@ -83,7 +75,8 @@ class Model:
             min_confidence: Where no class is this likely, the prediction is None.
         """
         check_confidence(min_confidence)
-        return [self.describe(row, min_confidence) for row in self.stream(self._checked(texts))]
+        rows = self.stream(self._checked(texts))
+        return [self.labels.describe(row, min_confidence) for row in rows]
 
     def explain(self, texts: Inputs) -> Explanations:
         """Shows why each text or pair gets its prediction. The result displays in a notebook."""
@@ -94,8 +87,9 @@ class Model:
 
     def explain_trees(self, examples: Sequence[Sequence[Tree]]) -> Explanations:
         dataset, roles = self.encoding.encode(examples), self.encoding.task.roles
-        rows = map(self.describe, probabilities(self.network, self.params, dataset))
+        rows = map(self.labels.describe, probabilities(self.network, self.params, dataset))
         found = attribute(self.network, self.params, dataset)
+        seen = (map(self.encoding.seen, trees) for trees in examples)
         return Explanations(
             Explanation(
                 row["prediction"],
@@ -103,7 +97,7 @@ class Model:
                 list(map(ExplainedText.of, roles, trees, values)) if row["prediction"] else [],
                 overlap if row["prediction"] and self.encoding.overlap else None,
             )
-            for trees, row, (values, overlap) in zip(examples, rows, found, strict=True)
+            for trees, row, (values, overlap) in zip(seen, rows, found, strict=True)
         )
 
     def rank(self, query: Text, candidates: Iterable[Text]) -> list[Ranked]:
@@ -114,7 +108,7 @@ class Model:
         texts = checked(candidates, self.parser, "candidate")
         rows = self.stream((query, text) for text in texts)
         ranked = [
-            Ranked(candidate=texts[i], index=i, score=self.describe(row)["score"])
+            Ranked(candidate=texts[i], index=i, score=self.labels.describe(row)["score"])
             for i, row in enumerate(rows)
         ]
         return sorted(ranked, key=lambda row: 1 if row["score"] is None else -row["score"])
@@ -145,23 +139,6 @@ class Model:
             yield from probabilities(self.network, self.params, dataset)
         if cut:
             log.warning(self.encoding.describe_cut(cut))
-
-    def describe(self, row: Float[np.ndarray, " classes"], min_confidence: float = 0) -> Prediction:
-        result: Prediction = {"prediction": None, "probabilities": None}
-        if not np.isnan(row).any():
-            result["probabilities"] = dict(zip(self.classes, row.tolist(), strict=True))
-            if row.max() >= min_confidence:
-                result["prediction"] = self.classes[int(row.argmax())]
-        if self.encoding.task.pairs:
-            result["score"] = float(row[1]) if result["probabilities"] else None
-        return result
-
-    def scorer(self) -> ClassScorer | PairScorer:
-        if self.encoding.task == CLASSIFY:
-            return ClassScorer(self.classes, self.negative, self.positive)
-        if self.encoding.task == RANK:
-            return PairScorer(ranking_scores)
-        return PairScorer(functools.partial(duplicate_scores, threshold=self.threshold))
 
     def _checked(self, texts: Inputs) -> Sequence[Sequence[Text]]:
         if self.encoding.task.pairs:

@@ -9,7 +9,6 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from depcnn_jax.data.batch import Corpus
 from depcnn_jax.data.dataset import Dataset
 from depcnn_jax.errors import UserError
 from depcnn_jax.inference.forward import head_probabilities, probabilities, text_vectors
@@ -48,7 +47,7 @@ class Pool:
             return cls(model, trees, None)
 
         def run() -> np.ndarray:
-            corpus = Corpus.encode(trees, encoding.vocabulary, max_length)
+            corpus = encoding.corpus(trees, max_length)
             return text_vectors(model.network, model.params, Dataset.of(corpus))
 
         return cls(model, trees, kept(model, trees, run) if keep else run())

@@ -87,10 +87,10 @@ def encoder_class(name: str) -> type[Encoder]:
     return ENCODERS[name]
 
 
-def encoder_fields(name: str) -> list[str]:
-    """Lists the settings that an encoder takes."""
+def encoder_fields(name: str) -> dict[str, Any]:
+    """Returns the settings that an encoder takes, with their defaults."""
     fields = dataclasses.fields(encoder_class(name))
-    return [field.name for field in fields if field.name not in ("parent", "name")]
+    return {field.name: field.default for field in fields if field.name not in ("parent", "name")}
 
 
 def build_encoder(settings: Mapping[str, Any]) -> Encoder:

@@ -18,6 +18,13 @@ def sides(batch: Batch) -> Int[Array, " nodes"]:
     return (jnp.arange(len(batch.parents)) > batch.parents).astype(jnp.int32)
 
 
+def at_roots(
+    vectors: Float[Array, "nodes dim"], parents: Int[Array, " nodes"], batch: Batch
+) -> Float[Array, "texts dim"]:
+    """Returns the vector of each text's root, or the maximum over the roots of its sentences."""
+    return max_pool(vectors, jnp.where(parents < 0, batch.segments, -1), batch.texts)
+
+
 class Composition(nn.Module):
     """Gives every node a vector: its word's, or one composed from its children's."""
 
@@ -33,7 +40,7 @@ class Composition(nn.Module):
 
 @register_encoder("recursive")
 class RecursiveNet(Encoder):
-    """Encodes a text as its root's vector, or as the maximum over the roots of its sentences."""
+    """Encodes a text as its root's vector."""
 
     trees: ClassVar[TreeKind] = "constituency"
 
@@ -42,4 +49,4 @@ class RecursiveNet(Encoder):
         self, rows: Float[Array, "distinct dim"], batch: Batch, train: bool = False
     ) -> Float[Array, "texts dim"]:
         vectors = Composition(name="composition")(rows, batch)
-        return max_pool(vectors, jnp.where(batch.parents < 0, batch.segments, -1), batch.texts)
+        return at_roots(vectors, batch.parents, batch)

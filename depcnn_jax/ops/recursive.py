@@ -1,12 +1,11 @@
 """The recursive net, evaluated level by level across all the trees of a row."""
 
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from depcnn_jax.ops.depth import tree_depths
+from depcnn_jax.ops.levels import by_level, take
 
 _BLOCK = 64  # Nodes of one level that are composed in one matrix product.
 
@@ -51,10 +50,10 @@ def recursive_vectors(
 @jax.custom_vjp
 def _compose(vectors: Array, kernel: Array, bias: Array, children: Array, depths: Array) -> Array:
     def compose(nodes: Array, states: Array) -> Array:
-        composed = jnp.einsum("nsd,sdf->nf", _take(states, children[nodes]), kernel) + bias[None]
+        composed = jnp.einsum("nsd,sdf->nf", take(states, children[nodes]), kernel) + bias[None]
         return states.at[nodes].set(jnp.tanh(composed), mode="drop")
 
-    return _by_level(-depths, _inner(children), compose, vectors)
+    return by_level(-depths, _inner(children), compose, vectors, _BLOCK)
 
 
 def _compose_forward(*inputs: Array) -> tuple[Array, tuple[Array, ...]]:
@@ -70,44 +69,17 @@ def _compose_backward(saved: tuple[Array, ...], grads: Array) -> tuple[Array | N
     slopes = jnp.where(inner[:, None], 1 - states**2, 0)
 
     def hand_down(nodes: Array, grads: Array) -> Array:
-        shares = jnp.einsum("nf,sdf->nsd", grads[nodes] * _take(slopes, nodes), kernel)
+        shares = jnp.einsum("nf,sdf->nsd", grads[nodes] * take(slopes, nodes), kernel)
         return grads.at[children[nodes]].add(shares, mode="drop")
 
-    grads = _by_level(depths, inner, hand_down, grads)
+    grads = by_level(depths, inner, hand_down, grads, _BLOCK)
     before_tanh = grads * slopes
-    kernel_grad = jnp.einsum("nsd,nf->sdf", _take(states, children), before_tanh)
+    kernel_grad = jnp.einsum("nsd,nf->sdf", take(states, children), before_tanh)
     return jnp.where(inner[:, None], 0, grads), kernel_grad, before_tanh.sum(0), None, None
 
 
 _compose.defvjp(_compose_forward, _compose_backward)
 
 
-def _by_level(
-    levels: Int[Array, " nodes"],
-    chosen: Bool[Array, " nodes"],
-    visit: Callable[[Array, Array], Array],
-    state: Array,
-) -> Array:
-    """Visits blocks of chosen nodes, lowest level first. Spare places point past the row."""
-    past = len(levels)
-    levels = jnp.where(chosen, levels, past + 1)
-    order = jnp.argsort(levels)
-    levels = jnp.pad(levels[order], (0, _BLOCK), constant_values=past + 1)
-    order = jnp.pad(order, (0, _BLOCK))
-
-    def advance(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        start, state = carry
-        same_level = jax.lax.dynamic_slice_in_dim(levels, start, _BLOCK) == levels[start]
-        nodes = jnp.where(same_level, jax.lax.dynamic_slice_in_dim(order, start, _BLOCK), past)
-        return start + same_level.sum(), visit(nodes, state)
-
-    count = chosen.sum()
-    return jax.lax.while_loop(lambda carry: carry[0] < count, advance, (count * 0, state))[1]
-
-
 def _inner(children: Int[Array, "nodes 2"]) -> Bool[Array, " nodes"]:
     return (children < len(children)).any(1)
-
-
-def _take(rows: Array, index: Array) -> Array:
-    return rows.at[index].get(mode="fill", fill_value=0)

@@ -9,6 +9,7 @@ from typing import Any
 _MAX_NODES = 200
 _MAX_LETTERS = 24
 _LETTER, _LEVEL, _TREE_HEIGHT, _MARGIN = 8.4, 30, 240, 16
+_STRIP, _STRIP_WIDTH = 38, 560
 _PLOT = {"left": 48, "right": 328, "top": 12, "bottom": 172}
 
 
@@ -55,6 +56,33 @@ def chart(
         "points": [(across(x), up(y)) for x, y in points],
         "x_ticks": [(across(x), f"{x:g}") for x in x_ticks],
         "y_ticks": [(up(y), f"{y:g}") for y in y_ticks],
+    }
+
+
+def strips(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """Gives each row its own line on one scale. Its runs are staggered, so that ties show."""
+    ticks = _ticks([value for row in rows for value, _ in row["runs"]] or (0, 100), 0.1)
+    left = max(_width(row["name"]) for row in rows) + 2 * _MARGIN
+    right = left + _STRIP_WIDTH
+
+    def across(x: float) -> float:
+        return _scale(x, ticks, left, right)
+
+    def strip(number: int, row: Mapping[str, Any]) -> dict[str, Any]:
+        y, last = _STRIP * number + _STRIP // 2, len(row["runs"]) - 1
+        dots = [
+            (across(x), round(y + 18 * (place - last / 2) / max(last, 1), 1), f"{name}: {x:.2f}")
+            for place, (x, name) in enumerate(row["runs"])
+        ]
+        mean = None if row["mean"] is None else across(row["mean"])
+        return {"name": row["name"], "y": y, "dots": dots, "mean": mean}
+
+    return {
+        "left": left,
+        "right": right,
+        "bottom": _STRIP * len(rows),
+        "ticks": [(across(x), f"{x:g}") for x in ticks],
+        "strips": list(itertools.starmap(strip, enumerate(rows))),
     }
 
 

@@ -22,6 +22,10 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"lay_out_tree": geometry.tree, "lay_out_chart": geometry.chart}
+    environment.globals |= {
+        "lay_out_tree": geometry.tree,
+        "lay_out_chart": geometry.chart,
+        "lay_out_strips": geometry.strips,
+    }
     environment.filters |= {"percent": "{:.1%}".format, "count": "{:,}".format}
     return environment

@@ -1,5 +1,6 @@
 """From a config to the data of a run, with every quick check before any slow work."""
 
+import copy
 import dataclasses
 import logging
 from collections.abc import Sequence
@@ -8,7 +9,7 @@ import numpy as np
 from jaxtyping import Int
 from ml_collections import ConfigDict
 
-from depcnn_jax.config import check_config
+from depcnn_jax.config import check_config, reads_vectors
 from depcnn_jax.data.dataset import Dataset, Encoding
 from depcnn_jax.data.examples import Example, class_ids, class_names, warn_of_rare_classes
 from depcnn_jax.data.negatives import with_random_negatives
@@ -19,6 +20,7 @@ from depcnn_jax.data.sources import keep_examples, load_examples, plain_form
 from depcnn_jax.data.splits import Splits, fill_splits, warn_of_repeats
 from depcnn_jax.data.tasks import TASKS
 from depcnn_jax.errors import UserError, located
+from depcnn_jax.inference.labels import Labels
 from depcnn_jax.models.encoder import PLUGINS, encoder_class
 from depcnn_jax.storage import digest
 from depcnn_jax.text.parsers import get_parser
@@ -32,14 +34,24 @@ log = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True)
 class Part:
-    """The train, dev or test part, encoded."""
+    """The train, dev or test part, parsed."""
 
     examples: Sequence[Example]
     trees: Sequence[Sequence[Tree]]
-    dataset: Dataset
+
+    @property
+    def identity(self) -> str:
+        return _hash(self.examples)
 
     def label_ids(self, classes: Sequence[str]) -> Int[np.ndarray, " examples"]:
         return np.array(class_ids((example.label for example in self.examples), classes))
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoded(Part):
+    """A part with the arrays that a network reads."""
+
+    dataset: Dataset
 
 
 class Inputs:
@@ -53,7 +65,7 @@ class Inputs:
         self.task = TASKS[config.task]
         self.parser = get_parser(config.parser, encoder_class(config.model.encoder).trees)
         self.parser.check_installed_or_cached()
-        self._vectors = None if config.model.embedding == "rand" else config.vectors
+        self._vectors = config.vectors if reads_vectors(config) else None
         vectors_identity = identify_vectors(self._vectors) if self._vectors else ""
 
         self._layout = layout = Layout.of(self.task.roles, data.to_dict())
@@ -73,6 +85,7 @@ class Inputs:
                 f"data.negative and data.positive must name classes of {data.train}, which has "
                 f"{', '.join(self.classes[:20])}; set both to '()' for no two-class score"
             )
+        self.labels = Labels(self.task, self.classes, data.negative, data.positive)
         self.splits(0)  # Fails now if there are too few rows.
         warn_of_rare_classes(self.given.train, self.classes)
         if self.given.dev or self.given.test:
@@ -83,28 +96,46 @@ class Inputs:
         if plugin := PLUGINS.get(config.model.encoder):  # Edited code makes another run.
             self.identities["encoder"] = digest(plugin.source)
 
+    @staticmethod
+    def key(config: ConfigDict) -> str:
+        """Is the same for configs that can share their inputs."""
+        encoder = config.model.encoder
+        parser = [config.parser, encoder_class(encoder).trees]
+        others = [reads_vectors(config) and config.vectors, encoder in PLUGINS and encoder]
+        return digest([config.task, config.data.to_dict(), *parser, *others])
+
+    def under(self, config: ConfigDict) -> "Inputs":
+        """Returns these inputs for a config with the same `key`, or another of its folds."""
+        other = copy.copy(self)
+        other._config = config
+        return other
+
     def splits(self, fold: int) -> Splits:
         data = self._config.data
         return fill_splits(self.given, data.seed, data.folds, fold, data.split)
 
-    def encode(self, splits: Splits) -> tuple[Encoding, list[Part]]:
-        """Fits an encoding on the training part, and encodes all three parts with it."""
-        config, model = self._config, self._config.model
-        splits = self._with_phrases(splits)
+    def parts(self, splits: Splits) -> list[Part]:
+        """Adds any phrases and random negatives to the training part, and parses all three."""
+        config, splits = self._config, self._with_phrases(splits)
         if rate := config.data.random_negatives:
             splits = splits._replace(train=with_random_negatives(splits.train, rate, config.seed))
         parsed = self.parse(splits)
+        log.info("Examples: %s to train on, %s dev, %s test", *(f"{len(p):,}" for p in splits))
+        return list(map(Part, splits, parsed))
+
+    def encode(self, splits: Splits) -> tuple[Encoding, list[Encoded]]:
+        """Fits an encoding on the training part, and encodes all three parts with it."""
+        config, model, parsed = self._config, self._config.model, self.parts(splits)
         vocabulary = Vocabulary.fit(
-            [tree for trees in parsed[0] for tree in trees],
+            [tree for trees in parsed[0].trees for tree in trees],
             self._vectors,
             dim=model.dim,
             relations=model.relations,
             seed=config.seed,
         )
-        overlap = Overlap.fit(parsed[0]) if model.overlap_features else None
+        overlap = Overlap.fit(parsed[0].trees) if model.overlap_features else None
         encoding = Encoding(self.task, model.to_dict(), vocabulary, overlap)
-        parts = list(map(Part, splits, parsed, map(encoding.encode, parsed)))
-        log.info("Examples: %s to train on, %s dev, %s test", *(f"{len(p):,}" for p in splits))
+        parts = [Encoded(part.examples, part.trees, encoding.encode(part.trees)) for part in parsed]
         if cut := sum(part.dataset.cut for part in parts):
             log.warning(encoding.describe_cut(cut))
         return encoding, parts

@@ -4,26 +4,41 @@ import dataclasses
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
 from ml_collections import ConfigDict
 
-from depcnn_jax.data.tasks import RANK, TASKS
+from depcnn_jax.config import model_name
+from depcnn_jax.data.tasks import TASKS
 from depcnn_jax.evaluation import breakdown
 from depcnn_jax.evaluation.calibration import Reliability, coverage
-from depcnn_jax.evaluation.metrics import PairScorer
-from depcnn_jax.evaluation.pairs import average_precision, ranking_scores
+from depcnn_jax.evaluation.metrics import Rows
 from depcnn_jax.evaluation.significance import LEVEL, interval, sign_test
-from depcnn_jax.inference.files import label_of
+from depcnn_jax.inference.labels import Labels
 from depcnn_jax.inference.model import Model
 from depcnn_jax.reporting.pages import render
 from depcnn_jax.training.inputs import Part
+from depcnn_jax.training.learn import learn_baseline
 
 log = logging.getLogger(__name__)
 
-Rows = Float[np.ndarray, "examples classes"]
+
+class Learned(NamedTuple):
+    """What a network or a baseline hands on to be scored.
+
+    Attributes:
+        parts: Train, dev and test.
+        rows: Its probabilities on dev and on test.
+        metrics: The start of `metrics.json`.
+        model: The trained network, if it is one.
+    """
+
+    labels: Labels
+    parts: Sequence[Part]
+    rows: Sequence[Rows]
+    metrics: dict[str, Any]
+    model: Model | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,8 +47,9 @@ class Evidence:
 
     Attributes:
         labels: With `guesses`, `confidence` and `lengths`, an entry for each test example.
-        outcomes: What the task's main score is the mean of: 1 or 0 for each example, or in
-            ranking each query's average precision.
+        outcomes: What the task's main score is the mean of; see `Labels.outcomes`.
+        dev_outcomes: The same on dev.
+        identities: The hashes of the dev and the test examples.
         baseline: The simple model's outcomes, if it was fitted.
         errors: The explanations of the most confident errors.
     """
@@ -43,6 +59,8 @@ class Evidence:
     confidence: list[float]
     lengths: list[int]
     outcomes: list[float]
+    dev_outcomes: list[float]
+    identities: list[str]
     baseline: list[float]
     errors: list[dict[str, Any]]
 
@@ -55,24 +73,32 @@ class Evidence:
         return np.array([a == b for a, b in zip(self.labels, self.guesses, strict=True)])
 
 
-def gather(config: ConfigDict, model: Model, parts: Sequence[Part], rows: Rows) -> Evidence:
-    """Collects the evidence, given the three parts and the model's probabilities on test."""
-    train, dev, test = parts
-    truth, confidence = test.label_ids(model.classes), np.nan_to_num(rows).max(1)
-    labels = [label_of(model, example) for example in test.examples]
+def gather(config: ConfigDict, learned: Learned) -> Evidence:
+    (_, dev, test), (dev_rows, rows), labels = learned.parts, learned.rows, learned.labels
+    truth, confidence = test.label_ids(labels.classes), np.nan_to_num(rows).max(1)
+    names = list(map(labels.of, test.examples))
     wrong = np.flatnonzero((rows.argmax(1) != truth) & (confidence > 0))
     worst = wrong[np.argsort(-confidence[wrong], kind="stable")][: config.review.errors]
-    explanations = model.explain_trees([test.trees[row] for row in worst])
+    explanations = (
+        learned.model.explain_trees([test.trees[n] for n in worst]) if learned.model else []
+    )
+    baseline = []
+    if config.review.baseline:
+        log.info("Fitting TF-IDF with a linear SVM, for comparison")
+        _, (_, simple) = learn_baseline("svm_tfidf", config, labels, learned.parts)
+        baseline = labels.outcomes(test.examples, simple)
     return Evidence(
-        labels,
-        [model.describe(row)["prediction"] for row in rows],
+        names,
+        [labels.describe(row)["prediction"] for row in rows],
         confidence.tolist(),
         [sum(len(tree.tokens) for tree in trees) for trees in test.trees],
-        _outcomes(model, test, rows),
-        _baseline(config, model, train, dev, test) if config.review.baseline else [],
+        labels.outcomes(test.examples, rows),
+        labels.outcomes(dev.examples, dev_rows),
+        [dev.identity, test.identity],
+        baseline,
         [
-            dataclasses.asdict(explanation) | {"label": labels[row]}
-            for row, explanation in zip(worst, explanations, strict=True)
+            dataclasses.asdict(explanation) | {"label": names[row]}
+            for row, explanation in zip(worst, explanations, strict=False)
         ],
     )
 
@@ -109,7 +135,7 @@ def report(
     errors = sorted(evidence.errors, key=lambda error: -max(error["probabilities"].values()))
     return render(
         "report.html",
-        encoder=config.model.encoder,
+        encoder=model_name(config),
         data=Path(config.data.train).name,
         parser=config.parser,
         vectors="random" if config.model.embedding == "rand" else config.vectors,
@@ -125,33 +151,9 @@ def report(
         band_shares=[band["rows"] / len(evidence.labels) for band in reliability.bands()],
         calibration_error=reliability.error(),
         goal=goal,
-        epoch=metrics.get("folds", [metrics])[0]["epoch"],
+        epoch=metrics.get("folds", [metrics])[0].get("epoch"),
+        setting=metrics.get("folds", [metrics])[0].get("setting"),
         losses=[(line["epoch"], line["loss"]) for line in history],
         dev_scores=[(line["epoch"], line["dev"][goal]) for line in history],
         explanations=errors[: config.review.errors],
     )
-
-
-def _outcomes(model: Model, part: Part, rows: Rows) -> list[float]:
-    if model.encoding.task == RANK:
-        scorer = PairScorer(ranking_scores)
-        scorer.add(part.examples, rows)
-        return [average_precision(ranking.correct) for ranking in scorer.rankings()]
-    right = (rows.argmax(1) == part.label_ids(model.classes)) & ~np.isnan(rows).any(1)
-    return right.astype(float).tolist()
-
-
-def _baseline(config: ConfigDict, model: Model, train: Part, dev: Part, test: Part) -> list[float]:
-    from depcnn_jax.training.baseline import baseline_predictions  # Takes a second to import.
-
-    log.info("Fitting TF-IDF with a linear SVM, for comparison")
-    rows = baseline_predictions(
-        train.trees,
-        train.label_ids(model.classes),
-        dev.trees,
-        lambda rows: float(np.mean(_outcomes(model, dev, rows))),
-        test.trees,
-        len(model.classes),
-        config.train.class_weights,
-    )
-    return _outcomes(model, test, rows)

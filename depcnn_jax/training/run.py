@@ -1,23 +1,22 @@
 """A whole run: train, select on dev, score test once, and save the model."""
 
 import copy
+import dataclasses
 import logging
 import os
 import statistics
 import time
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from depcnn_jax.config import check_config
+from depcnn_jax.config import NETWORK, check_config
 from depcnn_jax.data.examples import number_texts, plain
-from depcnn_jax.data.splits import assign_folds
+from depcnn_jax.data.splits import Splits, assign_folds
 from depcnn_jax.data.tasks import RANK, Task
 from depcnn_jax.evaluation.pairs import rankings, trec_lines
-from depcnn_jax.inference.files import record
 from depcnn_jax.inference.folder import save
 from depcnn_jax.inference.forward import probabilities
 from depcnn_jax.inference.model import Model
@@ -25,14 +24,15 @@ from depcnn_jax.storage import (
     copy_folder,
     read_json,
     read_json_lines,
+    remove,
     write_json,
     write_json_lines,
     write_text,
 )
 from depcnn_jax.training import hosts, review
-from depcnn_jax.training.inputs import Inputs, Part
+from depcnn_jax.training.inputs import Inputs
 from depcnn_jax.training.journal import Journal
-from depcnn_jax.training.learn import learn
+from depcnn_jax.training.learn import learn, learn_baseline
 from depcnn_jax.training.loop import Diverged
 from depcnn_jax.training.workdir import TREC_FILES, Workdir
 
@@ -55,6 +55,11 @@ def train_and_evaluate(config: ConfigDict, workdir: str | os.PathLike) -> dict[s
     return _run(config, inputs, folder, start)
 
 
+def run_on(config: ConfigDict, inputs: Inputs, workdir: Path) -> dict[str, Any]:
+    """Does the same for a config that has been checked, on inputs that have been read."""
+    return _run(config, inputs, Workdir(workdir, config.to_dict()), time.perf_counter())
+
+
 def _run(config: ConfigDict, inputs: Inputs, workdir: Workdir, start: float) -> dict[str, Any]:
     workdir.check_inputs(inputs.identities)
     if not workdir.finished():  # A finished run needs no lock, and so no right to write.
@@ -67,28 +72,53 @@ def _run(config: ConfigDict, inputs: Inputs, workdir: Workdir, start: float) -> 
 
 
 def _train(config: ConfigDict, inputs: Inputs, workdir: Workdir, start: float) -> dict[str, Any]:
+    splits = inputs.splits(max(config.data.fold, 0))
+    fit = _fit_network if config.learner == NETWORK else _fit_baseline
+    learned = fit(config, inputs, splits, workdir, start)
+    return _test(config, workdir, learned)
+
+
+def _fit_network(
+    config: ConfigDict, inputs: Inputs, splits: Splits, workdir: Workdir, start: float
+) -> review.Learned:
     hosts.announce_devices()
     with hosts.together():
-        encoding, parts = inputs.encode(inputs.splits(max(config.data.fold, 0)))
-    prepare_seconds = time.perf_counter() - start
+        encoding, parts = inputs.encode(splits)
+    seconds = {"prepare": time.perf_counter() - start}
 
     workdir.start()
     journal = Journal(workdir, config.job, start)
     try:
         model, best = learn(config, inputs, encoding, parts[0], parts[1], journal)
     except Diverged as error:
-        if error.model and error.best:
+        if error.model and error.best and config.job.keep_weights:
             _save(workdir, error.model)
             log.warning("%s holds the model of epoch %d", workdir.path, error.best.epoch)
         raise
-    _save(workdir, model)
-    seconds = {
-        "prepare": prepare_seconds,
-        "compile": best.compile_seconds,
-        "train": best.train_seconds,
+    if config.job.keep_weights:
+        _save(workdir, model)
+    rows = [probabilities(model.network, model.params, part.dataset) for part in parts[1:]]
+    seconds |= {"compile": best.compile_seconds, "train": best.train_seconds}
+    metrics = {
+        "dev": best.dev,
+        "epoch": best.epoch,
+        "seconds": seconds | {"total": journal.elapsed},
     }
-    metrics = {"dev": best.dev, "test": {}, "epoch": best.epoch, "seconds": seconds}
-    return _test(config, workdir, model, parts, metrics, time.perf_counter() - journal.elapsed)
+    return review.Learned(model.labels, parts, rows, metrics, model)
+
+
+def _fit_baseline(
+    config: ConfigDict, inputs: Inputs, splits: Splits, workdir: Workdir, start: float
+) -> review.Learned:
+    parts = inputs.parts(splits)
+    prepared = time.perf_counter() - start
+    workdir.start()
+    setting, rows = learn_baseline(config.learner, config, inputs.labels, parts)
+    write_json_lines(workdir.path / "history.jsonl", [])
+    dev, total = inputs.labels.scores(parts[1].examples, rows[0]), time.perf_counter() - start
+    seconds = {"prepare": prepared, "compile": 0.0, "train": total - prepared, "total": total}
+    labels = dataclasses.replace(inputs.labels, threshold=dev.get("threshold"))
+    return review.Learned(labels, parts, rows, {"dev": dev, "setting": setting, "seconds": seconds})
 
 
 @hosts.on_first
@@ -98,23 +128,15 @@ def _save(workdir: Workdir, model: Model) -> None:
 
 
 @hosts.on_first
-def _test(
-    config: ConfigDict,
-    workdir: Workdir,
-    model: Model,
-    parts: Sequence[Part],
-    metrics: dict[str, Any],
-    start: float,
-) -> dict[str, Any]:
-    test = parts[2]
-    rows = probabilities(model.network, model.params, test.dataset)
-    records = (record(model, *pair) for pair in zip(test.examples, rows, strict=True))
-    _write_predictions(workdir, list(records), model.encoding.task)
-    scorer = model.scorer()
-    scorer.add(test.examples, rows)
+def _test(config: ConfigDict, workdir: Workdir, learned: review.Learned) -> dict[str, Any]:
+    start = time.perf_counter() - learned.metrics["seconds"]["total"]
+    labels, examples, rows = learned.labels, learned.parts[2].examples, learned.rows[1]
+    _write_predictions(workdir, list(map(labels.record, examples, rows)), labels.task)
+    scorer = labels.scorer()
+    scorer.add(examples, rows)
     scorer.report_unknown("test")
-    evidence = review.gather(config, model, parts, rows)
-    return _conclude(config, workdir, metrics | {"test": scorer.scores()}, evidence, start)
+    metrics = {"dev": {}, "test": scorer.scores()} | learned.metrics
+    return _conclude(config, workdir, metrics, review.gather(config, learned), start)
 
 
 def _cross_validate(
@@ -128,8 +150,7 @@ def _cross_validate(
         log.info("Fold %d, of 0 to %d", fold, config.data.folds - 1)
         single = copy.deepcopy(config)
         single.data.fold = fold
-        folder = Workdir(workdir.path / f"fold{fold}", single.to_dict())
-        folds.append(_run(single, inputs, folder, time.perf_counter()))
+        folds.append(run_on(single, inputs, workdir.path / f"fold{fold}"))
     return _gather_folds(config, inputs, workdir, folds, reading_seconds)
 
 
@@ -139,8 +160,9 @@ def _gather_folds(
 ) -> dict[str, Any]:
     start = time.perf_counter() - reading_seconds - sum(f["seconds"]["total"] for f in folds)
     paths = [workdir.path / f"fold{fold}" for fold in range(len(folds))]
-    with workdir.new_model() as folder:
-        copy_folder(paths[0] / "model", folder)
+    if (paths[0] / "model").is_dir():
+        with workdir.new_model() as folder:
+            copy_folder(paths[0] / "model", folder)
     histories = enumerate(read_json_lines(path / "history.jsonl") for path in paths)
     lines = ({"fold": fold, **line} for fold, history in histories for line in history)
     write_json_lines(workdir.path / "history.jsonl", lines)
@@ -172,6 +194,8 @@ def _conclude(
     write_text(workdir.path / "report.html", review.report(config, metrics, history, evidence))
     metrics["seconds"]["total"] = time.perf_counter() - start
     write_json(workdir.path / "metrics.json", metrics)
+    if not config.job.keep_weights:
+        remove(workdir.path / "checkpoints")
     return metrics
 
 

@@ -70,9 +70,8 @@ class Workdir:
         self.check_lock()
         for name in _RESULTS:  # In this order, no kill leaves old metrics beside a new config.
             remove(self.path / name)
-        versions = {name: _version(name) for name in _LIBRARIES}
-        versions["python"] = platform.python_version()
-        write_json(self.path / "config.json", {"format": FORMAT, **self._run, "versions": versions})
+        description = {"format": FORMAT, **self._run, "versions": versions()}
+        write_json(self.path / "config.json", description)
 
     @contextlib.contextmanager
     def new_model(self) -> Iterator[Path]:
@@ -135,6 +134,10 @@ def _differences(*runs: dict[str, Any]) -> list[str]:
     ours, theirs = (traverse_util.flatten_dict(run, sep=".") for run in runs)
     keys = (key for key in sorted(ours | theirs) if not key.startswith("config.job."))
     return [key for key in keys if ours.get(key) != theirs.get(key)]
+
+
+def versions() -> dict[str, str | None]:
+    return {name: _version(name) for name in _LIBRARIES} | {"python": platform.python_version()}
 
 
 def _version(package: str) -> str | None:

@@ -1,0 +1,84 @@
+"""Whether two models differ by more than the luck of their seeds and of the scored examples."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.stats
+from jaxtyping import Float
+
+from depcnn_jax.evaluation.significance import LEVEL
+
+_RESAMPLES = 9999
+_DRAWS_AT_ONCE = 5_000_000
+
+Scores = Sequence[float] | Float[np.ndarray, " runs"]
+
+
+def summarize(scores: Scores) -> dict[str, Any]:
+    """Returns the `mean`, and from two runs up the `spread` and the mean's 95% t `interval`."""
+    mean = float(np.mean(scores))
+    if len(scores) < 2:
+        return {"mean": mean, "spread": None, "interval": None}
+    spread = float(np.std(scores, ddof=1))
+    reach = float(scipy.stats.t.ppf(1 - LEVEL / 2, len(scores) - 1)) * spread / len(scores) ** 0.5
+    return {"mean": mean, "spread": spread, "interval": [mean - reach, mean + reach]}
+
+
+def difference(
+    ours: Scores, theirs: Scores, gains: Float[np.ndarray, " examples"] | None
+) -> dict[str, Any]:
+    """Tests how far one model leads another.
+
+    The paired t-test takes the examples as given, and the bootstrap the seeds. So `p` is the larger
+    of their p-values, and `interval` covers both of their intervals. With one run, both are None.
+
+    Args:
+        ours: One model's score for each seed or fold.
+        theirs: The other's, in the same order.
+        gains: The first model's mean lead on each example, if the score is a mean over examples.
+    """
+    paired = summarize(np.subtract(ours, theirs))
+    tests = {}
+    if gains is not None and len(gains) > 1:
+        tests["bootstrap"] = _bootstrap(gains)
+    found = {"pairs": len(ours), "mean": paired["mean"], "interval": None, "p": None}
+    if len(ours) < 2:
+        return found | tests
+    p_paired = _t_test(scipy.stats.ttest_rel, ours, theirs)
+    tests["paired_t"] = {"p": p_paired, "interval": paired["interval"]}
+    ends = [end for test in tests.values() for end in test["interval"]]
+    found |= {"interval": [min(ends), max(ends)], "p": max(test["p"] for test in tests.values())}
+    return found | tests | {"unpaired_t": {"p": _t_test(scipy.stats.ttest_ind, ours, theirs)}}
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Raises p-values so that the chance of any false finding among them stays within the level."""
+    order = np.argsort(p_values)
+    raised = np.maximum.accumulate(np.sort(p_values) * np.arange(len(order), 0, -1))
+    return np.minimum(raised, 1)[np.argsort(order)].tolist()
+
+
+def _t_test(test: Any, ours: Scores, theirs: Scores) -> float:
+    # A model that draws no random numbers has no spread, of which SciPy warns.
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        p_value = float(test(ours, theirs).pvalue)
+    return 1.0 if math.isnan(p_value) else p_value
+
+
+def _bootstrap(gains: Float[np.ndarray, " examples"]) -> dict[str, Any]:
+    found = scipy.stats.bootstrap(
+        (gains,),
+        np.mean,
+        n_resamples=_RESAMPLES,
+        batch=max(_DRAWS_AT_ONCE // len(gains), 1),
+        confidence_level=1 - LEVEL,
+        method="percentile",
+        rng=0,
+    )
+    means = found.bootstrap_distribution.round(12)  # Or rounding would decide exact ties.
+    tail = min(np.count_nonzero(means <= 0), np.count_nonzero(means >= 0))
+    p_value = min(2 * (int(tail) + 1) / (_RESAMPLES + 1), 1.0)
+    return {"p": p_value, "interval": [float(end) for end in found.confidence_interval]}

@@ -1,0 +1,107 @@
+"""A comparison's folder, and a line for each run that was finished in it."""
+
+import base64
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from depcnn_jax.errors import UserError
+from depcnn_jax.evaluation import breakdown
+from depcnn_jax.experiments.grid import Run
+from depcnn_jax.storage import read_json, read_json_lines, remove, write_json_lines, write_text
+from depcnn_jax.training.review import Evidence
+
+FORMAT = 1
+OUTPUTS = ("results.json", "table.md", "table.tex", "results.html")
+
+Record = dict[str, Any]
+
+
+class Ledger:
+    """Holds all that the statistics need of each run, so that the runs' folders can be deleted.
+
+    Tasks of a job array may overwrite each other's lines. That loses nothing, since each reads the
+    lines that it lacks from the runs' folders.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._path = folder, folder / "runs.jsonl"
+        self._records: dict[str, Record] = {}
+        taken = [name for name in (*OUTPUTS, "config.json") if (folder / name).exists()]
+        if taken and not self._path.exists():
+            raise self._foreign(taken[0])
+        folder.mkdir(parents=True, exist_ok=True)
+        self.update([])
+
+    def workdir(self, run: Run) -> Path:
+        return self.folder / "runs" / run.name
+
+    def record(self, run: Run) -> Record | None:
+        """Returns the run's line, if it has finished."""
+        if run.name not in self._records and (self.workdir(run) / "metrics.json").exists():
+            self._records[run.name] = _record(run, self.workdir(run))
+        return self._records.get(run.name)
+
+    def update(self, runs: Iterable[Run]) -> None:
+        """Adds the lines of those runs that have finished to the file."""
+        stored = self._read()
+        self._records = stored | self._records
+        for run in runs:
+            self.record(run)
+        if self._records != stored or not self._path.exists():
+            write_json_lines(self._path, (line for _, line in sorted(self._records.items())))
+
+    def failure(self, run: Run) -> str | None:
+        """Returns what ended the last attempt at a run that has not finished."""
+        path = self.workdir(run) / "failure.txt"
+        return path.read_text("utf-8") if not self.record(run) and path.exists() else None
+
+    def note_failure(self, run: Run, cause: str | None) -> None:
+        path = self.workdir(run) / "failure.txt"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_text(path, cause) if cause else remove(path)
+
+    def _read(self) -> dict[str, Record]:
+        try:
+            lines = read_json_lines(self._path) if self._path.exists() else []
+            is_newer = any(line["format"] > FORMAT for line in lines)
+            records = {line["run"]: line for line in lines}
+        except (ValueError, LookupError, TypeError):
+            raise self._foreign(self._path.name) from None
+        if is_newer:
+            raise UserError(f"{self.folder} is from a newer version; upgrade depcnn_jax")
+        return records
+
+    def _foreign(self, name: str) -> UserError:
+        return UserError(
+            f"{self.folder} already holds {name}, from something else; name another --workdir"
+        )
+
+
+def outcomes(record: Record, part: str) -> Float[np.ndarray, " examples"]:
+    packed = base64.b64decode(record["outcomes"][part])
+    return np.frombuffer(zlib.decompress(packed), "<f4").astype(float)
+
+
+def _record(run: Run, workdir: Path) -> Record:
+    metrics = read_json(workdir / "metrics.json")
+    evidence = Evidence(**read_json(workdir / "evidence.json"))
+    bands = breakdown.by_length(np.array(evidence.lengths), evidence.right)
+    found = {"dev": evidence.dev_outcomes, "test": evidence.outcomes}
+    return {
+        "format": FORMAT,
+        "run": run.name,
+        "seed": run.config.seed,
+        "fold": run.config.data.fold,
+        **{k: metrics[k] for k in ("dev", "test", "epoch", "setting", "seconds") if k in metrics},
+        "by_length": [[band["shortest"], band["longest"], band["accuracy"]] for band in bands],
+        "examples": dict(zip(found, evidence.identities, strict=True)),
+        "outcomes": {
+            part: base64.b64encode(zlib.compress(np.array(values, "<f4").tobytes(), 9)).decode()
+            for part, values in found.items()
+        },
+    }

@@ -1,0 +1,122 @@
+"""From the runs of a grid to `results.json`: each cell's scores, and the tests between cells."""
+
+import collections
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from depcnn_jax.data.tasks import TASKS
+from depcnn_jax.evaluation.differences import difference, holm, summarize
+from depcnn_jax.evaluation.significance import LEVEL
+from depcnn_jax.experiments.grid import Cell, own_keys
+from depcnn_jax.experiments.ledger import Ledger, Record, outcomes
+
+FORMAT = 1
+
+
+def gather(cells: Sequence[Cell], ledger: Ledger, score: str, part: str) -> dict[str, Any]:
+    """Holds each value of the first varied key against its first, with the other keys alike.
+
+    With `part` dev, nothing of test is passed on.
+    """
+    records = [list(filter(None, map(ledger.record, cell.runs))) for cell in cells]
+    rows = [_row(*pair, ledger, part) for pair in zip(cells, records, strict=True)]
+
+    firsts: dict[tuple[str, ...], int] = {}
+    by_example = score == TASKS[cells[0].config.task].goal
+    for number, cell in enumerate(cells):
+        if (first := firsts.setdefault(tuple(cell.values.values())[1:], number)) != number:
+            found = _difference(records[number], records[first], score, part, by_example)
+            rows[number]["difference"] = {"against": first, **found}
+    _judge([row["difference"] for row in rows if "difference" in row])
+
+    return {
+        "format": FORMAT,
+        "score": score,
+        "part": part,
+        "level": LEVEL,
+        "best_on_dev": _best_on_dev(rows, records, score),
+        "cells": rows,
+    }
+
+
+def _row(cell: Cell, records: Sequence[Record], ledger: Ledger, part: str) -> dict[str, Any]:
+    parts = list(dict.fromkeys(["dev", part]))
+    shown = ["run", "seed", "fold", "epoch", "setting", *parts]
+    row: dict[str, Any] = {
+        "values": cell.values,
+        "config": own_keys(cell.config),
+        "planned": len(cell.runs),
+        "runs": [{key: record[key] for key in shown if key in record} for record in records],
+        "failures": {run.name: cause for run in cell.runs if (cause := ledger.failure(run))},
+    }
+    for name in parts:
+        scores = collections.Counter(score for record in records for score in record[name])
+        row[name] = {
+            score: summarize(_by_unit(records, lambda r, s=score, n=name: r[n][s]))  # type: ignore[misc]
+            for score, count in scores.items()
+            if count == len(records)
+        }
+    if part == "test" and len({record["examples"]["test"] for record in records}) == 1:
+        bands = np.array([record["by_length"] for record in records]).mean(0).tolist()
+        row["by_length"] = [{"words": [int(a), int(b)], "accuracy": mean} for a, b, mean in bands]
+    return row
+
+
+def _by_fold(records: Sequence[Record]) -> list[list[Record]]:
+    folds = collections.defaultdict(list)
+    for record in records:
+        folds[record["fold"]].append(record)
+    return list(folds.values())
+
+
+def _by_unit(records: Sequence[Record], value: Callable[[Record], float]) -> list[float]:
+    """Gives a value for each seed, or with several folds for each fold, whose seeds share rows."""
+    folds = [list(map(value, fold)) for fold in _by_fold(records)]
+    return folds[0] if len(folds) == 1 else [float(np.mean(fold)) for fold in folds]
+
+
+def _difference(
+    ours: Sequence[Record], theirs: Sequence[Record], score: str, part: str, by_example: bool
+) -> dict[str, Any]:
+    others = {
+        (record["seed"], record["fold"], record["examples"][part]): record for record in theirs
+    }
+    partners = {r["run"]: others.get((r["seed"], r["fold"], r["examples"][part])) for r in ours}
+    paired = [record | {"other": partners[record["run"]]} for record in ours]
+    paired = [record for record in paired if record["other"]]
+    if not paired:
+        return {"p": None, "verdict": "no runs to pair" if ours and theirs else "not run"}
+
+    gains = [
+        np.mean([outcomes(record, part) - outcomes(record["other"], part) for record in fold], 0)
+        for fold in _by_fold(paired)
+    ]
+    return difference(
+        _by_unit(paired, lambda record: record[part][score]),
+        _by_unit(paired, lambda record: record["other"][part][score]),
+        np.concatenate(gains) if by_example else None,
+    )
+
+
+def _judge(differences: Sequence[dict[str, Any]]) -> None:
+    # Tests that are still to come count too, so that a verdict does not soften as they do.
+    adjusted = holm([1.0 if found["p"] is None else found["p"] for found in differences])
+    for found, p_value in zip(differences, adjusted, strict=True):
+        if found["p"] is None:
+            found.setdefault("verdict", "too few runs")
+        else:
+            side = "better" if found["mean"] > 0 else "worse"
+            found |= {"p_holm": p_value, "verdict": side if p_value < LEVEL else "could be chance"}
+
+
+def _best_on_dev(
+    rows: Sequence[dict[str, Any]], records: Sequence[Sequence[Record]], score: str
+) -> int | None:
+    """Picks among the whole cells, if there are several and all had the same dev examples."""
+    whole = [number for number, row in enumerate(rows) if len(row["runs"]) == row["planned"]]
+    examples = {frozenset(record["examples"]["dev"] for record in records[n]) for n in whole}
+    if len(whole) < 2 or len(examples) > 1:
+        return None
+    return max(whole, key=lambda number: rows[number]["dev"][score]["mean"])

@@ -1,0 +1,74 @@
+"""Any recurrent cell, run from the leaves of a forest to its roots."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from depcnn_jax.ops.depth import tree_depths
+from depcnn_jax.ops.levels import by_level, take
+
+_BLOCK = 32  # Deep levels hold few nodes, and a chain has one from each text.
+
+# From parameters, some nodes' inputs and the sums of their children's outputs, to their outputs.
+Cell = Callable[[Any, Array, Array], Array]
+
+
+def fold_trees(
+    cell: Cell,
+    params: Any,
+    inputs: Float[Array, "nodes dim"],
+    parents: Int[Array, " nodes"],
+    mask: Bool[Array, " nodes"],
+    width: int,
+) -> Float[Array, "nodes width"]:
+    """Gives each node an output from its own input and its children's outputs.
+
+        y[p] = cell(params, inputs[p], sum(y[c] for c with parents[c] == p))
+
+    On a chain this is a recurrent net that starts from zeros. Padding, where `mask` is false, gets
+    zeros. The cell must take all that is trained from `params`. There is no forward mode.
+
+    >>> inputs, parents = jnp.array([[1.0], [2.0], [3.0], [9.0]]), jnp.array([1, -1, 1, -1])
+    >>> cell = lambda weight, own, below: own + weight * below
+    >>> fold_trees(cell, 10.0, inputs, parents, jnp.arange(4) < 3, width=1).tolist()
+    [[1.0], [42.0], [3.0], [0.0]]
+    """
+    heads = jnp.where(parents < 0, len(parents), parents)
+    return _fold(cell, width, params, inputs, heads, tree_depths(parents), mask)
+
+
+def _forward(
+    cell: Cell, width: int, params: Any, inputs: Array, heads: Array, depths: Array, mask: Array
+) -> tuple[Array, tuple]:
+    def hand_up(nodes: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        outputs, received = state
+        found = cell(params, inputs[nodes], received[nodes])
+        above = take(heads, nodes, len(heads))
+        return outputs.at[nodes].set(found, mode="drop"), received.at[above].add(found, mode="drop")
+
+    zeros = jnp.zeros((len(inputs), width), inputs.dtype)
+    outputs, received = by_level(-depths, mask, hand_up, (zeros, zeros), _BLOCK)
+    return outputs, (params, inputs, received, heads, depths, mask)
+
+
+def _backward(cell: Cell, width: int, saved: tuple, grads: Array) -> tuple[Any, ...]:
+    """Walks down for each output's whole gradient. One pass over all nodes then does the rest."""
+    params, inputs, received, heads, depths, mask = saved
+
+    def hand_down(nodes: Array, d_received: Array) -> Array:
+        _, pull_back = jax.vjp(functools.partial(cell, params, inputs[nodes]), received[nodes])
+        [found] = pull_back(grads[nodes] + take(d_received, heads[nodes]))
+        return d_received.at[nodes].set(found, mode="drop")
+
+    d_received = by_level(depths, mask, hand_down, jnp.zeros_like(grads), _BLOCK)
+    _, pull_back = jax.vjp(lambda params, inputs: cell(params, inputs, received), params, inputs)
+    whole = jnp.where(mask[:, None], grads + take(d_received, heads), 0)
+    return *pull_back(whole), None, None, None
+
+
+_fold = jax.custom_vjp(lambda *inputs: _forward(*inputs)[0], nondiff_argnums=(0, 1))
+_fold.defvjp(_forward, _backward)

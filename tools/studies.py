@@ -1,0 +1,121 @@
+"""Runs the comparisons behind the docs' scores, and keeps their results in results/.
+
+    python tools/studies.py [NAME ...] [--report_only]
+
+A name may be a pattern, such as 'depth-*'. Runs that results/runs.jsonl lists are not repeated. To
+measure them again, delete their lines and runs/studies.
+"""
+
+import argparse
+import fnmatch
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import filelock
+
+from depcnn_jax.storage import read_json, read_json_lines, write_json, write_json_lines
+
+RESULTS = Path(__file__).parent.parent / "results"
+WORKDIRS = Path("runs", "studies")
+
+# These stand in for the parser and the vectors that must be downloaded.
+VECTORS = "--config.vectors=spacy:en_core_web_lg"
+SPACY = f"--config.parser=spacy:en_core_web_lg {VECTORS}"
+CHINESE = "--config.parser=stanza:runs/stanza/zh-hans"  # From train_stanza.py.
+
+SST = f"--config.train.patience=6 {SPACY}"  # The study `patience` shows what that costs.
+QUORA = f"--config.data.fold=0 {SPACY}"
+DEPTH = "--vary=recipe=cnn,depcnn"
+MODES = f"{DEPTH} --vary=model.embedding=static,rand,non_static,multi"
+TFIDF = "--vary=recipe=svm_tfidf,depcnn"
+BASELINES = (
+    "--vary=recipe=depcnn,svm,svm_tags,svm_tfidf,naive_bayes,paragraph_vectors,average,"
+    "rnn,gru,lstm,bilstm,tree_lstm"
+)
+NO_TREES = "--vary=model.trees=parsed,chain,random"
+CSV = f"--config=classify {TFIDF} --seeds=3 --config.data.train=runs/csv"  # From benchmark_csv.py.
+
+# The arguments of `depcnn compare`, with the cheap studies first.
+STUDIES = {
+    "patience": f"--vary=train.patience=0,6 --vary=config=sst5,sst2 --seeds=3 --part=dev {SPACY}",
+    "csv-trec": f"{CSV}/trec.csv --config.data.test=runs/csv/trec_test.csv {SPACY}",
+    "csv-mr": f"{CSV}/mr.csv {SPACY}",
+    "csv-cr": f"{CSV}/cr.csv {SPACY}",
+    "depth-cr": f"--config=cr {DEPTH} {SPACY}",
+    "depth-mpqa": f"--config=mpqa {DEPTH} {SPACY}",
+    "depth-mr": f"--config=mr {DEPTH} {SPACY}",
+    "depth-kuake_qic": f"--config=kuake_qic {DEPTH} --seeds=5 {CHINESE}",
+    "tfidf-kuake_qic": f"--config=kuake_qic {TFIDF} --seeds=5 {CHINESE}",
+    "depth-covid_pairs": f"--config=covid_pairs {DEPTH} --seeds=3 {CHINESE}",
+    "tfidf-covid_pairs": f"--config=covid_pairs {TFIDF} --seeds=3 {CHINESE}",
+    "depth-trecqa": f"--config=trecqa {MODES} --seeds=5 {VECTORS}",
+    "depth-trec": f"--config=trec {MODES} --seeds=10 {SPACY}",
+    "depth-sst5": f"--config=sst5 {MODES} --seeds=5 {SST}",
+    "depth-sst2": f"--config=sst2 {MODES} --seeds=5 {SST}",
+    "controls-depcnn-trec": f"--config=trec {NO_TREES} --seeds=10 {SPACY}",
+    "controls-depcnn-sst5": f"--config=sst5 {NO_TREES} --seeds=5 {SST}",
+    "controls-dtbcnn-trec": f"--config=trec:dtbcnn {NO_TREES},shuffled_relations --seeds=5 {SPACY}",
+    "baselines-trecqa": f"--config=trecqa {BASELINES},word_count --seeds=3 {VECTORS}",
+    "baselines-trec": f"--config=trec {BASELINES} --seeds=3 {SPACY}",
+    "baselines-sst5": f"--config=sst5 {BASELINES} --seeds=3 {SST}",
+    "pooling-dtbcnn": f"--config=sst5:dtbcnn --vary=model.pooling=global,k_slot --seeds=3 {SPACY}",
+    "pooling-ctbcnn": (
+        f"--config=sst5:ctbcnn --vary=model.pooling=global,three_slot --seeds=3 {VECTORS}"
+    ),
+    "controls-dtbcnn-sst5": f"--config=sst5:dtbcnn {NO_TREES},shuffled_relations --seeds=3 {SPACY}",
+    "baselines-quora": (
+        f"--config=quora --vary=recipe=depcnn,word_count,svm_tfidf --seeds=1 {QUORA}"
+    ),
+    "component-quora": (
+        "--vary=config=duplicates,quora,quora:svm_tfidf --config.data.train=tfds:quora "
+        "--config.data.folds=10 --config.data.split=component --config.job.keep_weights=true "
+        f"--seeds=1 {QUORA}"
+    ),
+    "depth-quora": f"--config=quora {DEPTH} --seeds=3 {QUORA}",
+}
+
+
+def run_study(name: str, flags: list[str]) -> int:
+    workdir, kept = WORKDIRS / name, RESULTS / "runs.jsonl"
+    workdir.mkdir(parents=True, exist_ok=True)
+    copy_runs(kept, workdir / "runs.jsonl")
+    (workdir / "results.json").unlink(missing_ok=True)
+    arguments = ["compare", *shlex.split(STUDIES[name])]
+    command = [sys.executable, "-m", "depcnn_jax.main", *arguments, f"--workdir={workdir}", *flags]
+    status = subprocess.run(command, check=False).returncode
+    if (workdir / "results.json").exists():
+        results = read_json(workdir / "results.json")
+        write_json(
+            RESULTS / f"{name}.json", {"command": shlex.join(["depcnn", *arguments]), **results}
+        )
+        if (
+            results["part"] == "test"
+        ):  # The test scores of settings that were only tried stay unseen.
+            copy_runs(workdir / "runs.jsonl", kept)
+    return status
+
+
+def copy_runs(source: Path, target: Path) -> None:
+    """Lets studies share their runs. Several may be going at once."""
+    with filelock.FileLock(WORKDIRS / ".lock"):
+        files = (read_json_lines(path) for path in (source, target) if path.exists())
+        lines = {line["run"]: line for file in files for line in file}
+        write_json_lines(target, (lines[name] for name in sorted(lines)))
+
+
+def main() -> None:
+    options = argparse.ArgumentParser(description=__doc__)
+    options.add_argument("names", nargs="*", default=["*"])
+    options.add_argument("--report_only", action="store_true")
+    arguments = options.parse_args()
+    names = []
+    for pattern in arguments.names:
+        names += fnmatch.filter(STUDIES, pattern) or options.error(f"no study matches {pattern}")
+    flags = ["--report_only"] * arguments.report_only
+    sys.exit(max(run_study(name, flags) for name in names))
+
+
+if __name__ == "__main__":
+    main()

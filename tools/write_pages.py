@@ -1,0 +1,70 @@
+"""Writes docs/replication.md and docs/results.md from the files in results/.
+
+python tools/write_pages.py
+"""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from depcnn_jax.reporting.comparison import lead, points, run_count
+from depcnn_jax.storage import read_json
+
+ROOT = Path(__file__).parent.parent
+PAGES = ("replication.md", "results.md")
+
+Cell = dict[str, Any]
+
+
+@functools.cache
+def cells(study: str) -> list[Cell]:
+    return read_json(ROOT / "results" / f"{study}.json")["cells"]
+
+
+def cell(study: str, *values: str) -> Cell:
+    [found] = (cell for cell in cells(study) if tuple(cell["values"].values()) == values)
+    return found
+
+
+def score(cell: Cell, name: str = "", part: str = "test") -> str:
+    """Shows the mean and spread of a score, by default the main one."""
+    if not cell["runs"]:
+        return "not run"
+    return points(cell[part][name or ("map" if "map" in cell[part] else "accuracy")])
+
+
+def by_seed(cell: Cell, name: str = "accuracy") -> str:
+    return ", ".join(f"{100 * run['test'][name]:.1f}" for run in cell["runs"])
+
+
+def tested(cell: Cell) -> str:
+    """Shows the difference from the study's first value, and the verdict, as two columns."""
+    difference = cell.get("difference", {})
+    verdict = difference.get("verdict", "")
+    return f"{lead(difference)} | " + (
+        f"**{verdict}**" if verdict in ("better", "worse") else verdict
+    )
+
+
+def link(study: str, text: str) -> str:
+    return f"[{text}](../results/{study}.json)"
+
+
+def render(page: str) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(ROOT / "tools" / "pages"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.globals |= {f.__name__: f for f in (cells, cell, link)}
+    environment.filters |= {f.__name__: f for f in (score, by_seed, tested, lead, run_count)}
+    return environment.get_template(page).render()
+
+
+if __name__ == "__main__":
+    for name in PAGES:
+        (ROOT / "docs" / name).write_text(render(name), "utf-8")
