@@ -34,12 +34,18 @@ BASELINES = (
     "--vary=recipe=depcnn,svm,svm_tags,svm_tfidf,naive_bayes,paragraph_vectors,average,"
     "rnn,gru,lstm,bilstm,tree_lstm"
 )
+TUNE = "--seeds=1 --part=dev --vary=model.embedding_dropout=0.0,0.3 --vary=train.learning_rate="
+RECURRENT = f"{TUNE}0.001,0.004 --vary=recipe=rnn,gru,lstm,bilstm,tree_lstm"
 NO_TREES = "--vary=model.trees=parsed,chain,random"
 CSV = f"--config=classify {TFIDF} --seeds=3 --config.data.train=runs/csv"  # From benchmark_csv.py.
 
 # The arguments of `depcnn compare`, with the cheap studies first.
 STUDIES = {
     "patience": f"--vary=train.patience=0,6 --vary=config=sst5,sst2 --seeds=3 --part=dev {SPACY}",
+    "tune-average": f"{TUNE}0.001,0.01 --vary=config=trec:average,sst5:average {SPACY}",
+    "tune-trec": f"--config=trec {RECURRENT} {SPACY}",
+    "tune-sst5": f"--config=sst5 {RECURRENT} {SPACY}",
+    "tune-trecqa": f"--config=trecqa {RECURRENT},average {VECTORS}",
     "csv-trec": f"{CSV}/trec.csv --config.data.test=runs/csv/trec_test.csv {SPACY}",
     "csv-mr": f"{CSV}/mr.csv {SPACY}",
     "csv-cr": f"{CSV}/cr.csv {SPACY}",
@@ -90,9 +96,7 @@ def run_study(name: str, flags: list[str]) -> int:
         write_json(
             RESULTS / f"{name}.json", {"command": shlex.join(["depcnn", *arguments]), **results}
         )
-        if (
-            results["part"] == "test"
-        ):  # The test scores of settings that were only tried stay unseen.
+        if results["part"] == "test":  # Settings that were only tried keep theirs unseen.
             copy_runs(workdir / "runs.jsonl", kept)
     return status
 
