@@ -35,6 +35,7 @@ FULL = [
     "importlib_resources",
 ]
 SPACY = ["spacy>=3.8"]
+HF = ["transformers>=5", "torch"]
 DEV = [
     "beartype",
     "build",
@@ -63,9 +64,10 @@ setup(
     extras_require={
         "full": FULL,
         "spacy": SPACY,
+        "hf": HF,
         "cuda": ["jax[cuda]"],
         "tpu": ["jax[tpu]"],
-        "dev": FULL + SPACY + DEV,
+        "dev": FULL + SPACY + HF + DEV,
     },
     entry_points={"console_scripts": ["depcnn = depcnn_jax.main:main"]},
 )

@@ -28,16 +28,20 @@ OPTIMIZERS = ("adam", "lazy_adam", "sgd")
 # Tree models need no fixed length; this one only bounds a batch.
 _TREES = {"model.max_length": 1000, "train.l2": 1e-5}
 _TBCNN = {**_TREES, "model.filters": 300, "model.hidden": 200, "model.embedding_dropout": 0.4}
-_RECURRENT = {"model.filters": 150, "train.l2": 1e-5, "train.average": 0.99, "train.patience": 5}
+_RECURRENT = {"model.filters": 150, "model.embedding_dropout": 0.3}
+_RECURRENT |= {"train.l2": 1e-5, "train.average": 0.99, "train.patience": 5}
+_GATED = {**_RECURRENT, "train.learning_rate": 0.004}
+_AVERAGE = {"model.dropout": 0.0, "train.l2": 1e-4, "train.learning_rate": 0.01}
 RECIPES: dict[str, dict[str, Any]] = {
     "depcnn": {},
     "cnn": {"model.encoder": "cnn"},
     "dtbcnn": {**_TBCNN, "model.encoder": "dtbcnn", "model.pooling": "k_slot"},
     "ctbcnn": {**_TBCNN, "model.encoder": "ctbcnn", "model.pooling": "three_slot"},
     "recursive": {**_TREES, "model.encoder": "recursive"},
-    "average": {"model.encoder": "average", "model.dropout": 0.0, "train.l2": 1e-4},
-    **{name: {**_RECURRENT, "model.encoder": name} for name in ("rnn", "gru", "lstm", "bilstm")},
-    "tree_lstm": {**_TREES, **_RECURRENT, "model.encoder": "tree_lstm"},
+    "average": {"model.encoder": "average", **_AVERAGE},
+    "rnn": {**_RECURRENT, "model.encoder": "rnn"},
+    **{name: {**_GATED, "model.encoder": name} for name in ("gru", "lstm", "bilstm")},
+    "tree_lstm": {**_TREES, **_GATED, "model.encoder": "tree_lstm"},
     **{name: {"learner": name, "review.baseline": name != "svm_tfidf"} for name in BASELINES},
 }
 
@@ -59,6 +63,7 @@ _RANGES = {
     **dict.fromkeys(["train.learning_rate", "train.l2", "data.folds"], (0, math.inf)),
     **dict.fromkeys(["model.dim", "model.filters", "model.layers", "model.slots"], (1, math.inf)),
     **dict.fromkeys(["train.epochs", "train.pretrain_epochs", "train.batch_size"], (1, math.inf)),
+    "ensemble": (1, 101),
     "job.checkpoint_seconds": (0, math.inf),
     "job.checkpoint_epochs": (1, math.inf),
     "data.random_negatives": (0, 100),
@@ -87,6 +92,7 @@ def default_config(recipe: str = "depcnn") -> ConfigDict:
             "task": "classify",
             "learner": NETWORK,
             "seed": 0,
+            "ensemble": 1,
             "parser": "stanza:en",
             "vectors": "glove:6B.300d",
             "data": {
@@ -235,7 +241,8 @@ def flatten(config: ConfigDict) -> dict[str, Any]:
 
 
 def model_name(config: ConfigDict) -> str:
-    return config.model.encoder if config.learner == NETWORK else config.learner
+    name = config.model.encoder if config.learner == NETWORK else config.learner
+    return name if config.ensemble == 1 else f"ensemble of {config.ensemble} {name}"
 
 
 def reads_vectors(config: ConfigDict) -> bool:
@@ -266,6 +273,8 @@ def check_config(config: ConfigDict) -> None:
 
     if config.learner == "word_count" and not TASKS[config.task].pairs:
         raise UserError("word_count is only for the task duplicates or rank; pick another recipe")
+    if config.ensemble > 1 and config.learner != NETWORK:
+        raise UserError(f"only networks make an ensemble; leave it at 1 for {config.learner}")
     if config.model.trees != "parsed" and encoder.trees != "dependency":
         raise UserError("model.trees replaces only dependency trees; leave it at parsed")
 

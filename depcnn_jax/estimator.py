@@ -85,7 +85,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         inputs = Inputs(config, Splits(examples, [], []))
         rest, held = hold_out(examples, config.data.seed, config.data.split)
         encoding, (train, dev, _) = inputs.encode(Splits(rest, held, []))
-        self.model_, _ = learn(config, inputs, encoding, train, dev, Journal())
+        self.model_, *_ = learn(config, inputs, encoding, train, dev, [Journal()] * config.ensemble)
         self.classes_ = np.unique(y)
         return self
 

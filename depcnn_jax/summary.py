@@ -41,6 +41,12 @@ def summary(metrics: dict[str, Any], config: ConfigDict, workdir: Path) -> list[
     ]
     if config.data.phrases:
         lines.append("Trained on phrases, and scored on whole sentences.")
+    if members := [m for fold in metrics.get("folds", [metrics]) for m in fold.get("members", ())]:
+        alone = [member["test"][task.goal] for member in members]
+        lines.append(
+            f"These are an ensemble's scores. Alone, its members have a test {task.goal} of "
+            f"{statistics.fmean(alone):.4f}, with a spread of {statistics.stdev(alone):.4f}."
+        )
     if "folds" in metrics:
         spread = statistics.stdev(fold["test"][task.goal] for fold in metrics["folds"])
         lines.append(
@@ -71,10 +77,11 @@ def summary(metrics: dict[str, Any], config: ConfigDict, workdir: Path) -> list[
 
 def _yardstick(yardstick: dict[str, Any], encoder: str) -> list[str]:
     lines = [f"Test {yardstick['score']}, with its 95% interval:"]
+    width = max(len(encoder) + 2, 20)
     for key, name in {"model": encoder, "baseline": "TF-IDF, linear SVM"}.items():
         if result := yardstick.get(key):
             low, high = result["interval"]
-            lines.append(f"  {name:<20}{result['value']:6.1%}  ({low:.1%} to {high:.1%})")
+            lines.append(f"  {name:<{width}}{result['value']:6.1%}  ({low:.1%} to {high:.1%})")
     return [*lines, yardstick["verdict"]] if "verdict" in yardstick else lines
 
 

@@ -85,7 +85,7 @@ def assert_same_runs(got, wanted):
         [line["loss"] for line in read_json_lines(f / "history.jsonl")] for f in (got, wanted)
     )
     np.testing.assert_allclose(*losses, rtol=1e-5)
-    ours, theirs = (dj.load(folder).params for folder in (got, wanted))
+    ours, theirs = (dj.load(folder).members for folder in (got, wanted))
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-3, atol=2e-5), ours, theirs)
 
 

@@ -32,7 +32,7 @@ def test_the_page_that_adds_an_encoder(tmp_path):
     metrics = json.loads((tmp_path / "runs" / "gated" / "metrics.json").read_text())
     assert metrics["test"]["accuracy"] > 0.7
 
-    width = "print(len(model.params['head']['output']['kernel']))"
+    width = "print(len(model.members[0]['head']['output']['kernel']))"
     assert python("-c", loading + width, cwd=tmp_path).stdout.split() == ["place", "128"]
 
     assert "--plugin=gated.py" in out

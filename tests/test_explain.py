@@ -18,19 +18,19 @@ from depcnn_jax.models.network import init_params
 from depcnn_jax.text.parsers import get_parser
 
 
-def random_model(name, task="classify", **changes):
+def random_model(name, task="classify", members=1, **changes):
     """Returns a model with random weights, and some examples for it."""
     trees = awkward_trees(ENCODERS[name].trees)
     examples = list(zip(trees) if task == "classify" else zip(trees, trees[::-1], strict=True))
     encoding = fit_encoding(examples, task, encoder=name, **changes)
     classes = list("abc" if task == "classify" else "01")
     model = Model(
-        Labels(encoding.task, classes), get_parser("given", ENCODERS[name].trees), encoding, {}
+        Labels(encoding.task, classes), get_parser("given", ENCODERS[name].trees), encoding, []
     )
     shapes = jax.eval_shape(lambda: init_params(model.network, encoding, jax.random.key(0)))
     rng = np.random.default_rng(0)
-    params = jax.tree.map(lambda s: rng.normal(0, 0.5, s.shape).astype("f4"), shapes)
-    return dataclasses.replace(model, params=params), trees if task == "classify" else examples
+    drawn = jax.tree.map(lambda s: rng.normal(0, 0.5, s.shape).astype("f4"), [shapes] * members)
+    return dataclasses.replace(model, members=drawn), trees if task == "classify" else examples
 
 
 @pytest.mark.parametrize(
@@ -38,6 +38,7 @@ def random_model(name, task="classify", **changes):
     [
         *((name, "classify", {}) for name in sorted(ENCODERS)),
         ("depcnn", "duplicates", {"overlap_features": True, "differences": True, "hidden": 3}),
+        ("depcnn", "classify", {"members": 2}),
         ("dtbcnn", "rank", {"overlap_features": True, "query_length": 4}),
     ],
 )
@@ -85,7 +86,7 @@ def test_depth_weights_are_the_models_and_do_not_see_the_words():
     model, _ = random_model("depcnn", max_length=3)
     texts = [dj.Tree(words.split(), [1, -1, 3, 1]) for words in ("w1 w2 w3 w4", "w5 w5 w6 w7")]
     first, second = (explanation.texts[0] for explanation in model.explain(texts))
-    encoder = model.params["encoder"]
+    encoder = model.members[0]["encoder"]
     expected = jax.nn.sigmoid(encoder["depth_kernel"] @ [2, 1, 3] + encoder["depth_bias"])
     assert_allclose([first.depth_weights, second.depth_weights], [expected] * 2, atol=1e-6)
     assert (first.words, first.parents, first.words_cut) == (["w1", "w2", "w3"], [1, -1, -1], 1)
@@ -94,7 +95,7 @@ def test_depth_weights_are_the_models_and_do_not_see_the_words():
 
 def test_pooled_shares_count_the_winners_of_features_that_are_not_zero():
     model, trees = random_model("dtbcnn", filters=20)
-    tree, vocabulary, encoder = trees[-1], model.encoding.vocabulary, model.params["encoder"]
+    tree, vocabulary, encoder = trees[-1], model.encoding.vocabulary, model.members[0]["encoder"]
     weights = [encoder[f"conv0_{name}"] for name in ("parent_kernel", "child_kernels", "bias")]
     relations = list(map(vocabulary.relations.index, tree.relations))
     features = reference.tree_conv(

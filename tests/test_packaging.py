@@ -5,9 +5,10 @@ import zipfile
 import pytest
 from helpers import ROOT, python
 
-from depcnn_jax.config import RECIPES, check_config, load_config, shipped_configs
+from depcnn_jax import UserError
+from depcnn_jax.config import RECIPES, check_config, load_config, model_name, shipped_configs
 
-HEAVY = "{'torch', 'stanza', 'spacy', 'tensorflow_datasets'}"
+HEAVY = "{'torch', 'stanza', 'spacy', 'tensorflow_datasets', 'transformers'}"
 
 
 def test_no_public_name_loads_a_parser_or_tfds_and_help_loads_no_jax():
@@ -26,9 +27,13 @@ def test_no_public_name_loads_a_parser_or_tfds_and_help_loads_no_jax():
 def test_every_config_and_recipe_resolves_to_valid_keys_by_name_or_path(name, recipe):
     config = load_config(f"{name}:{recipe}")
     assert config == load_config(f"{ROOT}/configs/{name}.py:{recipe}")
-    assert config.model.encoder == recipe
+    assert model_name(config) == recipe
     config.data.train = config.data.train or "mine.csv"
-    check_config(config)
+    if (recipe, config.task) == ("word_count", "classify"):
+        with pytest.raises(UserError, match="only for the task duplicates or rank"):
+            check_config(config)
+    else:
+        check_config(config)
 
 
 def test_the_wheel_alone_runs_the_quickstart(tmp_path):

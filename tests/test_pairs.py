@@ -123,7 +123,7 @@ def test_every_encoder_scores_a_pair_the_same_in_any_batch(name, task):
     params = jax.tree.map(lambda s: rng.normal(0, 0.2, s.shape).astype("f4"), shapes)
 
     def score(pairs):
-        return forward.probabilities(network, params, encoding.encode(pairs))[:, 1]
+        return forward.probabilities(network, [params], encoding.encode(pairs))[:, 1]
 
     alone = np.concatenate([score([pair]) for pair in pairs])
     assert alone.std() > 0.01

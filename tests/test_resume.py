@@ -33,7 +33,7 @@ def outcome(folder):
     logs = {path.relative_to(folder): read_json_lines(path) for path in folder.rglob("*.jsonl")}
     for line in itertools.chain(*logs.values()):
         line.pop("train_seconds", None)
-    weights = jax.tree.map(lambda array: array.tobytes(), dj.load(folder).params)
+    weights = jax.tree.map(lambda array: array.tobytes(), dj.load(folder).members)
     return logs, weights
 
 
@@ -192,8 +192,8 @@ def test_a_loss_that_is_not_finite_keeps_the_best_model_before_it(tmp_path, monk
     monkeypatch.setattr(Stepper, "run", ruined)
     with pytest.raises(dj.UserError, match="loss is not finite at step 52 of epoch 2; lower"):
         dj.train_and_evaluate(small_config(BUSY), tmp_path / "run")
-    assert "holds the model of epoch 1" in caplog.text
-    kept, wanted = (dj.load(tmp_path / name).params for name in ("run", "one"))
+    assert "holds the best model from before" in caplog.text
+    kept, wanted = (dj.load(tmp_path / name).members for name in ("run", "one"))
     jax.tree.map(np.testing.assert_array_equal, kept, wanted)
     assert not (tmp_path / "run" / "metrics.json").exists()
 

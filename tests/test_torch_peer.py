@@ -58,5 +58,5 @@ def test_both_sides_have_the_same_losses_from_the_same_weights(task, model, trai
     for epoch in range(5):
         penalty = train["l2"] * float(network.penalty(ours.weights()))
         assert ours.run_epoch(epoch) - penalty == pytest.approx(theirs.run_epoch(epoch), rel=1e-4)
-    logits = forward.logits(network, ours.weights(), dataset)
+    logits = forward.logits(network, [ours.weights()], dataset)
     np.testing.assert_allclose(logits, theirs.logits(by_length=True), atol=1e-4)

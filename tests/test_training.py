@@ -82,7 +82,7 @@ def test_two_steps_equal_gradient_descent_on_the_papers_loss(mode):
 def test_class_weights_make_the_loss_the_mean_of_the_classes_losses():
     network, _, dataset = setup()
     params, [(loss, _)] = train(dataclasses.replace(SGD, l2=0, class_weights=True), 1)
-    losses = -np.log(forward.probabilities(network, params, dataset)[np.arange(7), LABELS])
+    losses = -np.log(forward.probabilities(network, [params], dataset)[np.arange(7), LABELS])
     by_class = np.mean([losses[label == LABELS].mean() for label in range(3)])
     assert loss == pytest.approx(by_class, rel=1e-6) != losses.mean()
 
@@ -152,7 +152,7 @@ def test_texts_of_any_lengths_need_few_programs(caplog):
         assert 1 <= caplog.text.count("Compiling ") <= 2
         caplog.clear()
         for some in [examples, *zip(examples[::4])]:
-            forward.logits(network, params, encoding.encode(some))
+            forward.logits(network, [params], encoding.encode(some))
         assert caplog.text.count("Compiling ") == 3
 
 

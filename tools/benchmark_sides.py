@@ -48,7 +48,7 @@ def ours(work: str, config: dict, encoding: Any, dataset: Any, labels: np.ndarra
     network = build_network(encoding, int(labels.max()) + 1)
     params = init_params(network, encoding, jax.random.key(0))
     if work == "predict":
-        return functools.partial(logits, network, params, dataset)
+        return functools.partial(logits, network, [params], dataset)
     trainer = Trainer(network, params, {}, dataset, labels, Settings(**config["train"]), seed=0)
     epochs = itertools.count()
     return lambda: trainer.run_epoch(next(epochs))

@@ -64,7 +64,8 @@ class Corpus:
     """Parsed texts as flat arrays, ready to be packed in any order.
 
     Attributes:
-        vectors: The starting vector of each distinct word of the corpus.
+        vectors: The starting vector of each distinct word of the corpus. With contextual vectors, a
+            word counts anew at each place in each distinct text.
         words: The vocabulary id of each distinct word.
         vector_rows: Each node's distinct word.
         shared: Whether each node is marked as being in its pair's other text.
@@ -96,11 +97,7 @@ class Corpus:
             kept = (getattr(tree, name)[:n] for tree, n in zip(trees, lengths, strict=True))
             return itertools.chain.from_iterable(kept)
 
-        rows = {"": 0}
-        vector_rows = np.fromiter(
-            (rows.setdefault(w, len(rows)) for w in column("words")), np.int32
-        )
-        words, vectors = vocabulary.lookup(list(rows))
+        words, vectors, vector_rows = vocabulary.table(trees, lengths)
         relation_ids = {relation: i for i, relation in enumerate(vocabulary.relations)}
         parents = np.fromiter(column("parents"), np.int32)
         return cls(

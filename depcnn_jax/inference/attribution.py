@@ -21,17 +21,18 @@ NodeValues = dict[str, Float[np.ndarray, " nodes"]]
 
 
 def attribute(
-    network: Network, params: Params, dataset: Dataset
+    network: Network, members: Sequence[Params], dataset: Dataset
 ) -> Iterator[tuple[list[NodeValues], float]]:
     """Yields, for each example, its texts' values and the overlap features' contribution.
 
     Contributions are integrated gradients (Sundararajan, Taly and Yan 2017). They divide up what
     the log-odds of the predicted class gain as the word vectors and features grow from zero.
+    What the members of an ensemble sow is averaged.
     """
     for packed, count in in_order(dataset):
         packed = packed.replace(batches=tuple(map(_one_row_a_node, packed.batches)))
         vectors = distinct_vectors(dataset.vectors, packed)
-        by_encoder, overlaps = jax.device_get(_attribute(network, params, vectors, packed))
+        by_encoder, overlaps = jax.device_get(_attribute(network, members, vectors, packed))
         for example in range(count):
             texts = [
                 {name: found[batch.segments == text] for name, found in values.items()}
@@ -50,18 +51,23 @@ def _one_row_a_node(batch: Batch) -> Batch:
 @jax.jit(static_argnums=0)
 def _attribute(
     network: Network,
-    params: Params,
+    members: Sequence[Params],
     vectors: Sequence[Float[Array, "nodes dim"]],
     packed: Packed,
 ) -> tuple[list[dict[str, Float[Array, " nodes"]]], Float[Array, " examples"]]:
-    logits, seen = network.apply({"params": params}, vectors, packed, mutable="intermediates")
+    variables = [{"params": params} for params in members]
+    passes = [network.apply(own, vectors, packed, mutable="intermediates") for own in variables]
+    logits, seen = _mean(passes)
     chosen = jax.nn.one_hot(jnp.argmax(logits, 1), network.head.classes, dtype=bool)
-    inputs = (network.apply({"params": params}, vectors, packed, method="embed"), packed.features)
+    embedded = [network.apply(own, vectors, packed, method="embed") for own in variables]
+    inputs = (embedded, packed.features)
 
-    def log_odds(words: Sequence[Array], features: Array) -> Float[Array, ""]:
-        logits: Any = network.apply(
-            {"params": params}, method=lambda net: net.head(net.encode(words, packed), features)
-        )
+    def from_words(net: Network, words: Sequence[Array], features: Array) -> Array:
+        return net.head(net.encode(words, packed), features)
+
+    def log_odds(embedded: Sequence[Sequence[Array]], features: Array) -> Float[Array, ""]:
+        pairs = zip(variables, embedded, strict=True)
+        logits = _mean([network.apply(*pair, features, method=from_words) for pair in pairs])
         return logits.sum(where=chosen) - jax.nn.logsumexp(logits, 1, where=~chosen).sum()
 
     def at_scale(scale: Float[Array, ""]) -> Any:
@@ -69,7 +75,8 @@ def _attribute(
         return jax.tree.map(lambda gradient, x: (gradient * x).sum(1), gradients, inputs)
 
     path = jax.lax.map(at_scale, (jnp.arange(_STEPS) + 0.5) / _STEPS)
-    contributions, overlaps = jax.tree.map(lambda steps: steps.mean(0), path)
+    by_member, overlaps = jax.tree.map(lambda steps: steps.mean(0), path)
+    contributions = list(map(sum, zip(*by_member, strict=True)))
     sown = [
         seen.get("intermediates", {}).get(name, {})
         for name in ("query_encoder", "encoder")[-len(contributions) :]
@@ -78,3 +85,7 @@ def _attribute(
         {"contributions": ours, **{name: theirs[name][0] for name in _SOWN if name in theirs}}
         for ours, theirs in zip(contributions, sown, strict=True)
     ], overlaps
+
+
+def _mean(trees: Sequence[Any]) -> Any:
+    return jax.tree.map(lambda *arrays: sum(arrays) / len(arrays), *trees)

@@ -16,12 +16,14 @@ from depcnn_jax.inference.labels import Labels
 from depcnn_jax.inference.model import Model
 from depcnn_jax.models.encoder import encoder_class
 from depcnn_jax.models.network import init_params
-from depcnn_jax.storage import atomic, link_or_copy, read_json, write_json
+from depcnn_jax.storage import atomic, copy_folder, link_or_copy, read_json, write_json
 from depcnn_jax.text.parsers import get_parser
+from depcnn_jax.text.transformer import Transformer, check_installed
 from depcnn_jax.text.vectors import Vectors
 from depcnn_jax.text.vocabulary import Vocabulary
 
 FORMAT = 1
+_TABLE, _TRANSFORMER = "vectors.sqlite", "transformer"
 
 
 def save(model: Model, folder: Path) -> None:
@@ -37,16 +39,16 @@ def save(model: Model, folder: Path) -> None:
             "positive": model.labels.positive,
             "threshold": model.threshold,
             "parser": model.parser.name,
+            "ensemble": len(model.members),
             "settings": encoding.settings,
         }
         write_json(scratch / "model.json", description)
         lists = {name: getattr(vocabulary, name) for name in ("dim", "seed", "relations", "words")}
-        write_json(scratch / "vocabulary.json", lists | {"pretrained": bool(vocabulary.pretrained)})
-        if vocabulary.pretrained:
-            link_or_copy(vocabulary.pretrained.path, scratch / "vectors.sqlite")
+        stored = _save_pretrained(vocabulary.pretrained, scratch)
+        write_json(scratch / "vocabulary.json", lists | {"pretrained": stored})
         if encoding.overlap:
             write_json(scratch / "overlap.json", dataclasses.asdict(encoding.overlap))
-        save_arrays(scratch / "weights", model.params)
+        save_arrays(scratch / "weights", {f"member{n}": p for n, p in enumerate(model.members)})
 
 
 def load(folder: str | os.PathLike, parser: str | None = None) -> Model:
@@ -86,22 +88,41 @@ def _read(path: Path, parser_name: str | None) -> Model:
         parser.check_installed()
 
     lists = read_json(path / "vocabulary.json")
-    lists["pretrained"] = Vectors(path / "vectors.sqlite") if lists["pretrained"] else None
+    lists["pretrained"] = _read_pretrained(path, lists["pretrained"])
     settings = description["settings"]
     overlap = Overlap(**read_json(path / "overlap.json")) if settings["overlap_features"] else None
     task, names = TASKS[description["task"]], ("classes", "negative", "positive", "threshold")
+    weights = jax.device_put(load_arrays(path / "weights"))
     model = Model(
         labels=Labels(task, **{name: description[name] for name in names}),
         parser=parser,
         encoding=Encoding(task, settings, Vocabulary(**lists), overlap),
-        params=jax.device_put(load_arrays(path / "weights")),
+        members=[weights[f"member{n}"] for n in range(description["ensemble"])],
     )
     expected = jax.eval_shape(lambda: init_params(model.network, model.encoding, jax.random.key(0)))
-    if _shapes(model.params) != _shapes(expected):
+    if any(_shapes(params) != _shapes(expected) for params in model.members):
         raise UserError(
             "the weights do not fit the encoder; use the code that they were trained with"
         )
     return model
+
+
+def _save_pretrained(pretrained: Vectors | Transformer | None, folder: Path) -> str | None:
+    """Returns the name that they have in the folder."""
+    if isinstance(pretrained, Transformer):
+        copy_folder(pretrained.path, folder / _TRANSFORMER)
+        return _TRANSFORMER
+    if pretrained:
+        link_or_copy(pretrained.path, folder / _TABLE)
+        return _TABLE
+    return None
+
+
+def _read_pretrained(folder: Path, name: str | None) -> Vectors | Transformer | None:
+    if name == _TRANSFORMER:
+        check_installed("use a model with static vectors")
+        return Transformer(folder / _TRANSFORMER)
+    return Vectors(folder / _TABLE) if name else None
 
 
 def _shapes(params: dict) -> dict:

@@ -1,4 +1,8 @@
-"""The forward pass that dev scores, test scores and predictions all go through."""
+"""The forward pass that dev scores, test scores and predictions all go through.
+
+`members` holds the parameters of each member of an ensemble, whose logits are averaged. A single
+model is an ensemble of one.
+"""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -17,10 +21,10 @@ _PAIRS_PER_CALL = 512
 
 
 def probabilities(
-    network: Network, params: Params, dataset: Dataset
+    network: Network, members: Sequence[Params], dataset: Dataset
 ) -> Float[np.ndarray, "examples classes"]:
     """Returns each example's class probabilities, or a row of NaN if a text of it has no words."""
-    return softmax(logits(network, params, dataset))
+    return softmax(logits(network, members, dataset))
 
 
 def softmax(rows: Float[np.ndarray, "examples classes"]) -> Float[np.ndarray, "examples classes"]:
@@ -30,44 +34,49 @@ def softmax(rows: Float[np.ndarray, "examples classes"]) -> Float[np.ndarray, "e
 
 
 def logits(
-    network: Network, params: Params, dataset: Dataset
+    network: Network, members: Sequence[Params], dataset: Dataset
 ) -> Float[np.ndarray, "examples classes"]:
     parts = [np.zeros((0, network.head.classes), np.float32)]
-    parts += _outputs(network, None, params, dataset)
+    parts += (found.mean(0) for found in _outputs(network, None, members, dataset))
     return np.where(dataset.has_empty_text[:, None], np.nan, np.concatenate(parts))
 
 
 def text_vectors(
-    network: Network, params: Params, dataset: Dataset
-) -> Float[np.ndarray, "texts encoded"]:
+    network: Network, members: Sequence[Params], dataset: Dataset
+) -> Float[np.ndarray, "members texts encoded"]:
     """Runs only the encoder, on one or more single texts."""
-    return np.concatenate([*_outputs(network, _encoder, params, dataset)])
+    return np.concatenate([*_outputs(network, _encoder, members, dataset)], axis=1)
 
 
 def head_probabilities(
     network: Network,
-    params: Params,
-    texts: Sequence[Float[np.ndarray, "pairs encoded"]],
+    members: Sequence[Params],
+    texts: Sequence[Float[np.ndarray, "members pairs encoded"]],
     features: Float[np.ndarray, "pairs features"],
 ) -> Float[np.ndarray, "pairs classes"]:
     """Runs only the head, on the `text_vectors` of one or more pairs."""
     parts = []
     for start in range(0, len(features), _PAIRS_PER_CALL):
         picks = np.arange(start, start + _PAIRS_PER_CALL) % len(features)  # One shape for all.
-        parts.append(_run(network, _head, params, [t[picks] for t in texts], features[picks]))
+        found = [
+            _run(network, _head, params, [text[n, picks] for text in texts], features[picks])
+            for n, params in enumerate(members)
+        ]
+        parts.append(np.stack(found).mean(0))
     return softmax(np.concatenate(parts)[: len(features)])
 
 
 def _outputs(
-    network: Network, method: Any, params: Params, dataset: Dataset
-) -> Iterator[Float[np.ndarray, "examples outputs"]]:
-    calls = (
-        (_run(network, method, params, distinct_vectors(dataset.vectors, packed), packed), count)
-        for packed, count in in_order(dataset)
-    )
+    network: Network, method: Any, members: Sequence[Params], dataset: Dataset
+) -> Iterator[Float[np.ndarray, "members examples outputs"]]:
+    def start(packed: Packed) -> list[Array]:
+        vectors = distinct_vectors(dataset.vectors, packed)
+        return [_run(network, method, params, vectors, packed) for params in members]
+
+    calls = ((start(packed), count) for packed, count in in_order(dataset))
     # A call returns at once, so the next batch is packed while this one runs.
-    for (output, count), _ in itertools.pairwise(itertools.chain(calls, [(None, 0)])):
-        yield np.asarray(output)[:count]
+    for (outputs, count), _ in itertools.pairwise(itertools.chain(calls, [([], 0)])):
+        yield np.stack(outputs)[:, :count]
 
 
 @jax.jit(static_argnums=(0, 1))

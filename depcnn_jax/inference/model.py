@@ -9,11 +9,11 @@ from typing import Any, TypedDict
 import numpy as np
 from jaxtyping import Float
 
-from depcnn_jax.data.dataset import Encoding
+from depcnn_jax.data.dataset import Dataset, Encoding
 from depcnn_jax.data.tasks import RANK, Task
 from depcnn_jax.errors import UserError, located
+from depcnn_jax.inference import forward
 from depcnn_jax.inference.attribution import attribute
-from depcnn_jax.inference.forward import probabilities
 from depcnn_jax.inference.labels import Labels, Prediction
 from depcnn_jax.models.network import Network, Params, build_network
 from depcnn_jax.reporting.explanations import ExplainedText, Explanation, Explanations
@@ -45,13 +45,13 @@ class Model:
         labels: What the network's outputs stand for.
         parser: The parser that texts go through.
         encoding: The task, the `model.*` settings, and all that was fitted on training data.
-        params: The network's parameters.
+        members: The network's parameters, once for each member of an ensemble.
     """
 
     labels: Labels
     parser: Parser = dataclasses.field(repr=False)
     encoding: Encoding = dataclasses.field(repr=False)
-    params: Params = dataclasses.field(repr=False)
+    members: Sequence[Params] = dataclasses.field(repr=False)
 
     @property
     def task(self) -> str:
@@ -87,8 +87,8 @@ class Model:
 
     def explain_trees(self, examples: Sequence[Sequence[Tree]]) -> Explanations:
         dataset, roles = self.encoding.encode(examples), self.encoding.task.roles
-        rows = map(self.labels.describe, probabilities(self.network, self.params, dataset))
-        found = attribute(self.network, self.params, dataset)
+        rows = map(self.labels.describe, self.probabilities(dataset))
+        found = attribute(self.network, self.members, dataset)
         seen = (map(self.encoding.seen, trees) for trees in examples)
         return Explanations(
             Explanation(
@@ -117,6 +117,9 @@ class Model:
     def network(self) -> Network:
         return build_network(self.encoding, len(self.classes))
 
+    def probabilities(self, dataset: Dataset) -> Float[np.ndarray, "examples classes"]:
+        return forward.probabilities(self.network, self.members, dataset)
+
     def require(self, task: Task, user: str) -> None:
         """Refuses to serve `user` unless the model was trained for that task."""
         if self.encoding.task != task:
@@ -136,7 +139,7 @@ class Model:
         for chunk in chunks(examples, lambda texts: "".join(map(as_string, texts)), paused):
             dataset = self.encoding.encode(self.parser.parse_groups(chunk))
             cut += dataset.cut
-            yield from probabilities(self.network, self.params, dataset)
+            yield from self.probabilities(dataset)
         if cut:
             log.warning(self.encoding.describe_cut(cut))
 

@@ -10,7 +10,6 @@ from jaxtyping import Bool, Float
 from depcnn_jax.data.examples import plain
 from depcnn_jax.data.tasks import CLASSIFY, DUPLICATES
 from depcnn_jax.errors import UserError
-from depcnn_jax.inference.forward import probabilities
 from depcnn_jax.inference.model import Model
 from depcnn_jax.matching.pool import Pool, choose_threshold, kept
 from depcnn_jax.matching.recall import Recall, shortlist
@@ -164,7 +163,7 @@ class Faq:
 
         def run() -> np.ndarray:
             dataset = model.encoding.encode([(tree,) for tree in trees])
-            return probabilities(model.network, model.params, dataset)
+            return model.probabilities(dataset)
 
         return kept(model, trees, run) if keep else run()
 

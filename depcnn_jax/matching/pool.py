@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 
 from depcnn_jax.data.dataset import Dataset
 from depcnn_jax.errors import UserError
-from depcnn_jax.inference.forward import head_probabilities, probabilities, text_vectors
+from depcnn_jax.inference.forward import head_probabilities, text_vectors
 from depcnn_jax.inference.model import Model
 from depcnn_jax.models.encoder import PLUGINS
 from depcnn_jax.storage import atomic, cache_dir, digest
@@ -19,7 +19,7 @@ from depcnn_jax.text.tree import Tree
 
 log = logging.getLogger(__name__)
 
-_FORMAT = 1
+_FORMAT = 2
 _PAIRS_AT_ONCE = 8192
 
 
@@ -34,7 +34,7 @@ class Pool:
 
     model: Model
     trees: Sequence[Tree]
-    vectors: Float[np.ndarray, "texts encoded"] | None
+    vectors: Float[np.ndarray, "members texts encoded"] | None
 
     @classmethod
     def encode(cls, model: Model, trees: Sequence[Tree], keep: bool = False) -> "Pool":
@@ -48,7 +48,7 @@ class Pool:
 
         def run() -> np.ndarray:
             corpus = encoding.corpus(trees, max_length)
-            return text_vectors(model.network, model.params, Dataset.of(corpus))
+            return text_vectors(model.network, model.members, Dataset.of(corpus))
 
         return cls(model, trees, kept(model, trees, run) if keep else run())
 
@@ -61,11 +61,11 @@ class Pool:
             ours, theirs = (picks[start : start + _PAIRS_AT_ONCE] for picks in (rows, others))
             pairs = [(self.trees[i], other.trees[j]) for i, j in zip(ours, theirs, strict=True)]
             if self.vectors is None or other.vectors is None:
-                found = probabilities(model.network, model.params, model.encoding.encode(pairs))
+                found = model.probabilities(model.encoding.encode(pairs))
             else:
-                texts = [self.vectors[ours], other.vectors[theirs]]
+                texts = [self.vectors[:, ours], other.vectors[:, theirs]]
                 features = model.encoding.features(pairs)
-                found = head_probabilities(model.network, model.params, texts, features)
+                found = head_probabilities(model.network, model.members, texts, features)
             parts.append(np.where([spelling(a) == spelling(b) for a, b in pairs], 1, found[:, 1]))
         return np.concatenate(parts)
 
@@ -78,7 +78,7 @@ def spelling(tree: Tree) -> str:
 def kept(model: Model, trees: Sequence[Tree], compute: Callable[[], np.ndarray]) -> np.ndarray:
     """Returns a model's output for some texts from the cache, computing it the first time."""
     weights = hashlib.sha256(
-        b"".join(np.asarray(a).tobytes() for a in jax.tree.leaves(model.params))
+        b"".join(np.asarray(a).tobytes() for a in jax.tree.leaves(model.members))
     )
     settings = model.encoding.settings
     plugin = PLUGINS.get(settings["encoder"])

@@ -68,17 +68,17 @@ class RNN(_OnWords):
         cell = self.cell(self.filters, parent=None)
         start = cell.initialize_carry(jax.random.key(0), words[:1].shape)
         params = self.param(direction, lambda key: cell.init(key, start, words[:1])["params"])
-        parts = jax.tree.structure(start)  # An LSTM carries its memory, and then its state.
+        parts, layout = jax.tree.flatten(start)  # An LSTM carries its memory, and then its state.
 
         def step(params: Any, inputs: Array, before: Array) -> Array:
-            carry = jax.tree.unflatten(parts, jnp.hsplit(before, parts.num_leaves))
+            carry = jax.tree.unflatten(layout, jnp.hsplit(before, len(parts)))
             return jnp.hstack(jax.tree.leaves(cell.apply({"params": params}, carry, inputs)[0]))
 
         shift, real = 1 if direction == "forward" else -1, batch.segments >= 0
         place = batch.positions + shift
         goes_on = real & (place >= 0) & (place < jnp.asarray(batch.lengths)[batch.segments])
         parents = jnp.where(goes_on, jnp.arange(len(words)) + shift, -1)
-        states = fold_trees(step, params, words, parents, real, parts.num_leaves * self.filters)
+        states = fold_trees(step, params, words, parents, real, len(parts) * self.filters)
         return at_roots(states[:, -self.filters :], parents, batch)
 
 
@@ -109,7 +109,7 @@ class TreeLSTM(_OnWords):
 
     def read(self, words: Float[Array, "nodes dim"], batch: Batch) -> Float[Array, "texts filters"]:
         width = self.filters
-        own, forget = jnp.hsplit(nn.Dense(4 * width, name="words")(words), [3 * width])
+        own, forget = jnp.split(nn.Dense(4 * width, name="words")(words), [3 * width], axis=1)
         kernels = [
             self.param(name, nn.initializers.lecun_normal(), (width, gates * width))
             for name, gates in (("children_kernel", 3), ("forget_kernel", 1))
@@ -125,7 +125,7 @@ def _child_sum(
 ) -> Float[Array, "nodes carried"]:
     """Hands up the share of its memory that its head keeps, and its state."""
     kept, states = jnp.hsplit(below, 2)
-    own, forget = jnp.hsplit(inputs, [kernels[0].shape[1]])
+    own, forget = jnp.split(inputs, [kernels[0].shape[1]], axis=1)
     into, out, update = jnp.hsplit(own + states @ kernels[0], 3)
     memory = nn.sigmoid(into) * jnp.tanh(update) + kept
     state = nn.sigmoid(out) * jnp.tanh(memory)

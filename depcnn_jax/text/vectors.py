@@ -1,4 +1,4 @@
-"""Pretrained word vectors. Every source is converted once to a file that is read word by word."""
+"""Pretrained word vectors. Each source is converted once; a table, to a file read word by word."""
 
 import contextlib
 import logging
@@ -14,7 +14,9 @@ from jaxtyping import Float
 from depcnn_jax.errors import UserError
 from depcnn_jax.prepared import Source
 from depcnn_jax.storage import DAY, atomic, cache_dir, digest, remove_scratch
+from depcnn_jax.text.cache import TextCache
 from depcnn_jax.text.normalize import normalize
+from depcnn_jax.text.transformer import PREFIX, Transformer, TransformerSource
 from depcnn_jax.text.tree import Tree
 from depcnn_jax.text.vector_sources import SKIPGRAM, VectorSource, get_source
 
@@ -52,17 +54,19 @@ class Vectors:
 
 
 def prepared_vectors(name: str) -> Source:
-    return Source(f"the vectors {name}", get_source(name).name)
+    return Source(f"the vectors {name}", _source(name).name)
 
 
 def identify_vectors(name: str) -> str:
     """Returns a hash of the vectors' content, or fails at once if they cannot be had."""
-    return prepared_vectors(name).identify(get_source(name).identify)
+    return prepared_vectors(name).identify(_source(name).identify)
 
 
-def open_vectors(name: str, trees: Sequence[Tree] = (), dim: int = 0) -> Vectors:
-    """Opens the vectors that `get_source` names, converting them on first use."""
-    source = get_source(name, trees, dim)
+def open_vectors(name: str, trees: Sequence[Tree] = (), dim: int = 0) -> Vectors | Transformer:
+    """Opens the vectors that a config names, converting them on first use."""
+    source = _source(name, trees, dim)
+    if isinstance(source, TransformerSource):
+        return _open_transformer(source, identify_vectors(name))
     trained_on = [dim, list(dict.fromkeys(t.tokens for t in trees))] if name == SKIPGRAM else []
     path = cache_dir("vectors") / f"{digest([_FORMAT, identify_vectors(name), *trained_on])}.sqlite"
     if not path.exists():
@@ -74,6 +78,28 @@ def open_vectors(name: str, trees: Sequence[Tree] = (), dim: int = 0) -> Vectors
         except sqlite3.OperationalError as error:  # How SQLite reports a full disk.
             raise OSError(f"cannot write {path}: {error}") from error
     return Vectors(path)
+
+
+def _source(
+    name: str, trees: Sequence[Tree] = (), dim: int = 0
+) -> VectorSource | TransformerSource:
+    return (
+        TransformerSource.named(name) if name.startswith(PREFIX) else get_source(name, trees, dim)
+    )
+
+
+def _open_transformer(source: TransformerSource, identity: str) -> Transformer:
+    path = cache_dir("vectors") / digest([_FORMAT, identity])
+    if not path.exists():
+        log.info("Preparing the transformer %s; this is done once", source.name)
+        remove_scratch(path.parent, older_than=DAY)
+        try:
+            with atomic(path) as scratch:
+                source.convert(scratch)
+        except OSError:
+            if not path.exists():  # Otherwise another job was quicker.
+                raise
+    return Transformer(path, TextCache("states", identity, compress=False))
 
 
 def _fill(database: sqlite3.Connection, source: VectorSource) -> None:

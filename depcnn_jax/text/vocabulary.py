@@ -4,16 +4,27 @@ import collections
 import dataclasses
 import functools
 import hashlib
+import itertools
 import logging
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
+from depcnn_jax.text.transformer import Transformer
 from depcnn_jax.text.tree import Tree
 from depcnn_jax.text.vectors import Vectors, open_vectors
 
 log = logging.getLogger(__name__)
+
+
+class Table(NamedTuple):
+    """The id and the vector of each distinct word of some trees, and each node's row among them."""
+
+    ids: Int[np.ndarray, " distinct"]
+    vectors: Float[np.ndarray, "distinct dim"]
+    rows: Int[np.ndarray, " nodes"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,14 +39,14 @@ class Vocabulary:
         relations: The commonest training relations by id, starting with "" for id 0.
         dim: The width of the word vectors.
         seed: Fixes the vectors of words that have no pretrained one.
-        pretrained: The pretrained vectors, if any.
+        pretrained: The pretrained vectors or the transformer, if any.
     """
 
     words: Sequence[str]
     relations: Sequence[str]
     dim: int
     seed: int = 0
-    pretrained: Vectors | None = None
+    pretrained: Vectors | Transformer | None = None
 
     @classmethod
     def fit(
@@ -51,7 +62,8 @@ class Vocabulary:
 
         Args:
             trees: The parsed training texts.
-            vectors: `glove:6B.300d`, `spacy:NAME_OR_FOLDER`, `skipgram`, a vector file, or None.
+            vectors: `glove:6B.300d`, `spacy:NAME_OR_FOLDER`, `hf:NAME_OR_FOLDER`, `skipgram`,
+                a vector file, or None.
             dim: The width of the word vectors with `skipgram` or None.
             relations: How many of the commonest relations get an id of their own.
             seed: Fixes the vectors of words that have no pretrained one.
@@ -66,7 +78,7 @@ class Vocabulary:
         commonest = sorted(edges, key=lambda relation: (-edges[relation], relation))[:relations]
         pretrained = open_vectors(vectors, trees, dim) if vectors else None
         spellings, found = _spell(list(counts), pretrained)
-        if pretrained:
+        if isinstance(pretrained, Vectors):
             covered = [
                 n for n, word in zip(counts.values(), spellings, strict=True) if word in found
             ]
@@ -84,14 +96,43 @@ class Vocabulary:
         """Returns each word's id and its starting vector, whether or not training saw it.
 
         The vector is the pretrained one, or else drawn from U(-0.25, 0.25) by a hash of the word.
-        An inner node's "" gets zeros.
+        An inner node's "" gets zeros. A transformer reads each word alone.
         """
         spellings, found = _spell(words, self.pretrained)
+        if isinstance(self.pretrained, Transformer):
+            states = self.pretrained.states([(word,) for word in spellings if word])
+            found = {text[0]: rows[0] for text, rows in states.items() if text}
         vectors = np.zeros((len(words), self.dim), np.float32)
         for row, word in enumerate(spellings):
             if word:
                 vectors[row] = found[word] if word in found else self._random_vector(word)
-        return np.array([self._ids.get(word, 0) for word in spellings], np.int32), vectors
+        return self._number(spellings), vectors
+
+    def table(self, trees: Sequence[Tree], lengths: Sequence[int]) -> Table:
+        """Returns the vectors of the first `lengths` nodes of each tree."""
+        kept = [tree.words[:length] for tree, length in zip(trees, lengths, strict=True)]
+        if not isinstance(self.pretrained, Transformer):
+            rows = {"": 0}
+            places = [rows.setdefault(word, len(rows)) for words in kept for word in words]
+            return Table(*self.lookup(list(rows)), np.array(places, np.int32))
+
+        # A word has a row for each place that it has in a distinct text.
+        texts = [tree.tokens for tree in trees]
+        states = self.pretrained.states(texts)
+        row_words, blocks = [""], [np.zeros((1, self.dim), np.float32)]
+        starts, places = dict[tuple[str, ...], int](), []
+        for text, words in zip(texts, kept, strict=True):
+            if text not in starts:
+                starts[text], count = len(row_words), sum(map(bool, words))
+                row_words += text[:count]
+                blocks.append(states[text][:count])
+            row = itertools.count(starts[text])
+            places += [next(row) if word else 0 for word in words]
+        ids = self._number(_spell(row_words, self.pretrained)[0])
+        return Table(ids, np.concatenate(blocks), np.array(places, np.int32))
+
+    def _number(self, spellings: Sequence[str]) -> Int[np.ndarray, " words"]:
+        return np.array([self._ids.get(word, 0) for word in spellings], np.int32)
 
     @functools.cached_property
     def _ids(self) -> dict[str, int]:
@@ -104,11 +145,11 @@ class Vocabulary:
 
 
 def _spell(
-    words: Sequence[str], pretrained: Vectors | None
+    words: Sequence[str], pretrained: Vectors | Transformer | None
 ) -> tuple[list[str], dict[str, Float[np.ndarray, " dim"]]]:
     """Returns the spelling that each word goes by, and the pretrained vectors of those."""
-    found = pretrained.lookup(words) if pretrained else {}
+    if not isinstance(pretrained, Vectors):
+        return [word.lower() for word in words], {}
+    found = pretrained.lookup(words)
     spellings = [word if word in found else word.lower() for word in words]
-    if pretrained:
-        found |= pretrained.lookup(set(spellings) - found.keys())
-    return spellings, found
+    return spellings, found | pretrained.lookup(set(spellings) - found.keys())

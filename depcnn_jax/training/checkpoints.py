@@ -26,7 +26,7 @@ class Checkpoint:
             epoch and early stopping follow from these lines.
         steps: The steps taken of the unfinished epoch, with their total `loss` and `seconds`.
         compile_seconds: The time spent compiling steps.
-        elapsed: The time that all attempts at the run have taken, up to here.
+        elapsed: The time that all attempts at the fit have taken, up to here.
         state: The step count, parameters, their average and the optimiser's state.
         best: The weights of the stage's best epoch.
         frozen: What the stage before passed on.

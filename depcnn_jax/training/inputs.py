@@ -24,6 +24,7 @@ from depcnn_jax.inference.labels import Labels
 from depcnn_jax.models.encoder import PLUGINS, encoder_class
 from depcnn_jax.storage import digest
 from depcnn_jax.text.parsers import get_parser
+from depcnn_jax.text.transformer import Transformer
 from depcnn_jax.text.tree import Tree
 from depcnn_jax.text.vector_sources import SKIPGRAM
 from depcnn_jax.text.vectors import identify_vectors, open_vectors, prepared_vectors
@@ -151,10 +152,12 @@ class Inputs:
     def prepare(self) -> Splits:
         """Puts all that any run on these inputs reads into the cache. Returns what was parsed."""
         data, given = self._config.data, self._with_phrases(self.given)
-        self.parse(given)
+        parsed = self.parse(given)
         if self._vectors == SKIPGRAM:  # Each fold trains its own.
             for fold in range(data.folds) if data.folds and data.fold < 0 else [max(data.fold, 0)]:
                 self.encode(self.splits(fold))
+        elif self._vectors and isinstance(found := open_vectors(self._vectors), Transformer):
+            found.states([tree.tokens for part in parsed for trees in part for tree in trees])
         if self._vectors:
             prepared_vectors(self._vectors).record(self.identities["vectors"])
         self.parser.source.record(self.parser.identity)

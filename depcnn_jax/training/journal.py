@@ -20,26 +20,27 @@ _PROFILED_CALL = 2  # The first one compiles.
 
 
 class Journal(loop.Journal):
-    """Keeps a fit's progress in a workdir, as the `job.*` config keys say."""
+    """Keeps a fit's progress in a folder of a workdir, as the `job.*` config keys say.
 
-    def __init__(self, workdir: Workdir, job: ConfigDict, start: float) -> None:
-        self._workdir, self._job, self._start = workdir, job, start
-        self._checkpoints = Checkpoints(workdir.path / "checkpoints")
-        self._saved_at, self._calls = time.perf_counter(), 0
+    Attributes:
+        earlier: The time that earlier attempts spent on the fit, up to their last checkpoint.
+    """
 
-    @property
-    def elapsed(self) -> float:
-        """The time that the run has taken, with earlier attempts up to their last checkpoint."""
-        return time.perf_counter() - self._start
+    def __init__(self, workdir: Workdir, folder: Path, job: ConfigDict) -> None:
+        self._workdir, self._folder, self._job = workdir, folder, job
+        self._checkpoints = Checkpoints(folder / "checkpoints")
+        self._start = self._saved_at = time.perf_counter()
+        self._calls, self.earlier = 0, 0.0
 
     @hosts.on_first
     def resume(self) -> Checkpoint:
+        self._start = self._saved_at = time.perf_counter()
         checkpoint = self._checkpoints.newest() or Checkpoint()
         if checkpoint.logs:
             log.info("Resuming after %s", checkpoint.place)
-            self._start -= checkpoint.elapsed
+            self.earlier = checkpoint.elapsed
             self.publish(checkpoint)
-        elif (self._workdir.path / "history.jsonl").exists():
+        elif (self._folder / "history.jsonl").exists():
             log.warning("There is no checkpoint to resume from, so training starts again")
         return checkpoint
 
@@ -52,7 +53,7 @@ class Journal(loop.Journal):
     @hosts.on_first
     def save(self, checkpoint: Checkpoint) -> None:
         self._workdir.check_lock()
-        checkpoint.elapsed = self.elapsed
+        checkpoint.elapsed = self.earlier + time.perf_counter() - self._start
         self._checkpoints.save(checkpoint)
         self._saved_at = time.perf_counter()
 
@@ -61,8 +62,8 @@ class Journal(loop.Journal):
         """Whole files are written, and none appended to, so that no line is torn or repeated."""
         self._workdir.check_lock()
         for stage, lines in checkpoint.logs.items():
-            write_json_lines(self._workdir.path / f"{stage}.jsonl", lines)
-            folder = self._workdir.path / "tensorboard" / stage.replace("history", "training")
+            write_json_lines(self._folder / f"{stage}.jsonl", lines)
+            folder = self._folder / "tensorboard" / stage.replace("history", "training")
             for line in lines:
                 events = folder / f"events.out.tfevents.{line['epoch']:06}"
                 if line is lines[-1] or not events.exists():
@@ -71,8 +72,8 @@ class Journal(loop.Journal):
     def watching(self) -> contextlib.AbstractContextManager:
         self._calls += 1
         if self._job.profile and self._calls == _PROFILED_CALL and hosts.is_first():
-            log.info("Profiling these steps into %s", self._workdir.path / "tensorboard")
-            return jax.profiler.trace(self._workdir.path / "tensorboard")
+            log.info("Profiling these steps into %s", self._folder / "tensorboard")
+            return jax.profiler.trace(self._folder / "tensorboard")
         return contextlib.nullcontext()
 
 

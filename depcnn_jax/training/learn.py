@@ -1,6 +1,7 @@
 """From the training and dev parts to a calibrated network or baseline."""
 
 import dataclasses
+import logging
 from collections.abc import Sequence
 
 import jax
@@ -14,9 +15,12 @@ from depcnn_jax.inference import forward
 from depcnn_jax.inference.labels import Labels
 from depcnn_jax.inference.model import Model
 from depcnn_jax.models.network import Network, Params
+from depcnn_jax.storage import digest
 from depcnn_jax.training.inputs import Encoded, Inputs, Part
 from depcnn_jax.training.loop import Diverged, Fit, Journal, Problem, fit
 from depcnn_jax.training.step import Settings
+
+log = logging.getLogger(__name__)
 
 
 def learn(
@@ -25,37 +29,60 @@ def learn(
     encoding: Encoding,
     train: Encoded,
     dev: Encoded,
-    journal: Journal,
-) -> tuple[Model, Fit]:
-    """Trains, and chooses the epoch, the temperature and any threshold on dev.
+    journals: Sequence[Journal],
+) -> tuple[Model, dict[str, float], list[Fit]]:
+    """Trains a member for each journal, and chooses its epoch on dev.
 
-    If training diverges, the error holds the `model` of the best epoch before that.
+    Returns the calibrated model, its dev scores, and the members' fits.
+    If training diverges, the error holds the `model` of the best epochs before that.
     """
-    labels, classes = inputs.labels, inputs.classes
-    model, dev_labels = Model(labels, inputs.parser, encoding, {}), dev.label_ids(classes)
+    blank = Model(inputs.labels, inputs.parser, encoding, [])
 
     def score(network: Network, params: Params) -> dict[str, float]:
-        logits = forward.logits(network, params, dev.dataset)
-        rows = forward.softmax(logits / fit_temperature(logits, dev_labels))
-        return labels.scores(dev.examples, rows)
+        return _temper(network, [params], inputs.labels, dev)[1]
 
-    def calibrated(best: Fit) -> Model:
-        # The temperature goes into the output layer, so every use of the model is calibrated.
-        logits = forward.logits(model.network, best.params, dev.dataset)
-        temperature, head = fit_temperature(logits, dev_labels), best.params["head"]
-        output = jax.tree.map(lambda weights: weights / temperature, head["output"])
-        params = {**best.params, "head": {**head, "output": output}}
-        chosen = dataclasses.replace(labels, threshold=best.dev.get("threshold"))
-        return dataclasses.replace(model, labels=chosen, params=params)
-
-    problem = Problem(encoding, train.dataset, train.label_ids(classes), score)
+    problem = Problem(encoding, train.dataset, train.label_ids(inputs.classes), score)
+    settings, fits = Settings(**config.train), list[Fit]()
     try:
-        best = fit(model.network, problem, Settings(**config.train), config.seed, journal)
+        for number, journal in enumerate(journals):
+            if len(journals) > 1:
+                log.info("Member %d, of 0 to %d", number, len(journals) - 1)
+            seed = member_seed(config.seed, number)
+            fits.append(fit(blank.network, problem, settings, seed, journal))
     except Diverged as error:
-        if error.best:
-            error.model = calibrated(error.best)
+        if kept := [*fits, *filter(None, [error.best])]:
+            error.model, _ = calibrated(blank, kept, dev)
         raise
-    return calibrated(best), best
+    return *calibrated(blank, fits, dev), fits
+
+
+def member_seed(seed: int, number: int) -> int:
+    """The first member is the single model, and ensembles of different seeds share none."""
+    return int(digest([seed, number])[:8], 16) if number else seed
+
+
+def calibrated(model: Model, fits: Sequence[Fit], dev: Encoded) -> tuple[Model, dict[str, float]]:
+    """Returns the model with these members, and with dev's temperature, threshold and scores."""
+    labels = dataclasses.replace(model.labels, threshold=None)
+    temperature, scores = _temper(model.network, [one.params for one in fits], labels, dev)
+
+    def tempered(params: Params) -> Params:
+        # The temperature goes into the output layer, so every use of the model is calibrated.
+        output = jax.tree.map(lambda weights: weights / temperature, params["head"]["output"])
+        return {**params, "head": {**params["head"], "output": output}}
+
+    labels = dataclasses.replace(labels, threshold=scores.get("threshold"))
+    members = [tempered(one.params) for one in fits]
+    return dataclasses.replace(model, labels=labels, members=members), scores
+
+
+def _temper(
+    network: Network, members: Sequence[Params], labels: Labels, dev: Encoded
+) -> tuple[float, dict[str, float]]:
+    """Returns the best temperature on dev, and dev's scores at it."""
+    logits = forward.logits(network, members, dev.dataset)
+    temperature = fit_temperature(logits, dev.label_ids(labels.classes))
+    return temperature, labels.scores(dev.examples, forward.softmax(logits / temperature))
 
 
 def learn_baseline(

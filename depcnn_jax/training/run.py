@@ -18,7 +18,6 @@ from depcnn_jax.data.splits import Splits, assign_folds
 from depcnn_jax.data.tasks import RANK, Task
 from depcnn_jax.evaluation.pairs import rankings, trec_lines
 from depcnn_jax.inference.folder import save
-from depcnn_jax.inference.forward import probabilities
 from depcnn_jax.inference.model import Model
 from depcnn_jax.storage import (
     copy_folder,
@@ -30,10 +29,10 @@ from depcnn_jax.storage import (
     write_text,
 )
 from depcnn_jax.training import hosts, review
-from depcnn_jax.training.inputs import Inputs
+from depcnn_jax.training.inputs import Encoded, Inputs
 from depcnn_jax.training.journal import Journal
-from depcnn_jax.training.learn import learn, learn_baseline
-from depcnn_jax.training.loop import Diverged
+from depcnn_jax.training.learn import calibrated, learn, learn_baseline
+from depcnn_jax.training.loop import Diverged, Fit
 from depcnn_jax.training.workdir import TREC_FILES, Workdir
 
 log = logging.getLogger(__name__)
@@ -87,24 +86,33 @@ def _fit_network(
     seconds = {"prepare": time.perf_counter() - start}
 
     workdir.start()
-    journal = Journal(workdir, config.job, start)
+    journals = [Journal(workdir, folder, config.job) for folder in workdir.members]
     try:
-        model, best = learn(config, inputs, encoding, parts[0], parts[1], journal)
+        model, dev, fits = learn(config, inputs, encoding, parts[0], parts[1], journals)
     except Diverged as error:
-        if error.model and error.best and config.job.keep_weights:
+        if error.model and config.job.keep_weights:
             _save(workdir, error.model)
-            log.warning("%s holds the model of epoch %d", workdir.path, error.best.epoch)
+            log.warning("%s holds the best model from before that", workdir.path)
         raise
     if config.job.keep_weights:
         _save(workdir, model)
-    rows = [probabilities(model.network, model.params, part.dataset) for part in parts[1:]]
-    seconds |= {"compile": best.compile_seconds, "train": best.train_seconds}
-    metrics = {
-        "dev": best.dev,
-        "epoch": best.epoch,
-        "seconds": seconds | {"total": journal.elapsed},
+    rows = [model.probabilities(part.dataset) for part in parts[1:]]
+    metrics: dict[str, Any] = {"dev": dev, "epoch": fits[0].epoch}
+    if len(fits) > 1:
+        metrics["members"] = [_alone(model, member, *parts[1:]) for member in fits]
+    metrics["seconds"] = seconds | {
+        "compile": sum(member.compile_seconds for member in fits),
+        "train": sum(member.train_seconds for member in fits),
+        "total": time.perf_counter() - start + sum(journal.earlier for journal in journals),
     }
     return review.Learned(model.labels, parts, rows, metrics, model)
+
+
+def _alone(ensemble: Model, member: Fit, dev: Encoded, test: Encoded) -> dict[str, Any]:
+    """Scores a member as a single model."""
+    model, scores = calibrated(ensemble, [member], dev)
+    on_test = model.labels.scores(test.examples, model.probabilities(test.dataset))
+    return {"dev": scores, "test": on_test, "epoch": member.epoch}
 
 
 def _fit_baseline(
@@ -195,7 +203,8 @@ def _conclude(
     metrics["seconds"]["total"] = time.perf_counter() - start
     write_json(workdir.path / "metrics.json", metrics)
     if not config.job.keep_weights:
-        remove(workdir.path / "checkpoints")
+        for folder in workdir.members:
+            remove(folder / "checkpoints")
     return metrics
 
 

@@ -30,6 +30,7 @@ TREC_FILES = ("test.run", "test.qrels")
 _PROGRESS = ("history.jsonl", "pretraining.jsonl", "checkpoints", "tensorboard")
 _RESULTS = ("metrics.json", "predictions.jsonl", *TREC_FILES, "evidence.json", "report.html")
 _LIBRARIES = ("depcnn_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+_PARTS = ("", "member*/", "fold*/", "fold*/member*/")
 _EPOCHS = "config.train.epochs"
 
 
@@ -41,6 +42,12 @@ class Workdir:
         self._run = {"config": json.loads(json.dumps(config))}  # As it will read back.
         self.check_lock: Callable[[], None] = lambda: None
         self._check_place()
+
+    @property
+    def members(self) -> list[Path]:
+        """Where each member of an ensemble keeps its progress. The first is the single model."""
+        count = self._run["config"]["ensemble"]
+        return [self.path, *(self.path / f"member{number}" for number in range(1, count))]
 
     def check_inputs(self, inputs: dict[str, str]) -> None:
         """Refuses to go on if the data, parser or vectors are not those that the run began with."""
@@ -72,6 +79,8 @@ class Workdir:
             remove(self.path / name)
         description = {"format": FORMAT, **self._run, "versions": versions()}
         write_json(self.path / "config.json", description)
+        for folder in self.members:
+            folder.mkdir(exist_ok=True)
 
     @contextlib.contextmanager
     def new_model(self) -> Iterator[Path]:
@@ -85,8 +94,9 @@ class Workdir:
     def _acquire(self, stack: contextlib.ExitStack) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
         self.check_lock = stack.enter_context(locked(self.path))
-        remove_scratch(self.path / "checkpoints")
-        remove_scratch(self.path)
+        for folder in self.members:
+            remove_scratch(folder / "checkpoints")
+            remove_scratch(folder)
         check_renames(self.path)
 
     @hosts.on_first
@@ -125,7 +135,7 @@ class Workdir:
         return epochs
 
     def _epochs_done(self) -> int:
-        logs = [*self.path.glob("history.jsonl"), *self.path.glob("fold*/history.jsonl")]
+        logs = [log for part in _PARTS for log in self.path.glob(f"{part}history.jsonl")]
         return max((line["epoch"] for log in logs for line in read_json_lines(log)), default=0)
 
 

@@ -11,8 +11,9 @@ from typing import ClassVar
 from depcnn_jax.errors import UserError, located
 from depcnn_jax.prepared import Source
 from depcnn_jax.progress import progress
+from depcnn_jax.text.cache import Sentence
 from depcnn_jax.text.normalize import check_size, normalize
-from depcnn_jax.text.parsers.cache import ParseCache, Sentence
+from depcnn_jax.text.parsers.cache import ParseCache
 from depcnn_jax.text.parsers.workers import in_workers, worker_count
 from depcnn_jax.text.tree import Text, Tree, TreeKind, as_string, chunks
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from depcnn_jax.errors import UserError, brief
 from depcnn_jax.storage import files_digest, read_json
+from depcnn_jax.text.cache import Sentence
 from depcnn_jax.text.parsers.base import TrainedParser
-from depcnn_jax.text.parsers.cache import Sentence
 from depcnn_jax.text.spacy_models import is_spacy_folder, spacy_folder
 from depcnn_jax.text.tree import Tree
 

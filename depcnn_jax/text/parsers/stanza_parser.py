@@ -13,8 +13,8 @@ from typing import Any
 from depcnn_jax.errors import UserError, brief, require
 from depcnn_jax.storage import cache_dir, files_digest, read_json
 from depcnn_jax.text.brackets import read_brackets
+from depcnn_jax.text.cache import Sentence
 from depcnn_jax.text.parsers.base import TrainedParser
-from depcnn_jax.text.parsers.cache import Sentence
 from depcnn_jax.text.tree import Tree, forest
 
 log = logging.getLogger(__name__)

@@ -1,0 +1,131 @@
+"""Contextual vectors, from tiny transformers with random weights and real kinds of tokenizer."""
+
+import pickle
+import shutil
+import sys
+import types
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from helpers import awkward_trees, probabilities, questions, small_config
+from numpy.testing import assert_allclose
+
+import depcnn_jax as dj
+from depcnn_jax.storage import read_json_lines
+from depcnn_jax.text import transformer
+from depcnn_jax.text.vectors import open_vectors
+
+WINDOW, DIM = 24, 48
+ODD = ("Where", "unbelievably", "[SEP]", "</s>", "café", "🙂", "\ufffd", "猫狗", "n't", "?")
+
+
+def save_tiny(folder, tokenizer, config, **sizes):
+    sentences = [" ".join(["", *question.text.words]) for question in questions()]
+    tokenizer = tokenizer(model_max_length=WINDOW).train_new_from_iterator(sentences, 500)
+    tokenizer.save_pretrained(folder)
+    torch.manual_seed(0)
+    sizes |= {"hidden_size": DIM, "num_hidden_layers": 1, "num_attention_heads": 2}
+    model = transformers.AutoModel.from_config(config(vocab_size=len(tokenizer), **sizes))
+    model.save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    kinds = {
+        "wordpiece": (transformers.BertTokenizer, transformers.BertConfig),
+        "byte_level": (transformers.RobertaTokenizer, transformers.RobertaConfig),
+        "byte_level_decoder": (transformers.GPT2Tokenizer, transformers.GPT2Config),
+    }
+    return {name: save_tiny(tmp_path_factory.mktemp(name), *kind) for name, kind in kinds.items()}
+
+
+def by_hand(folder, words):
+    """Splits each word alone, slides the window, and averages each word's pieces."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    model = transformers.AutoModel.from_pretrained(folder).eval()
+    plain = {"add_special_tokens": False, "split_special_tokens": True}
+    pieces = [(n, p) for n, word in enumerate(words) for p in tokenizer.encode(" " + word, **plain)]
+    ends = tokenizer.encode("")
+    room, start, found = WINDOW - len(ends), 0, [[] for _ in words]
+    while True:
+        window = pieces[start : start + room]
+        ids = torch.tensor([ends[:1] + [piece for _, piece in window] + ends[1:]])
+        states = model(ids).last_hidden_state[0, len(ends[:1]) :].detach().numpy()
+        for (word, _), state in zip(window, states, strict=False):
+            found[word].append(state)
+        if start + room >= len(pieces):
+            return [np.mean(states, 0) if states else np.zeros(DIM) for states in found]
+        start += room - WINDOW // 4
+
+
+@pytest.mark.parametrize("kind", ["wordpiece", "byte_level", "byte_level_decoder"])
+def test_a_word_gets_the_mean_of_its_pieces_however_long_the_text(folders, kind, cache):
+    long = tuple(word for question in questions()[:20] for word in question.text.words)
+    texts = [("Why",), ODD, long, ("x" * 70, "y"), ODD[::-1], ("\ufffd",)]
+    assert len(long) > 4 * WINDOW
+    states = open_vectors(f"hf:{folders[kind]}").states(texts)
+    for text in texts:
+        assert_allclose(states[text], by_hand(folders[kind], text), atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["dependency", "constituency"])
+def test_each_node_gets_its_own_state_from_the_uncut_text(folders, kind):
+    trees = [*awkward_trees(kind) * 2, dj.Tree((), ())]
+    vocabulary = dj.Vocabulary.fit(trees, f"hf:{folders['wordpiece']}")
+    corpus = dj.Corpus.encode(trees, vocabulary, max_length=4)
+    assert len(corpus.vectors) == 1 + sum(min(len(t), 4) for t in {t.tokens for t in trees})
+    states = vocabulary.pretrained.states([tree.tokens for tree in trees])
+    for number, tree in enumerate(trees):
+        rows = corpus.vector_rows[corpus.bounds[number] : corpus.bounds[number + 1]]
+        is_word = np.array([bool(word) for word in tree.words[: len(rows)]], bool)
+        assert_allclose(corpus.vectors[rows[is_word]], states[tree.tokens][:4])
+        assert not corpus.vectors[rows[~is_word]].any()
+        assert [vocabulary.words[i] for i in corpus.words[rows]] == [*tree.words[: len(rows)]]
+    copy = pickle.loads(pickle.dumps(vocabulary))
+    assert_allclose(copy.lookup(["w1"])[1], by_hand(folders["wordpiece"], ["w1"]), atol=1e-5)
+
+
+def test_a_prepared_run_needs_no_transformer_and_its_model_holds_one(
+    folders, cache, tmp_path, monkeypatch
+):
+    source = shutil.copytree(folders["byte_level"], tmp_path / "source")
+    changes = {"vectors": f"hf:{source}", "model.embedding": "static", "parser": "chain"}
+    config = small_config(changes | {"train.epochs": 8}, "dtbcnn")
+    config.model.update(embedding_dropout=0.0, dropout=0.0)
+    dj.prepare(config)
+    shutil.rmtree(source)
+    with monkeypatch.context() as bare:
+        bare.setitem(sys.modules, "transformers", None)
+        metrics = dj.train_and_evaluate(config, tmp_path / "run")
+        with pytest.raises(dj.UserError, match="pip install transformers torch"):
+            dj.load(tmp_path / "run")
+    assert metrics["test"]["accuracy"] > 0.4  # Chance is 1/6.
+
+    shutil.rmtree(cache)
+    model = dj.load(shutil.move(tmp_path / "run" / "model", tmp_path / "moved"))
+    saved = read_json_lines(tmp_path / "run" / "predictions.jsonl")
+    found = model.predict([row["text"].split() for row in saved] + [""])
+    assert_allclose(probabilities(found[:-1]), probabilities(saved), atol=1e-5)
+    assert found[-1]["prediction"] is None and not [*cache.glob("states/*/*")]
+
+    (tmp_path / "moved" / "transformer" / "model.safetensors").unlink()
+    with pytest.raises(dj.UserError, match="copy the model again"):
+        dj.load(tmp_path / "moved").predict(["Why?"])
+
+
+def test_what_cannot_serve_is_refused(folders, cache, tmp_path, monkeypatch):
+    with pytest.raises(dj.UserError, match=r"no config\.json in"):
+        open_vectors(f"hf:{tmp_path}")
+    with pytest.raises(dj.UserError, match="check the name"):
+        open_vectors("hf:no/such/folder")
+    (tmp_path / "config.json").write_text('{"model_type": "unheard_of"}')
+    with pytest.raises(dj.UserError, match="cannot read hf:"):
+        open_vectors(f"hf:{tmp_path}")
+
+    small = types.SimpleNamespace(total=1000)
+    monkeypatch.setattr(transformer.psutil, "virtual_memory", lambda: small)
+    with pytest.raises(dj.UserError, match="vectors of 10 words need"):
+        open_vectors(f"hf:{folders['wordpiece']}").states([ODD, ODD])
