@@ -35,17 +35,20 @@ BASELINES = (
     "rnn,gru,lstm,bilstm,tree_lstm"
 )
 TUNE = "--seeds=1 --part=dev --vary=model.embedding_dropout=0.0,0.3 --vary=train.learning_rate="
-RECURRENT = f"{TUNE}0.001,0.004 --vary=recipe=rnn,gru,lstm,bilstm,tree_lstm"
+RECURRENT = f"{TUNE}0.001,0.004"
 NO_TREES = "--vary=model.trees=parsed,chain,random"
 CSV = f"--config=classify {TFIDF} --seeds=3 --config.data.train=runs/csv"  # From benchmark_csv.py.
 
 # The arguments of `depcnn compare`, with the cheap studies first.
 STUDIES = {
     "patience": f"--vary=train.patience=0,6 --vary=config=sst5,sst2 --seeds=3 --part=dev {SPACY}",
-    "tune-average": f"{TUNE}0.001,0.01 --vary=config=trec:average,sst5:average {SPACY}",
-    "tune-trec": f"--config=trec {RECURRENT} {SPACY}",
-    "tune-sst5": f"--config=sst5 {RECURRENT} {SPACY}",
-    "tune-trecqa": f"--config=trecqa {RECURRENT},average {VECTORS}",
+    "tune-average": (
+        f"{TUNE}0.001,0.01,0.05 --vary=train.l2=0.0001,0.0 "
+        f"--vary=config=trec:average,sst5:average {SPACY}"
+    ),
+    "tune-trec": f"--config=trec {RECURRENT} --vary=recipe=rnn,gru,lstm,bilstm,tree_lstm {SPACY}",
+    "tune-sst5": f"--config=sst5:lstm {RECURRENT} {SPACY}",
+    "tune-trecqa": f"--config=trecqa:lstm {RECURRENT} {VECTORS}",
     "csv-trec": f"{CSV}/trec.csv --config.data.test=runs/csv/trec_test.csv {SPACY}",
     "csv-mr": f"{CSV}/mr.csv {SPACY}",
     "csv-cr": f"{CSV}/cr.csv {SPACY}",
@@ -75,7 +78,7 @@ STUDIES = {
         f"--config=quora --vary=recipe=depcnn,word_count,svm_tfidf --seeds=1 {QUORA}"
     ),
     "component-quora": (
-        "--vary=config=duplicates,quora,quora:svm_tfidf --config.data.train=tfds:quora "
+        "--vary=config=duplicates:depcnn,quora,quora:svm_tfidf --config.data.train=tfds:quora "
         "--config.data.folds=10 --config.data.split=component --config.job.keep_weights=true "
         f"--seeds=1 {QUORA}"
     ),
