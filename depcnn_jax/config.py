@@ -87,6 +87,8 @@ def default_config(recipe: str = "depcnn") -> ConfigDict:
     docs/configuration.md explains the recipes and the keys.
     """
     check_choice("recipe", recipe, [*RECIPES, *PLUGINS])
+    if recipe in BASELINES and recipe in PLUGINS:
+        raise UserError(f"the name {recipe!r} belongs to a baseline; give your encoder another")
     config = ConfigDict(
         {
             "task": "classify",
@@ -159,8 +161,10 @@ def default_config(recipe: str = "depcnn") -> ConfigDict:
     )
     config.update_from_flattened_dict(RECIPES.get(recipe, {"model.encoder": recipe}))
     for field, default in encoder_fields(config.model.encoder).items():
-        if field not in config.model and isinstance(default, int | float | str | tuple):
-            config.model[field] = default
+        is_own = recipe not in RECIPES or field not in config.model
+        if is_own and isinstance(default, int | float | str | tuple):
+            with config.model.ignore_type():
+                config.model[field] = default
     return config
 
 

@@ -4,6 +4,7 @@ import json
 import shutil
 import statistics
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from helpers import QUICKSTART, small_config
 import depcnn_jax as dj
 from depcnn_jax.experiments import compare as comparing
 from depcnn_jax.experiments.grid import read_vary
+from depcnn_jax.models.encoder import ENCODERS, PLUGINS
 from depcnn_jax.reporting import comparison
 from depcnn_jax.storage import read_json, read_json_lines
 
@@ -169,6 +171,36 @@ def test_another_score_is_tested_over_runs_alone(cli):
     lead = second["test"]["f1"]["mean"] - first["test"]["f1"]["mean"]
     assert second["difference"]["mean"] == pytest.approx(lead)
     assert "bootstrap" not in second["difference"]
+    assert "| no spread to test |" in cli(*LINEAR, "--seeds=3", "--score=f1")[1]
+
+
+PLUGIN = """
+import depcnn_jax as dj
+
+@dj.register_encoder({name!r})
+class Mine(dj.Encoder):
+    layers: int = {layers}
+
+def get_config():
+    return dj.load_config("quickstart:" + {name!r})
+"""
+
+
+def test_an_own_encoder_keeps_its_defaults_and_shares_its_name_with_none(cli):
+    with mock.patch.dict(ENCODERS), mock.patch.dict(PLUGINS):
+        for file, name, layers in [("a.py", "mine", 2), ("b.py", "mine", 3), ("c.py", "svm", 1)]:
+            Path(file).write_text(PLUGIN.format(name=name, layers=layers))
+        assert dj.load_config("a.py").model.layers == 2
+        assert "a.py and b.py both register 'mine'" in cli("compare", "--vary=config=a.py,b.py")[2]
+        assert "belongs to a baseline" in cli("compare", "--config=c.py")[2]
+
+
+def test_an_unfinished_run_takes_other_review_keys(cli):
+    cli(*LINEAR, "--seeds=1")
+    Path("out/runs.jsonl").write_text("")
+    for path in Path("out").glob("runs/*/*/metrics.json"):
+        path.unlink()
+    assert cli(*LINEAR, "--seeds=1", "--config.review.errors=3")[0] == 0
 
 
 @pytest.mark.parametrize(

@@ -27,18 +27,39 @@ def test_pairing_finds_what_the_unpaired_test_cannot():
 
 def test_the_bootstrap_is_near_the_exact_tail():
     gains = np.repeat([1.0, -1.0], [60, 40])  # A resample has a binomial number of wins.
-    found = difference([0.6], [0.4], gains)
+    found = difference([0.6], [0.4], gains[None])
     assert found["bootstrap"]["p"] == approx(2 * scipy.stats.binom.cdf(50, 100, 0.6), abs=0.01)
     assert found["p"] is None and found["mean"] == approx(0.2)  # One run says nothing of seeds.
 
 
 def test_a_lead_must_hold_over_both_seeds_and_examples():
-    few, many = np.repeat([1.0, 0.0], [1, 99]), np.repeat([1.0, 0.0], [20, 80])
+    few, many = (np.repeat([[1.0, 0.0]], [n, 100 - n], axis=1) for n in (1, 20))
     assert difference([0.51] * 3, [0.5] * 3, few)["p"] > 0.5
     assert difference([0.9, 0.3, 0.9], [0.5] * 3, many)["p"] > 0.3
     found = difference([0.7, 0.71, 0.69], [0.5] * 3, many)
     assert found["p"] < 0.001 and found["interval"] == found["bootstrap"]["interval"]
-    assert difference([0.5] * 3, [0.5] * 3, np.zeros(10))["p"] == 1
+    assert difference([0.5] * 3, [0.5] * 3, np.zeros((3, 10)))["p"] == 1
+    assert difference([0.6] * 3, [0.5] * 3, None)["p"] is None
+
+
+def test_the_crossed_test_by_hand():
+    # Mean squares: 6 for seeds on one degree of freedom, 8 for examples on two, 2 for noise on two.
+    gains = np.array([[2.0, 5.0, 8.0], [2.0, 3.0, 4.0]])
+    variance, freedom = (6 + 8 - 2) / 6, 12**2 / (6**2 / 1 + 8**2 / 2 + 2**2 / 2)
+    found = difference(gains.mean(1), [0, 0], gains)["crossed_t"]
+    assert found["p"] == approx(2 * scipy.stats.t.sf(4 / variance**0.5, freedom))
+    assert found["interval"] == approx(scipy.stats.t.interval(0.95, freedom, 4, variance**0.5))
+
+
+def test_equal_models_seldom_differ_when_both_kinds_of_luck_are_as_large(monkeypatch):
+    monkeypatch.setattr(differences, "_RESAMPLES", 199)
+    rng, crossed, apart = np.random.default_rng(0), 0, 0
+    for _ in range(300):
+        gains = rng.normal(size=(20, 1)) + rng.normal(size=20) + rng.normal(size=(20, 20))
+        found = difference(gains.mean(1), np.zeros(20), gains)
+        crossed += found["p"] < 0.05
+        apart += max(found["paired_t"]["p"], found["bootstrap"]["p"]) < 0.05
+    assert crossed <= scipy.stats.binom.ppf(0.95, 300, 0.05) < apart
 
 
 def test_holm_by_hand():
@@ -57,7 +78,7 @@ def test_a_model_seldom_differs_from_itself_and_mostly_from_a_better(seeds, seed
             ease = rng.normal(1, 1, 100)
             skills = rng.normal([[[lead]], [[0]]], seed_luck, (2, seeds, 1))
             ours, theirs = 1.0 * (ease + skills + rng.normal(size=(2, seeds, 100)) > 0)
-            count += difference(ours.mean(1), theirs.mean(1), (ours - theirs).mean(0))["p"] < 0.05
+            count += difference(ours.mean(1), theirs.mean(1), ours - theirs)["p"] < 0.05
         return count
 
     assert findings(400, lead=0) <= scipy.stats.binom.ppf(0.95, 400, 0.05)

@@ -28,24 +28,28 @@ def summarize(scores: Scores) -> dict[str, Any]:
 
 
 def difference(
-    ours: Scores, theirs: Scores, gains: Float[np.ndarray, " examples"] | None
+    ours: Scores, theirs: Scores, gains: Float[np.ndarray, "seeds examples"] | None
 ) -> dict[str, Any]:
     """Tests how far one model leads another.
 
-    The paired t-test takes the examples as given, and the bootstrap the seeds. So `p` is the larger
-    of their p-values, and `interval` covers both of their intervals. With one run, both are None.
+    The paired t-test takes the examples as given, the bootstrap the seeds, and the crossed test
+    neither. `p` is the largest of their p-values, and `interval` covers all of their intervals.
+    Both are None with one run, or if the runs are all alike and there are no `gains`.
 
     Args:
         ours: One model's score for each seed or fold.
         theirs: The other's, in the same order.
-        gains: The first model's mean lead on each example, if the score is a mean over examples.
+        gains: The first model's lead by seed and example, if the score is a mean over examples.
+            Folds make one row. Each has its own examples, so their t-test needs no crossing.
     """
-    paired = summarize(np.subtract(ours, theirs))
-    tests = {}
-    if gains is not None and len(gains) > 1:
-        tests["bootstrap"] = _bootstrap(gains)
+    leads = np.subtract(ours, theirs)
+    paired, tests = summarize(leads), {}
+    if gains is not None and gains.shape[1] > 1:
+        tests["bootstrap"] = _bootstrap(gains.mean(0))
+        if len(gains) > 1 and np.ptp(gains):
+            tests["crossed_t"] = _crossed_t(gains)
     found = {"pairs": len(ours), "mean": paired["mean"], "interval": None, "p": None}
-    if len(ours) < 2:
+    if len(ours) < 2 or not (tests or np.ptp(leads)):
         return found | tests
     p_paired = _t_test(scipy.stats.ttest_rel, ours, theirs)
     tests["paired_t"] = {"p": p_paired, "interval": paired["interval"]}
@@ -66,6 +70,19 @@ def _t_test(test: Any, ours: Scores, theirs: Scores) -> float:
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         p_value = float(test(ours, theirs).pvalue)
     return 1.0 if math.isnan(p_value) else p_value
+
+
+def _crossed_t(gains: Float[np.ndarray, "seeds examples"]) -> dict[str, Any]:
+    """Adds the variances from seeds and from examples: Satterthwaite's quasi-F test, as a t."""
+    mean, by_seed, by_example = float(gains.mean()), gains.mean(1), gains.mean(0)
+    freedom = np.subtract(gains.shape, 1)
+    freedom = np.append(freedom, freedom.prod())
+    noise = np.square(gains - by_seed[:, None] - by_example + mean).sum() / freedom[2] / gains.size
+    parts = np.array([scipy.stats.sem(by_seed) ** 2, scipy.stats.sem(by_example) ** 2, noise])
+    variance = max(parts[0] + parts[1] - noise, *parts)  # Each of the two holds the noise.
+    t = scipy.stats.t(variance**2 / (parts**2 / freedom).sum(), scale=variance**0.5)
+    reach = float(t.isf(LEVEL / 2))
+    return {"p": float(2 * t.sf(abs(mean))), "interval": [mean - reach, mean + reach]}
 
 
 def _bootstrap(gains: Float[np.ndarray, " examples"]) -> dict[str, Any]:

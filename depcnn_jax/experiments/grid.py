@@ -21,6 +21,7 @@ from depcnn_jax.config import (
 )
 from depcnn_jax.data.tasks import TASKS
 from depcnn_jax.errors import UserError, check_choice, located
+from depcnn_jax.models.encoder import PLUGINS, Plugin
 from depcnn_jax.storage import digest
 from depcnn_jax.training.inputs import Inputs
 
@@ -77,7 +78,7 @@ def plan(
     _check_grid(name, vary, changes, seeds)
     product = itertools.product(*reversed(list(vary.values())))
     grid = [dict(zip(vary, map(str, reversed(values)), strict=True)) for values in product]
-    configs = [_config(name, values, changes) for values in grid]
+    configs = _configs(name, grid, changes)
     if len(tasks := sorted({config.task for config in configs})) > 1:
         raise UserError(f"the tasks {' and '.join(tasks)} have no score in common; compare one")
     if score:
@@ -131,6 +132,24 @@ def _check_grid(
 def _check_size(runs: int) -> None:
     if runs > MAX_RUNS:
         raise UserError(f"that is {runs:,} runs, and the limit is {MAX_RUNS:,}; vary less at once")
+
+
+def _configs(
+    name: str, grid: Sequence[Mapping[str, str]], changes: Mapping[str, Any]
+) -> list[ConfigDict]:
+    """Loading a config file can register an encoder, and so replace that of an earlier cell."""
+    configs, plugins = [], dict[str, Plugin]()
+    for values in grid:
+        configs.append(config := _config(name, values, changes))
+        if plugin := PLUGINS.get(config.model.encoder):
+            plugins.setdefault(config.model.encoder, plugin)
+        for encoder, first in plugins.items():
+            if first.source != PLUGINS[encoder].source:
+                raise UserError(
+                    f"{first.file} and {PLUGINS[encoder].file} both register {encoder!r}; "
+                    "give each encoder its own name"
+                )
+    return configs
 
 
 def _config(name: str, values: Mapping[str, str], changes: Mapping[str, Any]) -> ConfigDict:

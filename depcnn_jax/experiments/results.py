@@ -89,14 +89,15 @@ def _difference(
     if not paired:
         return {"p": None, "verdict": "no runs to pair" if ours and theirs else "not run"}
 
-    gains = [
-        np.mean([outcomes(record, part) - outcomes(record["other"], part) for record in fold], 0)
+    folds = [
+        np.array([outcomes(record, part) - outcomes(record["other"], part) for record in fold])
         for fold in _by_fold(paired)
     ]
+    gains = folds[0] if len(folds) == 1 else np.hstack([fold.mean(0) for fold in folds])[None]
     return difference(
         _by_unit(paired, lambda record: record[part][score]),
         _by_unit(paired, lambda record: record["other"][part][score]),
-        np.concatenate(gains) if by_example else None,
+        gains if by_example else None,
     )
 
 
@@ -104,8 +105,10 @@ def _judge(differences: Sequence[dict[str, Any]]) -> None:
     # Tests that are still to come count too, so that a verdict does not soften as they do.
     adjusted = holm([1.0 if found["p"] is None else found["p"] for found in differences])
     for found, p_value in zip(differences, adjusted, strict=True):
+        if "verdict" in found:
+            continue
         if found["p"] is None:
-            found.setdefault("verdict", "too few runs")
+            found["verdict"] = "too few runs" if found["pairs"] < 2 else "no spread to test"
         else:
             side = "better" if found["mean"] > 0 else "worse"
             found |= {"p_holm": p_value, "verdict": side if p_value < LEVEL else "could be chance"}

@@ -55,7 +55,7 @@ def table(results: Results) -> list[list[str]]:
         ends = cell[parts[-1]].get(score, {}).get("interval") or ()
         row = [*cell["values"].values(), run_count(cell)]
         row += [points(cell[part].get(score)) for part in parts]
-        row += [" to ".join(f"{100 * end:.1f}" for end in ends)]
+        row += [" to ".join(f"{100 * min(max(end, 0), 1):.1f}" for end in ends)]
         found = cell.get("difference", {})
         p_value = f"{found['p_holm']:.2g}" if "p_holm" in found else ""
         rows.append([*row, lead(found), p_value, _verdict(found, cells)])
@@ -66,10 +66,11 @@ def notes(results: Results) -> list[str]:
     cells = results["cells"]
     differences = [cell["difference"] for cell in cells if "difference" in cell]
     lines = [f"The score is {results['score']} in percent, as mean ± standard deviation."]
+    lines.append("A score's own interval covers the luck of the seeds or folds, on these examples.")
     if any(found["p"] is not None for found in differences):
-        tests = "a t-test paired by seed or fold"
+        tests = "a t-test paired by seed or fold, which takes the examples as given"
         if any("bootstrap" in found for found in differences):
-            tests = f"the larger of {tests} and a paired bootstrap over examples"
+            tests = "the strictest of the paired tests over seeds or folds and over examples"
         many = f", with Holm's correction for {len(differences)} comparisons"
         lines.append(f"On {results['part']}, p is from {tests}{many * (len(differences) > 1)}.")
     if results["best_on_dev"] is not None:

@@ -45,7 +45,7 @@ class TransformerSource:
         return PREFIX + self.model
 
     def identify(self) -> str:
-        """Returns a hash of the folder's files, or the commit that was first downloaded."""
+        """Returns a hash of the folder's files, or the commit in the hub's local cache."""
         check_installed(_ALTERNATIVE)
         if Path(self.model).is_absolute():
             if not Path(self.model, "config.json").is_file():

@@ -123,6 +123,8 @@ class Workdir:
             ) from None
         if is_newer:
             raise UserError(f"{self.path} is from a newer version; upgrade depcnn_jax")
+        if not (self.path / "metrics.json").exists():  # The review comes last.
+            differing = [key for key in differing if not key.startswith("config.review.")]
         if _EPOCHS in differing:
             differing.remove(_EPOCHS)
             if self._run["config"]["train"]["epochs"] < (done := self._epochs_done()):
