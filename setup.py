@@ -43,7 +43,7 @@ DEV = [
     "mypy",
     "playwright",
     "pytest",
-    "pytest-xdist",
+    "pytest-xdist>=3.8",
     "pytrec-eval-terrier",
     "ruff",
     "setuptools>=77",
