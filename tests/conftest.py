@@ -15,8 +15,9 @@ from depcnn_jax.main import main
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_default_matmul_precision", "highest")
-# Compiling is most of the time here. Tests that start a process run the optimised programs.
+# Compiling is most of the time here. The wheel's test runs the optimised programs.
 jax.config.update("jax_disable_most_optimizations", True)
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
 if jax.__version_info__ < (0, 11):  # XLA refuses a flag that its version lacks.
     # This compiles nearly twice as fast. The wheel's test runs without it.
     os.environ["XLA_FLAGS"] = (

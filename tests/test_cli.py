@@ -49,7 +49,7 @@ def test_the_quickstart_learns_and_its_suggestion_works(cli, tmp_path):
         ("--config=quickstart --config.train.epochs=0", "train.epochs is 0; make it at least 1"),
         ("--config=quickstart --config.model.dropout=nan", "at least 0 and below 1"),
         ("--config=quickstart --config.model.embedding=statik", "did you mean static?"),
-        ("--config=quickstart --config.model.encoder=lstm", "choose from cnn"),
+        ("--config=quickstart --config.model.encoder=transformer", "choose from cnn"),
         ("--config=quickstart --config.model.windows=(0,2)", "model.windows"),
         ("--config=quickstart --config.model.windows=(3,", "model.windows"),
         ("--config=quickstart --config.data.folds=3 --config.data.fold=3", "data.fold is 3"),

@@ -44,7 +44,6 @@ def train_all(folder, plan):
     """Runs in the processes that the tests start."""
     from ml_collections import ConfigDict
 
-    jax.config.update("jax_disable_most_optimizations", True)
     for name, values in json.loads(plan).items():
         for section, key in [("model", "windows"), ("data", "negative"), ("data", "positive")]:
             values[section][key] = tuple(values[section][key])
@@ -58,7 +57,7 @@ def start_two(*arguments, cwd, devices=1, extra=((), ())):
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     place = [f"--coordinator={address}", "--processes=2"]
     env = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
-    env |= {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1", "PYTHONPATH": str(ROOT / "tests")}
+    env |= {"PYTHONPATH": str(ROOT / "tests")}
     return [
         subprocess.Popen(
             [sys.executable, *map(str, arguments), *extra[n], *place, f"--process_id={n}"],

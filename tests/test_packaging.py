@@ -56,5 +56,6 @@ def test_the_wheel_alone_runs_the_quickstart(tmp_path):
         "import depcnn_jax.main as main; print(main.__file__)\n"
         "sys.exit(main.main(['--config=quickstart']))"
     )
-    out = python("-S", "-c", script, cwd=installed, env={"XLA_FLAGS": ""}).stdout
+    as_shipped = {"XLA_FLAGS": "", "JAX_DISABLE_MOST_OPTIMIZATIONS": "0"}
+    out = python("-S", "-c", script, cwd=installed, env=as_shipped).stdout
     assert out.startswith(str(installed)) and "test accuracy 0." in out
