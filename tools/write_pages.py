@@ -19,13 +19,21 @@ Cell = dict[str, Any]
 
 
 @functools.cache
+def result(name: str) -> dict[str, Any]:
+    return read_json(ROOT / "results" / f"{name}.json")
+
+
 def cells(study: str) -> list[Cell]:
-    return read_json(ROOT / "results" / f"{study}.json")["cells"]
+    return result(study)["cells"]
 
 
 def cell(study: str, *values: str) -> Cell:
     [found] = (cell for cell in cells(study) if tuple(cell["values"].values()) == values)
     return found
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.1f}"
 
 
 def score(cell: Cell, name: str = "", part: str = "test") -> str:
@@ -36,7 +44,7 @@ def score(cell: Cell, name: str = "", part: str = "test") -> str:
 
 
 def by_seed(cell: Cell, name: str = "accuracy") -> str:
-    return ", ".join(f"{100 * run['test'][name]:.1f}" for run in cell["runs"])
+    return ", ".join(percent(run["test"][name]) for run in cell["runs"])
 
 
 def tested(cell: Cell) -> str:
@@ -60,8 +68,10 @@ def render(page: str) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.globals |= {f.__name__: f for f in (cells, cell, link)}
-    environment.filters |= {f.__name__: f for f in (score, by_seed, tested, lead, run_count)}
+    environment.globals |= {f.__name__: f for f in (result, cells, cell, link)}
+    environment.filters |= {
+        f.__name__: f for f in (percent, score, by_seed, tested, lead, run_count)
+    }
     return environment.get_template(page).render()
 
 
