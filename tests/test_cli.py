@@ -198,6 +198,12 @@ def test_evaluate_counts_an_unseen_label_as_wrong(cli, workdir, tmp_path):
     assert json.loads(out)["accuracy"] == 0.5 and "'alien'" in err
 
 
+def test_predict_refuses_a_named_label_column_that_is_not_there(cli, workdir, tmp_path):
+    (tmp_path / "a.csv").write_text("text,kind\nWho knows the way?,PERSON\n")
+    status, out, err = cli("predict", f"--model={workdir}", "--input=a.csv", "--label_column=knd")
+    assert (status, out) == (1, "") and "has no column 'knd'" in err
+
+
 def test_a_bad_last_row_is_found_first_and_loses_no_output(cli, workdir, tmp_path, monkeypatch):
     monkeypatch.setattr(Model, "stream", lambda *_: pytest.fail("slow work began"))
     (tmp_path / "a.txt").write_text("fine\n" * 5000 + "x" * 100_001)

@@ -12,6 +12,7 @@ import scipy.stats
 from helpers import QUICKSTART, small_config
 
 import depcnn_jax as dj
+from depcnn_jax.config import changed_config
 from depcnn_jax.experiments import compare as comparing
 from depcnn_jax.experiments.grid import read_vary
 from depcnn_jax.models.encoder import ENCODERS, PLUGINS
@@ -180,6 +181,7 @@ import depcnn_jax as dj
 @dj.register_encoder({name!r})
 class Mine(dj.Encoder):
     layers: int = {layers}
+    sharp: float = 1
 
 def get_config():
     return dj.load_config("quickstart:" + {name!r})
@@ -191,6 +193,7 @@ def test_an_own_encoder_keeps_its_defaults_and_shares_its_name_with_none(cli):
         for file, name, layers in [("a.py", "mine", 2), ("b.py", "mine", 3), ("c.py", "svm", 1)]:
             Path(file).write_text(PLUGIN.format(name=name, layers=layers))
         assert dj.load_config("a.py").model.layers == 2
+        assert changed_config("a.py", {"model.sharp": "0.5"}).model.sharp == 0.5
         assert "a.py and b.py both register 'mine'" in cli("compare", "--vary=config=a.py,b.py")[2]
         assert "belongs to a baseline" in cli("compare", "--config=c.py")[2]
 
@@ -219,6 +222,8 @@ def test_an_unfinished_run_takes_other_review_keys(cli):
         ("--vary=data.train=nowhere.csv,else.csv", "nowhere.csv"),
         ("--vary=model.embedding=rand,static --config.vectors=nowhere", "no vector file"),
         ("--vary=model.trees=chain --vary=recipe=recursive", "only dependency trees"),
+        ("--vary=model.pooling=global,k_slot", "reads model.pooling; it is for dtbcnn, ctbcnn"),
+        ("--vary=model.filters=2,3 --vary=recipe=svm", "no model in the grid reads model.filters"),
         ("--vary=recipe", "has no values"),
         ("--vary=recipe=cnn,cnn", "different ones"),
         ("--vary=recipe=cnn --vary=recipe=svm", "varied twice"),

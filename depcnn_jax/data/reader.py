@@ -129,7 +129,8 @@ def read_examples(path: str, layout: Layout, *, need_labels: bool) -> Iterator[E
 def _table_examples(
     file: IO[bytes], name: str, form: str, layout: Layout, need_labels: bool
 ) -> Iterator[Example]:
-    columns, required = list(layout.columns.values()), len(layout.roles) + need_labels
+    columns = list(layout.columns.values())
+    required = len(layout.roles) + (need_labels or layout.columns["label"] != "label")
     wanted, lines = (name, columns[:required], columns[required:]), _lines(file, name, layout)
     if form in _TEXT_TABLES:
         rows = _TEXT_TABLES[form](lines, *wanted)

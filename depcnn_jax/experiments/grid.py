@@ -5,12 +5,13 @@ import dataclasses
 import itertools
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ml_collections import ConfigDict
 
 from depcnn_jax.config import (
+    NETWORK,
     changed_config,
     check_config,
     default_config,
@@ -21,7 +22,7 @@ from depcnn_jax.config import (
 )
 from depcnn_jax.data.tasks import TASKS
 from depcnn_jax.errors import UserError, check_choice, located
-from depcnn_jax.models.encoder import PLUGINS, Plugin
+from depcnn_jax.models.encoder import ENCODERS, PLUGINS, Plugin, encoder_fields
 from depcnn_jax.storage import digest
 from depcnn_jax.training.inputs import Inputs
 
@@ -79,6 +80,7 @@ def plan(
     product = itertools.product(*reversed(list(vary.values())))
     grid = [dict(zip(vary, map(str, reversed(values)), strict=True)) for values in product]
     configs = _configs(name, grid, changes)
+    _check_effect(vary, configs)
     if len(tasks := sorted({config.task for config in configs})) > 1:
         raise UserError(f"the tasks {' and '.join(tasks)} have no score in common; compare one")
     if score:
@@ -127,6 +129,16 @@ def _check_grid(
         if isinstance(values, str) or not 0 < len(values) == len(set(map(str, values))):
             raise UserError(f"{key} has the values {values!r}; give a list of different ones")
     _check_size(math.prod(map(len, vary.values())) * (seeds or 1))
+
+
+def _check_effect(keys: Iterable[str], configs: Sequence[ConfigDict]) -> None:
+    """Another encoder's setting would make the same model twice, and so find no difference."""
+    used = {config.model.encoder for config in configs if config.learner == NETWORK}
+    for key in keys:
+        takers = [name for name in ENCODERS if key in (f"model.{f}" for f in encoder_fields(name))]
+        is_theirs = set(takers) - set(PLUGINS) and key != "model.max_length"  # That cuts any text.
+        if is_theirs and used.isdisjoint(takers):
+            raise UserError(f"no model in the grid reads {key}; it is for {', '.join(takers)}")
 
 
 def _check_size(runs: int) -> None:

@@ -90,7 +90,14 @@ def encoder_class(name: str) -> type[Encoder]:
 def encoder_fields(name: str) -> dict[str, Any]:
     """Returns the settings that an encoder takes, with their defaults."""
     fields = dataclasses.fields(encoder_class(name))
-    return {field.name: field.default for field in fields if field.name not in ("parent", "name")}
+    # A config key has its default's type, so `rate: float = 1` would refuse 0.5.
+    return {
+        f.name: float(f.default)
+        if f.type in (float, "float") and type(f.default) is int
+        else f.default
+        for f in fields
+        if f.name not in ("parent", "name")
+    }
 
 
 def build_encoder(settings: Mapping[str, Any]) -> Encoder:
