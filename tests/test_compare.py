@@ -66,7 +66,7 @@ def test_the_verdicts_and_the_correction(tmp_path):
     assert least["p_holm"] == 2 * least["p"] and found[::2] == [{}, {}]
     assert (tmp_path / "table.md").read_text().count("worse than svm") == 2
 
-    same = dj.compare("quickstart:svm", {"model.filters": [1, 2]}, tmp_path, seeds=2)["cells"][1]
+    same = dj.compare("quickstart:svm", {"train.epochs": [1, 2]}, tmp_path, seeds=2)["cells"][1]
     assert (same["difference"]["p"], same["difference"]["verdict"]) == (1, "could be chance")
 
 
