@@ -29,3 +29,10 @@ def test_a_result_file_is_its_whole_study_and_agrees_with_the_ledger(study):
             assert scores == [ledger[run["run"]][part][score] for run in cell["runs"]]
         else:
             assert not any("test" in run for run in cell["runs"])
+
+
+def test_the_opening_claims_about_depth_follow_from_the_verdicts():
+    names = [name for name in studies.STUDIES if name.startswith(("depth-", "controls-depcnn-"))]
+    cells = [cell for name in names for cell in write_pages.cells(name) if "difference" in cell]
+    verdicts = {cell["difference"]["verdict"] for cell in cells}
+    assert "could be chance" in verdicts and verdicts.isdisjoint({"better", "worse"})
