@@ -12,7 +12,7 @@ from typing import Any
 
 import jax
 
-from depcnn_jax.config import changed_config, run_file, split_name
+from depcnn_jax.config import changed_config, non_defaults, run_file, split_name
 from depcnn_jax.data.reader import Layout
 from depcnn_jax.errors import UserError
 from depcnn_jax.inference.files import evaluate_file, explain_file, predict_file
@@ -61,7 +61,7 @@ def train(config: str, changes: dict[str, Any], workdir: str | None = None) -> N
     with hosts.together():
         resolved = changed_config(config, changes)
     file, recipe = split_name(config)
-    name = "-".join([Path(file).stem, *recipe, digest(resolved.to_dict() | {"job": None})[:8]])
+    name = "-".join([Path(file).stem, *recipe, digest(non_defaults(resolved, "job."))[:8]])
     folder = Path(workdir or f"runs/{name}").expanduser()
     metrics = train_and_evaluate(resolved, folder)
     if hosts.is_first():

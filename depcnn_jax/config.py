@@ -84,7 +84,8 @@ _ONLY_FOR = {
 def default_config(recipe: str = "depcnn") -> ConfigDict:
     """Returns every key at its default, for a recipe or an encoder of your own.
 
-    docs/configuration.md explains the recipes and the keys.
+    docs/configuration.md explains the recipes and the keys. Stored runs lack the keys that came
+    after them, so a new key's default must do what was done without it.
     """
     check_choice("recipe", recipe, [*RECIPES, *PLUGINS])
     if recipe in BASELINES and recipe in PLUGINS:
@@ -242,6 +243,19 @@ def _users_code(path: Path) -> Iterator[None]:
 def flatten(config: ConfigDict) -> dict[str, Any]:
     """Returns the values by dotted key."""
     return traverse_util.flatten_dict(config.to_dict(), sep=".")
+
+
+def non_defaults(config: ConfigDict, *left_out: str) -> dict[str, Any]:
+    """Returns the values that name a run, without those whose keys start as in `left_out`.
+
+    A key that a later version adds is at its default, and so changes no name.
+    """
+    defaults = flatten(default_config())
+    return {
+        key: value
+        for key, value in flatten(config).items()
+        if not key.startswith(left_out) and value != defaults.get(key)
+    }
 
 
 def model_name(config: ConfigDict) -> str:

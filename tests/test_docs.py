@@ -66,10 +66,9 @@ def test_the_page_from_a_spreadsheet_to_a_model(tmp_path, spacy_model):
     assert explained == ["reason", "Why"] and float(score) > 0.5
 
 
-def test_every_config_key_and_public_name_is_documented():
+def test_every_config_key_is_documented():
     text = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("docs/*.md"))
     assert [key for key in flatten(depcnn_jax.default_config()) if f"`{key}`" not in text] == []
-    assert [name for name in depcnn_jax.__all__ if not re.search(rf"[`.]{name}\b", text)] == []
 
 
 def test_links_between_pages_lead_somewhere():

@@ -14,10 +14,10 @@ from depcnn_jax.config import (
     NETWORK,
     changed_config,
     check_config,
-    default_config,
     flatten,
     load_config,
     model_name,
+    non_defaults,
     split_name,
 )
 from depcnn_jax.data.tasks import TASKS
@@ -104,12 +104,7 @@ def describe(values: Mapping[str, str]) -> str:
 
 def own_keys(config: ConfigDict) -> dict[str, Any]:
     """Returns the keys that can change a score and are not at their defaults."""
-    defaults = flatten(default_config())
-    return {
-        key: value
-        for key, value in flatten(config).items()
-        if not key.startswith(("job.", "review.")) and value != defaults.get(key)
-    }
+    return non_defaults(config, "job.", "review.")
 
 
 def _check_grid(

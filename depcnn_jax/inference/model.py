@@ -39,7 +39,7 @@ class Ranked(TypedDict):
 class Model:
     """A trained model, as `load` returns it.
 
-    Its public parts are `predict`, `explain`, `rank`, `task`, `classes` and `threshold`.
+    docs/reference.md lists its public members.
 
     Attributes:
         labels: What the network's outputs stand for.

@@ -11,6 +11,7 @@ from typing import Any
 
 from flax import traverse_util
 
+from depcnn_jax.config import default_config
 from depcnn_jax.errors import UserError
 from depcnn_jax.storage import (
     atomic,
@@ -142,8 +143,13 @@ class Workdir:
 
 
 def _differences(*runs: dict[str, Any]) -> list[str]:
-    """Lists the keys in which two runs differ, but for those of `job`, which change no result."""
-    ours, theirs = (traverse_util.flatten_dict(run, sep=".") for run in runs)
+    """Lists the keys in which two runs differ, but for those of `job`, which change no result.
+
+    A run from before a key existed has it at its default.
+    """
+    defaults = {"config": json.loads(default_config().to_json())}
+    older, *flat = (traverse_util.flatten_dict(run, sep=".") for run in (defaults, *runs))
+    ours, theirs = (older | run for run in flat)
     keys = (key for key in sorted(ours | theirs) if not key.startswith("config.job."))
     return [key for key in keys if ours.get(key) != theirs.get(key)]
 

@@ -1,0 +1,93 @@
+"""What earlier versions stored still opens. tools/write_stored.py made the archives."""
+
+import json
+import pickle
+import shutil
+import zipfile
+from pathlib import Path
+
+import pytest
+from helpers import probabilities
+from numpy.testing import assert_allclose
+
+import depcnn_jax as dj
+from depcnn_jax.config import flatten
+from depcnn_jax.models.encoder import ENCODERS, PLUGINS
+from depcnn_jax.storage import read_json, read_json_lines, write_json
+from depcnn_jax.text.brackets import read_brackets
+from depcnn_jax.training.step import Stepper
+
+ARCHIVES = {
+    path: json.loads(zipfile.Path(path, "expected.json").read_text("utf-8"))
+    for path in sorted(Path(__file__).with_name("stored").glob("*.zip"))
+}
+MODELS = [(path, name) for path, found in ARCHIVES.items() for name in found["saved_models"]]
+
+
+def stem(value):
+    return Path(value).stem
+
+
+@pytest.fixture
+def expected(archive, tmp_path, monkeypatch):
+    shutil.unpack_archive(archive, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    return ARCHIVES[archive]
+
+
+def stored_config(keys):
+    config = dj.default_config()
+    config.update_from_flattened_dict(
+        {k: tuple(v) if type(v) is list else v for k, v in keys.items()}
+    )
+    return config
+
+
+def test_every_encoder_has_a_stored_model():
+    assert set(ENCODERS) - set(PLUGINS) <= {name for _, name in MODELS}
+
+
+@pytest.mark.parametrize(("archive", "name"), MODELS, ids=stem)
+def test_a_model_predicts_as_it_did(expected, name):
+    case = expected["saved_models"][name]
+    texts = map(read_brackets, case["texts"]) if case["given"] else case["texts"]
+    found = dj.load(f"models/{name}").predict(list(texts))
+    assert [row["prediction"] for row in found] == [r["prediction"] for r in case["predictions"]]
+    assert_allclose(probabilities(found), probabilities(case["predictions"]), atol=1e-4)
+
+
+@pytest.mark.parametrize("archive", ARCHIVES, ids=stem)
+class TestOtherFormats:
+    def test_a_workdir_is_finished_and_goes_on_from_its_checkpoint(self, expected, monkeypatch):
+        case, run, calls = expected["workdir"], Stepper.run, []
+        monkeypatch.setattr(Stepper, "run", lambda *given: calls.append(1) or run(*given))
+        config = stored_config(case["config"])
+        assert dj.train_and_evaluate(config, "workdir") == case["metrics"]
+
+        config.train.epochs += 1
+        dj.train_and_evaluate(config, "workdir")
+        last, wanted = read_json_lines(Path("workdir/history.jsonl"))[-1], case["history"][-1]
+        assert len(calls) == 1 and last["loss"] == pytest.approx(wanted["loss"], abs=1e-4)
+        assert last["dev"] == pytest.approx(wanted["dev"], abs=1e-3)
+
+    def test_a_key_that_a_workdir_lacks_counts_as_its_default(self, expected):
+        saved = read_json(Path("workdir/config.json"))
+        del saved["config"]["train"]["dtype"]
+        write_json(Path("workdir/config.json"), saved)
+        config = stored_config(expected["workdir"]["config"])
+        assert dj.train_and_evaluate(config, "workdir") == expected["workdir"]["metrics"]
+        config.train.dtype = "bfloat16"
+        with pytest.raises(dj.UserError, match=r"differs in config\.train\.dtype;"):
+            dj.train_and_evaluate(config, "workdir")
+
+    def test_a_comparison_keeps_its_runs(self, expected):
+        cells = dj.compare(**expected["comparison"]["arguments"], report_only=True)["cells"]
+        assert [cell["runs"] for cell in cells] == expected["comparison"]["runs"]
+
+    def test_a_pickled_estimator_predicts_as_it_did(self, expected):
+        case, fitted = expected["estimator"], pickle.loads(Path("estimator.pickle").read_bytes())
+        assert_allclose(fitted.predict_proba(case["texts"]), case["probabilities"], atol=1e-4)
+
+    def test_every_config_key_keeps_its_default(self, expected):
+        now = json.loads(json.dumps(flatten(dj.default_config())))
+        assert {key: now.get(key) for key in expected["defaults"]} == expected["defaults"]

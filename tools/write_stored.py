@@ -1,0 +1,144 @@
+"""Writes what this version stores, in miniature, with the results that it gives.
+
+    python tools/write_stored.py tests/stored/NAME.zip
+
+tests/test_stored.py holds every later version to each archive there. Add one when a format changes,
+and never replace one that a release has had.
+"""
+
+import argparse
+import contextlib
+import csv
+import pickle
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import depcnn_jax as dj
+from depcnn_jax.config import changed_config, flatten
+from depcnn_jax.models.encoder import ENCODERS
+from depcnn_jax.storage import read_json_lines, write_json
+from depcnn_jax.text.brackets import read_brackets
+
+FORMS = {"where is the {}": "place", "who has the {}": "person", "why is that {} here": "reason"}
+THINGS = ["cat", "key", "map", "hat", "cup", "pen", "box", "car"]
+# The last has words that training never saw, with a vector and without.
+TEXTS = ["where is the cat", "why is that map here", "Who hid the owl"]
+TREES = ["(x where (x is (x the cat)))", "(x (x Who hid) (x the owl))"]
+PAIRS = [[TEXTS[0], text] for text in TEXTS]
+
+# With one batch an epoch and no dropout, no random stream decides how training goes on.
+TINY = {"parser": "given", "vectors": "vectors.txt", "model.dim": 4, "model.filters": 3}
+TINY |= {"model.dropout": 0.0, "model.embedding_dropout": 0.0, "model.max_length": 8}
+TINY |= {"train.epochs": 2, "train.pretrain_epochs": 2, "train.batch_size": 1000}
+TINY |= {"train.learning_rate": 0.05, "review.baseline": False, "review.errors": 0}
+ON_TEXTS = {"parser": "chain", "data.train": "texts.csv"}
+ON_PAIRS = {"parser": "chain", "data.train": "pairs.csv", "model.hidden": 3}
+RESUMED = {**ON_TEXTS, "model.embedding": "multi", "train.optimizer": "lazy_adam"}
+RESUMED |= {"train.average": 0.9}
+
+
+def write_inputs() -> None:
+    texts = [(form.format(thing), label) for form, label in FORMS.items() for thing in THINGS]
+    pairs = [(a, b, int(x == y)) for a, x in texts for b, y in texts[1::4] if a != b]
+    for name, rows in {
+        "texts.csv": [("text", "label"), *texts],
+        "pairs.csv": [("text1", "text2", "label"), *pairs],
+    }.items():
+        with Path(name).open("w", newline="") as file:
+            csv.writer(file).writerows(rows)
+    Path("texts.trees").write_text("".join(f"({label} {text})\n" for text, label in texts))
+
+    words, rng = sorted({*" ".join(FORMS).split(), *THINGS, "owl"}), np.random.default_rng(0)
+    lines = (" ".join([word, *map(str, rng.normal(size=4).round(2))]) + "\n" for word in words)
+    Path("vectors.txt").write_text("".join(lines))
+
+
+def write_transformer(folder: str) -> None:
+    import torch
+    import transformers
+
+    tokenizer = transformers.BertTokenizer().train_new_from_iterator(TEXTS, 60)
+    tokenizer.save_pretrained(folder)
+    sizes = {"hidden_size": 4, "intermediate_size": 4, "max_position_embeddings": 32}
+    sizes |= {"num_hidden_layers": 1, "num_attention_heads": 1, "vocab_size": len(tokenizer)}
+    torch.manual_seed(0)
+    transformers.BertModel(transformers.BertConfig(**sizes)).save_pretrained(folder)
+
+
+def saved_model(name: str, config: str, changes: dict[str, Any], texts: list) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as workdir:
+        dj.train_and_evaluate(changed_config(config, TINY | changes), workdir)
+        model = dj.load(shutil.copytree(Path(workdir, "model"), Path("models", name)))
+    given = model.parser.name == "given"
+    inputs = list(map(read_brackets, texts)) if given else texts
+    return {"texts": texts, "given": given, "predictions": model.predict(inputs)}
+
+
+def saved_models() -> dict[str, Any]:
+    on_trees = {"data.train": "texts.trees", "model.embedding": "non_static"}
+    columns = {"data.query_column": "text1", "data.candidate_column": "text2"}
+    kinds: dict[str, tuple[str, dict[str, Any], list]] = {
+        name: (f"classify:{name}", ON_TEXTS, TEXTS)
+        if encoder.trees == "dependency"
+        else (f"classify:{name}", on_trees, TREES)
+        for name, encoder in ENCODERS.items()
+    }
+    kinds |= {
+        "ensemble": ("classify:cnn", ON_TEXTS | {"ensemble": 2, "model.embedding": "rand"}, TEXTS),
+        "contextual": ("classify:cnn", ON_TEXTS | {"vectors": "hf:transformer"}, TEXTS),
+        "duplicates": ("duplicates:depcnn", ON_PAIRS, PAIRS),
+        "rank": ("rank:depcnn", ON_PAIRS | columns, PAIRS),
+    }
+    return {name: saved_model(name, *kind) for name, kind in kinds.items()}
+
+
+def workdir() -> dict[str, Any]:
+    """Stores two epochs, and notes the history that a third gives."""
+    config = changed_config("classify:depcnn", TINY | RESUMED)
+    metrics, keys = dj.train_and_evaluate(config, "workdir"), flatten(config)
+    config.train.epochs += 1
+    with tempfile.TemporaryDirectory() as unbroken:
+        dj.train_and_evaluate(config, unbroken)
+        history = read_json_lines(Path(unbroken, "history.jsonl"))
+    return {"config": keys, "metrics": metrics, "history": history}
+
+
+def comparison() -> dict[str, Any]:
+    arguments: dict[str, Any] = {"config": "classify", "vary": {"recipe": ["cnn", "depcnn"]}}
+    arguments |= {"workdir": "comparison", "seeds": 2, "changes": TINY | ON_TEXTS}
+    cells = dj.compare(**arguments)["cells"]
+    shutil.rmtree("comparison/runs")
+    return {"arguments": arguments, "runs": [cell["runs"] for cell in cells]}
+
+
+def estimator() -> dict[str, Any]:
+    with Path("texts.csv").open(newline="") as file:
+        texts, labels = zip(*list(csv.reader(file))[1:], strict=True)
+    fitted = dj.TextClassifier("cnn", parser="chain", config=TINY).fit(texts, labels)
+    Path("estimator.pickle").write_bytes(pickle.dumps(fitted))
+    return {"texts": TEXTS, "probabilities": fitted.predict_proba(TEXTS).tolist()}
+
+
+def main() -> None:
+    options = argparse.ArgumentParser(description=__doc__)
+    options.add_argument("archive", type=Path)
+    archive = options.parse_args().archive.absolute()
+    if archive.exists():
+        options.error(f"{archive} exists; name a new one")
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        write_inputs()
+        write_transformer("transformer")
+        expected = {
+            part.__name__: part() for part in (saved_models, workdir, comparison, estimator)
+        }
+        write_json(Path("expected.json"), expected | {"defaults": flatten(dj.default_config())})
+        shutil.rmtree("transformer")  # A saved model must do without it.
+        shutil.make_archive(str(archive.with_suffix("")), "zip")
+
+
+if __name__ == "__main__":
+    main()
