@@ -6,8 +6,7 @@ from depcnn_jax import default_config
 
 
 def get_config(recipe: str = "depcnn") -> ConfigDict:
-    config = default_config(recipe)
-    config.task = "duplicates"
+    config = default_config(recipe, "duplicates")
     # Chosen on Quora's dev part, for the pairs' scores and for `answer`.
     config.data.update(split="text", random_negatives=0.1)
     config.model.update(max_length=10_000, windows=(1, 2, 3), dropout=0.3, hidden=200)

@@ -9,13 +9,16 @@ def get_config(recipe: str = "depcnn") -> ConfigDict:
     config = default_config(recipe)
     config.data.train = config.data.dev = config.data.test = "tfds:sst5"
     config.data.negative, config.data.positive = ("0", "1"), ("3", "4")
-    if recipe not in ("dtbcnn", "ctbcnn", "recursive"):
+    if recipe not in ("best", "dtbcnn", "ctbcnn", "recursive"):
         return config
 
-    # The TBCNN paper's models train on phrases. Their settings were chosen on dev.
+    # These train on phrases, as in the TBCNN paper. Their settings were chosen on dev.
     config.data.phrases = True
     config.train.update(epochs=5, pretrain_epochs=3, batch_size=200, average=0.999)
-    if recipe == "dtbcnn":
+    if recipe == "best":
+        config.model.update(embedding_dropout=0.2, word_dropout=0.0, dropout=0.2)
+        config.train.update(learning_rate=0.004, label_smoothing=0.0, average=0.998)
+    elif recipe == "dtbcnn":
         config.model.update(
             embedding="non_static", pooling="global", embedding_dropout=0.3, dropout=0.1
         )

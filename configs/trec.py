@@ -8,7 +8,9 @@ from depcnn_jax import default_config
 def get_config(recipe: str = "depcnn") -> ConfigDict:
     config = default_config(recipe)
     config.data.train = config.data.test = "tfds:trec"  # A tenth of train is held out as dev.
-    if recipe == "dtbcnn":  # Chosen on dev.
+    if recipe == "best":  # Chosen on dev, like the next.
+        config.train.update(patience=0, average=0.997)
+    elif recipe == "dtbcnn":
         config.model.update(embedding="non_static", embedding_dropout=0.5, hidden=0)
         config.train.update(epochs=15, l2=1e-4, average=0.99)
     return config

@@ -19,6 +19,7 @@ _PUBLIC = {
     "models.encoder": ["Encoder", "register_encoder"],
     "models.cnn": ["CNN", "DepCNN"],
     "models.tbcnn": ["DTBCNN", "CTBCNN"],
+    "models.hybrid": ["HybridCNN"],
     "models.recursive": ["RecursiveNet"],
     "inference.folder": ["load"],
     "matching.faq": ["Faq"],

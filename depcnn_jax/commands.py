@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import logging
+import os
 import re
 import sys
 from collections.abc import Callable, Sequence
@@ -30,6 +31,8 @@ log = logging.getLogger(__name__)
 def run(command: str, options: dict[str, Any]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # The same bytes as in a file, and each line now.
         sys.stdout.reconfigure(encoding="utf-8", newline="", line_buffering=True)
+    if not sys.stderr.isatty():  # A log gets plain lines, from the transformer too.
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     place = [options.pop(name, None) for name in ("coordinator", "processes", "process_id")]
     alone = not options.pop("distributed", False) and place == [None] * 3
     with contextlib.nullcontext() if alone else hosts.joined(*place):  # Before JAX starts.

@@ -32,7 +32,12 @@ _RECURRENT = {"model.filters": 150, "model.embedding_dropout": 0.3}
 _RECURRENT |= {"train.l2": 1e-5, "train.average": 0.99, "train.patience": 5}
 _GATED = {**_RECURRENT, "train.learning_rate": 0.004}
 _AVERAGE = {"model.dropout": 0.0, "train.l2": 1e-4, "train.learning_rate": 0.01}
+_BEST = {**_TREES, "model.encoder": "hybrid", "model.filters": 96, "model.layers": 2}
+_BEST |= {"model.relations": 40, "model.embedding_dropout": 0.3, "model.word_dropout": 0.1}
+_BEST |= {"train.learning_rate": 0.002, "train.l2": 0.0, "train.label_smoothing": 0.1}
+_BEST |= {"train.average": 0.99, "train.patience": 4, "train.goal": "likelihood"}
 RECIPES: dict[str, dict[str, Any]] = {
+    "best": _BEST,
     "depcnn": {},
     "cnn": {"model.encoder": "cnn"},
     "dtbcnn": {**_TBCNN, "model.encoder": "dtbcnn", "model.pooling": "k_slot"},
@@ -44,6 +49,9 @@ RECIPES: dict[str, dict[str, Any]] = {
     "tree_lstm": {**_TREES, **_GATED, "model.encoder": "tree_lstm"},
     **{name: {"learner": name, "review.baseline": name != "svm_tfidf"} for name in BASELINES},
 }
+# On pairs, dev gained from telling depCNN which words match, and not from the hybrid encoder.
+_MATCHING = ("model.overlap_features", "model.overlap_embedding", "model.soft_matches")
+_FOR_PAIRS = {"best": {**dict.fromkeys(_MATCHING, True), "train.average": 0.98}}
 
 _CHOICES = {
     "task": TASKS,
@@ -59,6 +67,7 @@ _CHOICES = {
 _RANGES = {
     **dict.fromkeys(["seed", "data.seed"], (0, 2**32)),
     **dict.fromkeys(["model.dropout", "model.embedding_dropout", "train.average"], (0, 1)),
+    **dict.fromkeys(["model.word_dropout", "train.label_smoothing"], (0, 1)),
     **dict.fromkeys(["model.hidden", "model.relations", "train.patience"], (0, math.inf)),
     **dict.fromkeys(["train.learning_rate", "train.l2", "data.folds"], (0, math.inf)),
     **dict.fromkeys(["model.dim", "model.filters", "model.layers", "model.slots"], (1, math.inf)),
@@ -75,24 +84,25 @@ _RANGES = {
 # Keys that must stay off except in these tasks.
 _ONLY_FOR = {
     **dict.fromkeys(["data.phrases", "data.negative"], ("classify",)),
-    **dict.fromkeys(["model.overlap_features", "model.overlap_embedding"], ("duplicates", "rank")),
+    **dict.fromkeys(_MATCHING, ("duplicates", "rank")),
     **dict.fromkeys(["model.differences", "data.random_negatives"], ("duplicates", "rank")),
     "model.query_length": ("rank",),
 }
 
 
-def default_config(recipe: str = "depcnn") -> ConfigDict:
+def default_config(recipe: str = "depcnn", task: str = "classify") -> ConfigDict:
     """Returns every key at its default, for a recipe or an encoder of your own.
 
     docs/configuration.md explains the recipes and the keys. Stored runs lack the keys that came
     after them, so a new key's default must do what was done without it.
     """
     check_choice("recipe", recipe, [*RECIPES, *PLUGINS])
-    if recipe in BASELINES and recipe in PLUGINS:
-        raise UserError(f"the name {recipe!r} belongs to a baseline; give your encoder another")
+    check_choice("task", task, TASKS)
+    if recipe in RECIPES and recipe in PLUGINS:
+        raise UserError(f"the name {recipe!r} belongs to a recipe; give your encoder another")
     config = ConfigDict(
         {
-            "task": "classify",
+            "task": task,
             "learner": NETWORK,
             "seed": 0,
             "ensemble": 1,
@@ -131,12 +141,14 @@ def default_config(recipe: str = "depcnn") -> ConfigDict:
                 "slots": 2,
                 "hidden": 0,
                 "embedding_dropout": 0.0,
+                "word_dropout": 0.0,
                 "dropout": 0.5,
                 "query_length": 0,
                 "bilinear": True,
                 "differences": False,
                 "overlap_features": False,
                 "overlap_embedding": False,
+                "soft_matches": False,
             },
             "train": {
                 "epochs": 30,
@@ -145,6 +157,7 @@ def default_config(recipe: str = "depcnn") -> ConfigDict:
                 "optimizer": "adam",
                 "learning_rate": 1e-3,
                 "l2": 0.01,
+                "label_smoothing": 0.0,
                 "average": 0.0,
                 "pretrain_epochs": 10,
                 "goal": "",
@@ -160,7 +173,8 @@ def default_config(recipe: str = "depcnn") -> ConfigDict:
             "review": {"baseline": True, "errors": 10},
         }
     )
-    config.update_from_flattened_dict(RECIPES.get(recipe, {"model.encoder": recipe}))
+    recipes = RECIPES | _FOR_PAIRS if TASKS[task].pairs else RECIPES
+    config.update_from_flattened_dict(recipes.get(recipe, {"model.encoder": recipe}))
     for field, default in encoder_fields(config.model.encoder).items():
         is_own = recipe not in RECIPES or field not in config.model
         if is_own and isinstance(default, int | float | str | tuple):
@@ -288,6 +302,8 @@ def check_config(config: ConfigDict) -> None:
         check_choice("train.goal", config.train.goal, TASKS[config.task].goals)
     if config.task == "rank" and data.split == "row":
         raise UserError("ranking keeps a query's candidates together; set data.split to text")
+    if config.model.soft_matches and not config.model.overlap_features:
+        raise UserError("model.soft_matches needs model.overlap_features; set both, or neither")
 
     if config.learner == "word_count" and not TASKS[config.task].pairs:
         raise UserError("word_count is only for the task duplicates or rank; pick another recipe")

@@ -42,7 +42,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
     sets the config key of its name, and None leaves the recipe's value.
 
     Args:
-        recipe: Any that trains a network, such as `depcnn`, `cnn` or `dtbcnn`.
+        recipe: Any that trains a network, such as `best`, `depcnn` or `dtbcnn`.
         config: Any other config keys, as in `{"model.windows": (2, 3)}`.
 
     Attributes:
@@ -52,7 +52,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
     def __init__(
         self,
-        recipe: str = "depcnn",
+        recipe: str = "best",
         *,
         parser: str | None = None,
         vectors: str | None = None,

@@ -105,6 +105,28 @@ def ctbcnn(encoder, params, vectors, parents, relations):
     return dtbcnn(encoder, params, vectors, parents, [int(n > h) for n, h in enumerate(parents)])
 
 
+def hybrid(encoder, params, vectors, parents, relations):
+    nodes, zero = range(len(parents)), jnp.zeros(encoder.filters)
+    features = [
+        vectors[n] @ params["words"]["kernel"]
+        + params["words"]["bias"]
+        + params["positions"][min(n, 7)]
+        + params["depths"][min(depth(parents, n) - 1, 7)]
+        + params["relation_vectors"][relations[n]]
+        for n in nodes
+    ]
+    for layer in range(encoder.layers):
+        norm, conv, (down, up) = (params[f"{name}{layer}"] for name in ("norm", "conv", "scales"))
+        x = [(h - h.mean()) / jnp.sqrt(h.var() + 1e-6) * norm["scale"] for h in features]
+        x = [*(row + norm["bias"] for row in x), zero]  # Read past either end, and by a root.
+        for n in nodes:
+            below = sum((up[relations[c]] * x[c] for c in children(parents, n)), zero) / 2
+            seen = jnp.hstack([x[n], x[n - 1], x[n + 1], down[relations[n]] * x[parents[n]], below])
+            value, gate = jnp.split(seen @ conv["kernel"] + conv["bias"], 2)
+            features[n] += value * jax.nn.sigmoid(gate)
+    return jnp.stack(features).max(0)
+
+
 def average(encoder, params, vectors, parents, relations):
     return vectors.mean(0)
 
@@ -151,5 +173,6 @@ ENCODERS = {
     "depcnn": depcnn,
     "dtbcnn": dtbcnn,
     "ctbcnn": ctbcnn,
+    "hybrid": hybrid,
     "recursive": recursive_net,
 }

@@ -195,7 +195,7 @@ def test_an_own_encoder_keeps_its_defaults_and_shares_its_name_with_none(cli):
         assert dj.load_config("a.py").model.layers == 2
         assert changed_config("a.py", {"model.sharp": "0.5"}).model.sharp == 0.5
         assert "a.py and b.py both register 'mine'" in cli("compare", "--vary=config=a.py,b.py")[2]
-        assert "belongs to a baseline" in cli("compare", "--config=c.py")[2]
+        assert "belongs to a recipe" in cli("compare", "--config=c.py")[2]
 
 
 def test_an_unfinished_run_takes_other_review_keys(cli):

@@ -99,7 +99,20 @@ def test_embedding_dropout_draws_a_mask_for_each_use_of_a_word(case):
     name, case = case
     options = {"train": True, "rngs": {"dropout": jax.random.key(0)}}
     first, second = case.encode(case.params, case.vectors, [6, 6], **options)
-    assert np.allclose(first, second) == (name == "recursive")  # It has no dropout.
+    # One has no dropout, and the other draws a mask for each distinct word.
+    assert np.allclose(first, second, atol=1e-5) == (name in ("recursive", "hybrid"))
+
+
+def test_word_dropout_drops_a_whole_vector_or_doubles_it():
+    case = Case("hybrid", {"embedding_dropout": 0.0, "word_dropout": 0.5})
+    options = {"train": True, "rngs": {"dropout": jax.random.key(0)}}
+    found = case.encode(case.params, case.vectors, [0] * 16, **options)  # A text of one word.
+    outcomes = [
+        case.encode(case.params | {"words": words}, case.vectors, [0])[0]
+        for words in (jax.tree.map(k.__mul__, case.params["words"]) for k in jnp.array([0.0, 2.0]))
+    ]
+    hits = np.array([[np.allclose(row, one, atol=1e-5) for one in outcomes] for row in found])
+    assert hits.any(1).all() and hits.any(0).all()
 
 
 @pytest.mark.parametrize("name", NAMES)

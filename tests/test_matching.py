@@ -23,13 +23,14 @@ NONE = {"answer": None, "matches": [], "type": None}
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("duplicates")
-    for joint in (False, True):
-        config = pair_config(folder, "duplicates", changes={"model.overlap_embedding": joint})
-        dj.train_and_evaluate(config, folder / ("joint" if joint else "apart"))
+    kinds = {"apart": [], "joint": ["model.overlap_embedding"], "soft": ["model.soft_matches"]}
+    for name, switches in kinds.items():
+        config = pair_config(folder, "duplicates", changes=dict.fromkeys(switches, True))
+        dj.train_and_evaluate(config, folder / name)
     return folder
 
 
-@pytest.fixture(params=["apart", "joint"])
+@pytest.fixture(params=["apart", "joint", "soft"])
 def model(request, runs):
     return dj.load(runs / request.param)
 
@@ -186,6 +187,7 @@ def test_the_commands(cli, runs):
         ("answer --model={pair} --faq=faq.csv --threshold=2", "from 0 to 1"),
         ("answer --model={pair} --faq=faq.csv --top=0", "from 1 to 1000"),
         ("answer --model={pair} --faq=faq.csv --output=new.txt", "would be lost"),
+        ("answer --model={pair} --faq=faq.csv --output=new.json", "name the output .jsonl"),
         (
             "answer --model={pair} --faq=faq.csv --faq_answer_column=reply",
             "no column 'reply'.* --faq_answer_column=",

@@ -27,7 +27,8 @@ def test_no_public_name_loads_a_parser_or_tfds_and_help_loads_no_jax():
 def test_every_config_and_recipe_resolves_to_valid_keys_by_name_or_path(name, recipe):
     config = load_config(f"{name}:{recipe}")
     assert config == load_config(f"{ROOT}/configs/{name}.py:{recipe}")
-    assert model_name(config) == recipe
+    best = "hybrid" if config.task == "classify" else "depcnn"
+    assert model_name(config) == (best if recipe == "best" else recipe)
     config.data.train = config.data.train or "mine.csv"
     if (recipe, config.task) == ("word_count", "classify"):
         with pytest.raises(UserError, match="only for the task duplicates or rank"):

@@ -1,5 +1,6 @@
 """Pairs, from the head and the overlap inputs to a saved model."""
 
+import dataclasses
 import math
 import shutil
 
@@ -30,7 +31,9 @@ from depcnn_jax.models.network import build_network, init_params
 from depcnn_jax.storage import read_json, read_json_lines
 from depcnn_jax.training.inputs import Inputs
 
-SWITCHES = {"differences": True, "overlap_features": True, "overlap_embedding": True}
+SWITCHES = dict.fromkeys(
+    ["differences", "overlap_features", "overlap_embedding", "soft_matches"], True
+)
 
 
 def trees(*strings):
@@ -94,6 +97,33 @@ def test_overlap_is_fitted_on_distinct_texts_and_standardised():
     features = overlap.features(pairs)
     assert_allclose(features.mean(0), 0, atol=1e-6)
     assert_allclose(features.std(0), [1, 1, 0, 0], atol=1e-6)  # Every word is a stop word.
+
+
+@pytest.mark.parametrize("task", ["duplicates", "rank"])
+def test_soft_matches_by_hand(task, tmp_path):
+    (tmp_path / "v.txt").write_text("cat 2 0\nlion 7 7\nsat 0 1\nfar -1 0\n")
+    pairs = [trees("cat far", "lion cat sat far"), trees("sat", "")]
+    encoding = dataclasses.replace(
+        fit_encoding(pairs, task, max_length=3, soft_matches=True),  # The last "far" is cut.
+        vocabulary=dj.Vocabulary.fit(pairs[0], str(tmp_path / "v.txt")),
+        overlap=Overlap(texts=6, counts={"cat": 6, "sat": 2}, stop_words=[]),
+    )
+    found, empty = encoding.encode(pairs).features[:, 4:] / 5 + 0.5
+
+    cat, sat, new, half = math.log(2), math.log(4), math.log(7), math.sqrt(0.5)
+    first = np.full(4, cat / (cat + new))  # "cat" matches itself, and "far" only "sat", at 0.
+    second = np.array([new * half + cat, cat, new + cat, new + cat]) / (new + cat + sat)
+    if task == "duplicates":
+        first, second = np.minimum(first, second), np.maximum(first, second)
+    assert_allclose(found, [*first, *second], rtol=1e-5)
+    assert not empty.any()
+    assert encoding.encode([]).features.shape == (0, 12)
+
+
+def test_soft_matches_need_the_overlap_features(tmp_path):
+    changes = {"model.soft_matches": True, "model.overlap_features": False}
+    with pytest.raises(dj.UserError, match=r"needs model\.overlap_features"):
+        dj.train_and_evaluate(pair_config(tmp_path, "rank", changes=changes), tmp_path / "run")
 
 
 def test_a_word_is_marked_for_its_own_pair_and_against_the_uncut_partner():

@@ -22,7 +22,9 @@ WORKDIRS = Path("runs", "studies")
 
 # These stand in for the parser and the vectors that must be downloaded.
 VECTORS = "--config.vectors=spacy:en_core_web_lg"
-SPACY = f"--config.parser=spacy:en_core_web_lg {VECTORS}"
+PARSER = "--config.parser=spacy:en_core_web_lg"
+SPACY = f"{PARSER} {VECTORS}"
+ROBERTA = f"{PARSER} --config.vectors=hf:FacebookAI/roberta-base"
 CHINESE = "--config.parser=stanza:runs/stanza/zh-hans"  # From train_stanza.py.
 
 SST = f"--config.train.patience=6 {SPACY}"  # The study `patience` shows what that costs.
@@ -30,6 +32,7 @@ QUORA = f"--config.data.fold=0 {SPACY}"
 DEPTH = "--vary=recipe=cnn,depcnn"
 MODES = f"{DEPTH} --vary=model.embedding=static,rand,non_static,multi"
 TFIDF = "--vary=recipe=svm_tfidf,depcnn"
+BEST = "--vary=recipe=depcnn,best"
 BASELINES = (
     "--vary=recipe=depcnn,svm,svm_tags,svm_tfidf,naive_bayes,paragraph_vectors,average,"
     "rnn,gru,lstm,bilstm,tree_lstm"
@@ -37,7 +40,7 @@ BASELINES = (
 TUNE = "--seeds=1 --part=dev --vary=model.embedding_dropout=0.0,0.3 --vary=train.learning_rate="
 RECURRENT = f"{TUNE}0.001,0.004"
 NO_TREES = "--vary=model.trees=parsed,chain,random"
-CSV = f"--config=classify {TFIDF} --seeds=3 --config.data.train=runs/csv"  # From benchmark_csv.py.
+CSV = f"--config=classify {TFIDF},best --seeds=3 --config.data.train=runs/csv"  # benchmark_csv.py
 
 # The arguments of `depcnn compare`, with the cheap studies first.
 STUDIES = {
@@ -63,6 +66,18 @@ STUDIES = {
     "depth-trec": f"--config=trec {MODES} --seeds=10 {SPACY}",
     "depth-sst5": f"--config=sst5 {MODES} --seeds=5 {SST}",
     "depth-sst2": f"--config=sst2 {MODES} --seeds=5 {SST}",
+    "best-trecqa": f"--config=trecqa {BEST} --seeds=5 {VECTORS}",
+    "best-trec": f"--config=trec {BEST} --seeds=5 {SPACY}",
+    "best-sst5": f"--config=sst5 --vary=recipe=dtbcnn,best --seeds=3 {SPACY}",
+    "best-parts": (
+        "--config=tools/ablations.py --vary=recipe=best,no_tree,no_window,no_places,one_layer,"
+        f"no_word_dropout,no_smoothing,no_average --seeds=3 --part=dev --score=likelihood {SPACY}"
+    ),
+    "best-parts-pairs": (
+        "--config=trecqa:best --vary=model.soft_matches=true,false --vary=train.average=0.98,0.0 "
+        f"--seeds=5 --part=dev {VECTORS}"
+    ),
+    "contextual-trec": f"--config=trec {BEST} --seeds=3 {ROBERTA}",
     "controls-depcnn-trec": f"--config=trec {NO_TREES} --seeds=10 {SPACY}",
     "controls-depcnn-sst5": f"--config=sst5 {NO_TREES} --seeds=5 {SST}",
     "controls-dtbcnn-trec": f"--config=trec:dtbcnn {NO_TREES},shuffled_relations --seeds=5 {SPACY}",
@@ -78,10 +93,12 @@ STUDIES = {
         f"--config=quora --vary=recipe=depcnn,word_count,svm_tfidf --seeds=1 {QUORA}"
     ),
     "component-quora": (
-        "--vary=config=duplicates:depcnn,quora,quora:svm_tfidf --config.data.train=tfds:quora "
+        "--vary=config=duplicates:depcnn,duplicates:best,quora,quora:svm_tfidf "
+        "--config.data.train=tfds:quora "
         "--config.data.folds=10 --config.data.split=component --config.job.keep_weights=true "
         f"--seeds=1 {QUORA}"
     ),
+    "best-quora": f"--config=quora {BEST} --seeds=1 {QUORA}",
     "depth-quora": f"--config=quora {DEPTH} --seeds=3 {QUORA}",
 }
 

@@ -82,16 +82,17 @@ def saved_models() -> dict[str, Any]:
     on_trees = {"data.train": "texts.trees", "model.embedding": "non_static"}
     columns = {"data.query_column": "text1", "data.candidate_column": "text2"}
     kinds: dict[str, tuple[str, dict[str, Any], list]] = {
-        name: (f"classify:{name}", ON_TEXTS, TEXTS)
+        name: ("classify:cnn", ON_TEXTS | {"model.encoder": name}, TEXTS)
         if encoder.trees == "dependency"
         else (f"classify:{name}", on_trees, TREES)
         for name, encoder in ENCODERS.items()
     }
     kinds |= {
+        "best": ("classify:best", ON_TEXTS, TEXTS),
         "ensemble": ("classify:cnn", ON_TEXTS | {"ensemble": 2, "model.embedding": "rand"}, TEXTS),
         "contextual": ("classify:cnn", ON_TEXTS | {"vectors": "hf:transformer"}, TEXTS),
-        "duplicates": ("duplicates:depcnn", ON_PAIRS, PAIRS),
-        "rank": ("rank:depcnn", ON_PAIRS | columns, PAIRS),
+        "duplicates": ("duplicates:best", ON_PAIRS, PAIRS),
+        "rank": ("rank:best", ON_PAIRS | columns, PAIRS),
     }
     return {name: saved_model(name, *kind) for name, kind in kinds.items()}
 

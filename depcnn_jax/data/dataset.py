@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from depcnn_jax.data.batch import Batch, Corpus, Size
 from depcnn_jax.data.controls import controlled
 from depcnn_jax.data.overlap import Overlap
+from depcnn_jax.data.soft_matches import soft_matches
 from depcnn_jax.data.tasks import Task
 from depcnn_jax.text.tree import Tree
 from depcnn_jax.text.vocabulary import Vocabulary
@@ -30,7 +31,7 @@ class Dataset:
     Attributes:
         corpora: The texts that each encoder reads, in the examples' order. If one encoder reads
             both texts of a pair, they lie side by side.
-        features: Each example's overlap features, if the model has any.
+        features: Each example's overlap features and soft matches, if the model has any.
     """
 
     corpora: tuple[Corpus, ...]
@@ -114,7 +115,10 @@ class Encoding:
                 shared = _shared_nodes(trees[own], others[own], corpus.lengths)
                 corpus = dataclasses.replace(corpus, shared=shared)
             corpora.append(corpus)
-        return Dataset(tuple(corpora), self.features(examples))
+        features = self.features(examples)
+        if self.overlap and self.settings["soft_matches"]:
+            features = np.hstack([features, soft_matches(examples, corpora, self.overlap.rarity)])
+        return Dataset(tuple(corpora), features)
 
     def corpus(self, trees: Sequence[Tree], max_length: int) -> Corpus:
         return Corpus.encode(list(map(self.seen, trees)), self.vocabulary, max_length)

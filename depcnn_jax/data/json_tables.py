@@ -15,7 +15,7 @@ _JSON = json.JSONDecoder(
 )
 
 
-def read_json_lines(
+def read_jsonl(
     lines: Iterator[str], name: str, required: Sequence[str], optional: Sequence[str]
 ) -> Iterator[Row]:
     """Reads an object from each line that is not blank."""

@@ -53,6 +53,10 @@ class Overlap:
             row[:] = *self._shares(a, b), *self._shares(a - self._stop_set, b - self._stop_set)
         return ((features - self.mean) / self.scale).astype(np.float32)
 
+    def rarity(self, word: str) -> float:
+        """An IDF that is positive even for a word of every text."""
+        return math.log1p(self.texts / self.counts.get(word.lower(), 1))
+
     @functools.cached_property
     def _stop_set(self) -> frozenset[str]:
         return frozenset(self.stop_words)

@@ -10,7 +10,7 @@ from typing import IO, Any
 from depcnn_jax.data.columns import MissingColumn, Row, column_key
 from depcnn_jax.data.csv_tables import read_csv
 from depcnn_jax.data.examples import Example
-from depcnn_jax.data.json_tables import read_json_array, read_json_lines
+from depcnn_jax.data.json_tables import read_json_array, read_jsonl
 from depcnn_jax.data.parquet import read_parquet
 from depcnn_jax.data.workbooks import read_workbook
 from depcnn_jax.errors import UserError, check_choice, located
@@ -35,7 +35,7 @@ _SENTENCES = ("conllu", "trees", "lines")
 _TEXT_TABLES: dict[str, Callable[..., Iterator[Row]]] = {
     "csv": read_csv,
     "raw_tsv": functools.partial(read_csv, raw_tsv=True),
-    "jsonl": read_json_lines,
+    "jsonl": read_jsonl,
     "json": read_json_array,
 }
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")

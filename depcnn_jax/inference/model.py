@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 MAX_EXPLAINED = 1000
 
-Inputs = Iterable[Text] | Iterable[Sequence[Text]]
+TextsOrPairs = Iterable[Text] | Iterable[Sequence[Text]]
 
 
 class Ranked(TypedDict):
@@ -67,7 +67,7 @@ class Model:
         """For duplicates, the least score of a match, as chosen on dev."""
         return self.labels.threshold
 
-    def predict(self, texts: Inputs, min_confidence: float = 0.0) -> list[Prediction]:
+    def predict(self, texts: TextsOrPairs, min_confidence: float = 0.0) -> list[Prediction]:
         """Gives one result for each text, or for each pair of texts, in order.
 
         Args:
@@ -78,7 +78,7 @@ class Model:
         rows = self.stream(self._checked(texts))
         return [self.labels.describe(row, min_confidence) for row in rows]
 
-    def explain(self, texts: Inputs) -> Explanations:
+    def explain(self, texts: TextsOrPairs) -> Explanations:
         """Shows why each text or pair gets its prediction. The result displays in a notebook."""
         examples = self._checked(texts)
         if len(examples) > MAX_EXPLAINED:
@@ -143,7 +143,7 @@ class Model:
         if cut:
             log.warning(self.encoding.describe_cut(cut))
 
-    def _checked(self, texts: Inputs) -> Sequence[Sequence[Text]]:
+    def _checked(self, texts: TextsOrPairs) -> Sequence[Sequence[Text]]:
         if self.encoding.task.pairs:
             return [self._checked_pair(number, pair) for number, pair in enumerate(texts, 1)]
         return list(zip(checked(texts, self.parser)))  # type: ignore[arg-type]

@@ -13,7 +13,7 @@ from depcnn_jax.data.examples import Example
 from depcnn_jax.errors import UserError, check_choice
 from depcnn_jax.storage import atomic, json_line, repair
 
-_KNOWN = ("jsonl", "csv", "tsv", "html", "xlsx", "xls", "ods", "parquet", "gz")
+_KNOWN = ("jsonl", "json", "csv", "tsv", "html", "xlsx", "xls", "ods", "parquet", "gz")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+|%)?")
 

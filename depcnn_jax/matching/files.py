@@ -20,14 +20,14 @@ from depcnn_jax.text.tree import as_string
 
 log = logging.getLogger(__name__)
 
-Source = tuple[str, Layout]
+File = tuple[str, Layout]  # A path, and how to read it.
 
 
 def answer_file(
     model: Model,
     classifier: Model | None,
-    solved: Source,
-    asked: Source,
+    solved: File,
+    asked: File,
     output: str,
     top: int,
     threshold: float | None,
@@ -58,7 +58,7 @@ def answer_file(
     write_records(output, records())
 
 
-def dedupe_file(model: Model, source: Source, output: str, threshold: float | None) -> None:
+def dedupe_file(model: Model, source: File, output: str, threshold: float | None) -> None:
     """Writes a line of JSON for each text, with its group and the group's size."""
     model.require(DUPLICATES, "`dedupe`")
     threshold = choose_threshold(model, threshold)

@@ -28,8 +28,8 @@ class Pool:
     """Texts, none of them empty, as a duplicates model sees them.
 
     Attributes:
-        vectors: The encoder's output. With the overlap embedding there is none, since a text's
-            vector then depends on its partner.
+        vectors: The encoder's output. There is none with the overlap embedding or soft matches,
+            which need the words of both texts of a pair.
     """
 
     model: Model
@@ -43,7 +43,7 @@ class Pool:
         [max_length] = encoding.max_lengths
         if cut := sum(len(tree.tokens) > max_length for tree in trees):
             log.warning(encoding.describe_cut(cut))
-        if encoding.settings["overlap_embedding"]:
+        if encoding.settings["overlap_embedding"] or encoding.settings["soft_matches"]:
             return cls(model, trees, None)
 
         def run() -> np.ndarray:

@@ -1,4 +1,4 @@
 """Linen modules: encoders, which turn each text into one vector, and the network around them."""
 
 # Importing an encoder's module registers it.
-from depcnn_jax.models import cnn, recurrent, recursive, tbcnn  # noqa: F401
+from depcnn_jax.models import cnn, hybrid, recurrent, recursive, tbcnn  # noqa: F401

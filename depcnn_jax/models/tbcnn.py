@@ -18,6 +18,11 @@ from depcnn_jax.text.tree import TreeKind
 POOLINGS = ("global", "k_slot", "three_slot")
 
 
+def commonest_relations(batch: Batch, count: int) -> Int[Array, " nodes"]:
+    """Returns the nodes' relations, with 0 for any past `count`: the vocabulary may list more."""
+    return batch.relations * (batch.relations <= count)
+
+
 class _TBCNN(Encoder):
     """Stacked tree convolutions with ReLU, then pooling.
 
@@ -91,8 +96,7 @@ class DTBCNN(_TBCNN):
     def __call__(
         self, rows: Float[Array, "distinct dim"], batch: Batch, train: bool = False
     ) -> Float[Array, "texts features"]:
-        shared = batch.relations > self.relations  # The vocabulary may list more than we use.
-        relations = batch.relations * ~shared
+        relations = commonest_relations(batch, self.relations)
         return self.convolve(rows[batch.index], relations, self.relations + 1, batch, train)
 
 

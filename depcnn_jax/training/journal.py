@@ -10,8 +10,9 @@ import jax
 from ml_collections import ConfigDict
 
 from depcnn_jax.storage import atomic, write_json_lines
-from depcnn_jax.training import hosts, loop
+from depcnn_jax.training import hosts
 from depcnn_jax.training.checkpoints import Checkpoint, Checkpoints
+from depcnn_jax.training.loop import Journal
 from depcnn_jax.training.workdir import Workdir
 
 log = logging.getLogger(__name__)
@@ -19,7 +20,7 @@ log = logging.getLogger(__name__)
 _PROFILED_CALL = 2  # The first one compiles.
 
 
-class Journal(loop.Journal):
+class WorkdirJournal(Journal):
     """Keeps a fit's progress in a folder of a workdir, as the `job.*` config keys say.
 
     Attributes:

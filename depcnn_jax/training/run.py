@@ -30,7 +30,7 @@ from depcnn_jax.storage import (
 )
 from depcnn_jax.training import hosts, review
 from depcnn_jax.training.inputs import Encoded, Inputs
-from depcnn_jax.training.journal import Journal
+from depcnn_jax.training.journal import WorkdirJournal
 from depcnn_jax.training.learn import calibrated, learn, learn_baseline
 from depcnn_jax.training.loop import Diverged, Fit
 from depcnn_jax.training.workdir import TREC_FILES, Workdir
@@ -86,7 +86,7 @@ def _fit_network(
     seconds = {"prepare": time.perf_counter() - start}
 
     workdir.start()
-    journals = [Journal(workdir, folder, config.job) for folder in workdir.members]
+    journals = [WorkdirJournal(workdir, folder, config.job) for folder in workdir.members]
     try:
         model, dev, fits = learn(config, inputs, encoding, parts[0], parts[1], journals)
     except Diverged as error:
