@@ -65,6 +65,7 @@ setup(
         "full": FULL,
         "spacy": SPACY,
         "hf": HF,
+        "alternatives": ["fasttext", "sentence-transformers"],
         "cuda": ["jax[cuda]"],
         "tpu": ["jax[tpu]"],
         "dev": FULL + SPACY + HF + DEV,

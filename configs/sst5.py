@@ -17,7 +17,7 @@ def get_config(recipe: str = "depcnn") -> ConfigDict:
     config.train.update(epochs=5, pretrain_epochs=3, batch_size=200, average=0.999)
     if recipe == "best":
         config.model.update(embedding_dropout=0.2, word_dropout=0.0, dropout=0.2)
-        config.train.update(learning_rate=0.004, label_smoothing=0.0, average=0.998)
+        config.train.update(learning_rate=0.004, average=0.998)
     elif recipe == "dtbcnn":
         config.model.update(
             embedding="non_static", pooling="global", embedding_dropout=0.3, dropout=0.1

@@ -34,8 +34,8 @@ _GATED = {**_RECURRENT, "train.learning_rate": 0.004}
 _AVERAGE = {"model.dropout": 0.0, "train.l2": 1e-4, "train.learning_rate": 0.01}
 _BEST = {**_TREES, "model.encoder": "hybrid", "model.filters": 96, "model.layers": 2}
 _BEST |= {"model.relations": 40, "model.embedding_dropout": 0.3, "model.word_dropout": 0.1}
-_BEST |= {"train.learning_rate": 0.002, "train.l2": 0.0, "train.label_smoothing": 0.1}
-_BEST |= {"train.average": 0.99, "train.patience": 4, "train.goal": "likelihood"}
+_BEST |= {"train.learning_rate": 0.002, "train.l2": 0.0, "train.average": 0.99}
+_BEST |= {"train.patience": 4, "train.goal": "likelihood"}
 RECIPES: dict[str, dict[str, Any]] = {
     "best": _BEST,
     "depcnn": {},
@@ -51,7 +51,7 @@ RECIPES: dict[str, dict[str, Any]] = {
 }
 # On pairs, dev gained from telling depCNN which words match, and not from the hybrid encoder.
 _MATCHING = ("model.overlap_features", "model.overlap_embedding", "model.soft_matches")
-_FOR_PAIRS = {"best": {**dict.fromkeys(_MATCHING, True), "train.average": 0.98}}
+_FOR_PAIRS = {"best": dict.fromkeys(_MATCHING, True)}
 
 _CHOICES = {
     "task": TASKS,
@@ -66,12 +66,12 @@ _CHOICES = {
 # The least value that a key takes, and the first that is too large.
 _RANGES = {
     **dict.fromkeys(["seed", "data.seed"], (0, 2**32)),
-    **dict.fromkeys(["model.dropout", "model.embedding_dropout", "train.average"], (0, 1)),
-    **dict.fromkeys(["model.word_dropout", "train.label_smoothing"], (0, 1)),
+    **dict.fromkeys(["model.dropout", "model.embedding_dropout", "model.word_dropout"], (0, 1)),
     **dict.fromkeys(["model.hidden", "model.relations", "train.patience"], (0, math.inf)),
     **dict.fromkeys(["train.learning_rate", "train.l2", "data.folds"], (0, math.inf)),
     **dict.fromkeys(["model.dim", "model.filters", "model.layers", "model.slots"], (1, math.inf)),
     **dict.fromkeys(["train.epochs", "train.pretrain_epochs", "train.batch_size"], (1, math.inf)),
+    "train.average": (0, 1),
     "ensemble": (1, 101),
     "job.checkpoint_seconds": (0, math.inf),
     "job.checkpoint_epochs": (1, math.inf),
@@ -157,7 +157,6 @@ def default_config(recipe: str = "depcnn", task: str = "classify") -> ConfigDict
                 "optimizer": "adam",
                 "learning_rate": 1e-3,
                 "l2": 0.01,
-                "label_smoothing": 0.0,
                 "average": 0.0,
                 "pretrain_epochs": 10,
                 "goal": "",

@@ -87,15 +87,6 @@ def test_class_weights_make_the_loss_the_mean_of_the_classes_losses():
     assert loss == pytest.approx(by_class, rel=1e-6) != losses.mean()
 
 
-def test_label_smoothing_spreads_a_share_of_the_target_over_all_classes():
-    network, _, dataset = setup()
-    params, [(loss, _)] = train(dataclasses.replace(SGD, l2=0, label_smoothing=0.3), 1)
-    targets = 0.7 * np.eye(3)[LABELS] + 0.1
-    losses = -np.log(forward.probabilities(network, [params], dataset))
-    assert loss == pytest.approx((targets * losses).sum(1).mean(), rel=1e-6)
-    assert loss != pytest.approx(losses[np.arange(7), LABELS].mean(), rel=1e-6)
-
-
 def test_another_goal_picks_the_epoch():
     settings = dataclasses.replace(SGD, epochs=3, goal="f1")
     assert scripted([0.5, 0.1, 0.9], settings)[0].epoch == 2

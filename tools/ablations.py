@@ -12,7 +12,6 @@ CHANGES: dict[str, dict[str, Any]] = {
     "best": {},
     "one_layer": {"model.layers": 1},
     "no_word_dropout": {"model.word_dropout": 0.0},
-    "no_smoothing": {"train.label_smoothing": 0.0},
     "no_average": {"train.average": 0.0},
 }
 

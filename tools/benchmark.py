@@ -56,12 +56,10 @@ ROWS = {
 
 
 @functools.cache
-def training_sample(name: str, parser: str, vectors: str, most: int) -> tuple[Any, Any, np.ndarray]:
+def training_sample(config: Any, most: int) -> tuple[Any, Any, np.ndarray]:
     """Returns the encoding of a config's whole training part, and some examples with labels."""
     from depcnn_jax.training.inputs import Inputs  # Here, since each side imports this file.
 
-    config = depcnn_jax.load_config(name)
-    config.parser, config.vectors = parser, vectors
     inputs = Inputs(config)
     encoding, (train, _, _) = inputs.encode(inputs.splits(0))
     picks = np.sort(np.random.default_rng(0).permutation(len(train.trees))[:most])
@@ -73,9 +71,8 @@ def write_task(row: Row, arguments: argparse.Namespace, folder: Path) -> None:
     """Encodes the training part, and leaves it for each side in a form that it alone can read."""
     config = depcnn_jax.load_config(row.config)
     config.update_from_flattened_dict(row.changes)
-    source = row.config, arguments.parser, arguments.vectors
-    encoding, dataset, labels = training_sample(*source, arguments.examples)
-    encoding = dataclasses.replace(encoding, settings=config.model.to_dict())
+    config.parser, config.vectors = arguments.parser, arguments.vectors
+    encoding, dataset, labels = training_sample(config, arguments.examples)
     data = {**vars(dataset.corpora[0]), "features": dataset.features, "labels": labels}
     (folder / "jax").write_bytes(pickle.dumps((config.to_dict(), encoding, dataset, labels)))
     (folder / "torch").write_bytes(pickle.dumps((config.to_dict(), data)))

@@ -1,4 +1,4 @@
-"""Writes TREC, MR and CR as plain CSV files, as a user's own data would come.
+"""Writes TREC's training part, MR and CR as plain CSV files, as a user's own data would come.
 
 python tools/benchmark_csv.py runs/csv
 """
@@ -11,13 +11,13 @@ from depcnn_jax.data.reader import Layout
 from depcnn_jax.data.sources import load_examples
 from depcnn_jax.text.tree import as_string
 
-FILES = {"trec": "train", "trec_test": "test", "mr": "train", "cr": "train"}
+SETS = ("trec", "mr", "cr")
 
 
 def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    for name, part in FILES.items():
-        examples = load_examples(f"tfds:{name.removesuffix('_test')}", part, Layout())
+    for name in SETS:
+        examples = load_examples(f"tfds:{name}", "train", Layout())
         with (folder / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
             rows = ((as_string(example.text), example.label) for example in examples)
             csv.writer(file).writerows([("text", "label"), *rows])

@@ -1,11 +1,10 @@
 """Measures the figures in docs/speed.md that need no PyTorch.
 
-    python tools/measure_speed.py [depth] [run] [scaling] [checkpoint]
+    python tools/measure_speed.py [depth] [best] [run] [scaling] [checkpoint]
 
 Linux only. Run nothing else meanwhile.
 """
 
-import dataclasses
 import json
 import os
 import statistics
@@ -21,6 +20,7 @@ import benchmark_sides as sides
 import jax
 import numpy as np
 from benchmark import SPACY, training_sample
+from ml_collections import ConfigDict
 
 import depcnn_jax as dj
 from depcnn_jax.data.dataset import Encoding
@@ -45,14 +45,29 @@ def command(*arguments: str, **environment: str) -> float:
     )
 
 
+def with_stand_ins(name: str) -> ConfigDict:
+    config = dj.load_config(name)
+    config.parser, config.vectors = SPACY, SPACY
+    return config
+
+
+def epoch_ratio(*configs: ConfigDict) -> float:
+    """Returns the first config's epoch over the second's. They take turns, on the same examples."""
+    first, second = (sides.ours("epoch", c.to_dict(), *training_sample(c, 10_000)) for c in configs)
+    return statistics.median([seconds(first) / seconds(second) for _ in range(16)][1:])
+
+
 def depth() -> None:
     for name in ("trec", "sst5"):
-        config = dj.load_config(name).to_dict()
-        encoding, dataset, labels = training_sample(name, SPACY, SPACY, sys.maxsize)
-        plain = dataclasses.replace(encoding, settings={**encoding.settings, "encoder": "cnn"})
-        both = [sides.ours("epoch", config, e, dataset, labels) for e in (encoding, plain)]
-        ratios = [seconds(both[0]) / seconds(both[1]) for _ in range(16)][1:]
-        print(f"{name}: the depth layer adds {statistics.median(ratios) - 1:.0%} to an epoch")
+        ratio = epoch_ratio(with_stand_ins(name), with_stand_ins(f"{name}:cnn"))
+        print(f"{name}: the depth layer adds {ratio - 1:.0%} to an epoch")
+
+
+def best() -> None:
+    for name in ("trec", "sst5", "trecqa", "quora"):
+        ours, papers = with_stand_ins(f"{name}:best"), with_stand_ins(name)
+        papers.data, papers.train.batch_size = ours.data, ours.train.batch_size
+        print(f"{name}: an epoch of best takes {epoch_ratio(ours, papers):.1f} times depCNN's")
 
 
 def run() -> None:
@@ -101,8 +116,8 @@ def made_up(optimizer: str, rows: int, length: int, words: int) -> None:
 
 
 def checkpoint() -> None:
-    encoding, dataset, labels = training_sample("quora", SPACY, SPACY, sys.maxsize)
-    network, settings = build_network(encoding, 2), Settings(**dj.load_config("quora").train)
+    encoding, dataset, labels = training_sample(config := with_stand_ins("quora"), sys.maxsize)
+    network, settings = build_network(encoding, 2), Settings(**config.train)
     params = init_params(network, encoding, jax.random.key(0))
     trainer = Trainer(network, params, {}, dataset, labels, settings, seed=0)
     epoch = sum(call.seconds for call in trainer.calls(1))
@@ -113,7 +128,7 @@ def checkpoint() -> None:
 
 
 def main() -> None:
-    figures = {f.__name__: f for f in (depth, run, scaling, checkpoint)}
+    figures = {f.__name__: f for f in (depth, best, run, scaling, checkpoint)}
     if unknown := set(sys.argv[1:]) - set(figures):
         sys.exit(f"no figure {min(unknown)}; choose from {', '.join(figures)}")
     for name in sys.argv[1:] or figures:

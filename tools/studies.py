@@ -25,6 +25,7 @@ VECTORS = "--config.vectors=spacy:en_core_web_lg"
 PARSER = "--config.parser=spacy:en_core_web_lg"
 SPACY = f"{PARSER} {VECTORS}"
 ROBERTA = f"{PARSER} --config.vectors=hf:FacebookAI/roberta-base"
+MPNET = "--config.vectors=hf:sentence-transformers/all-mpnet-base-v2"
 CHINESE = "--config.parser=stanza:runs/stanza/zh-hans"  # From train_stanza.py.
 
 SST = f"--config.train.patience=6 {SPACY}"  # The study `patience` shows what that costs.
@@ -52,7 +53,6 @@ STUDIES = {
     "tune-trec": f"--config=trec {RECURRENT} --vary=recipe=rnn,gru,lstm,bilstm,tree_lstm {SPACY}",
     "tune-sst5": f"--config=sst5:lstm {RECURRENT} {SPACY}",
     "tune-trecqa": f"--config=trecqa:lstm {RECURRENT} {VECTORS}",
-    "csv-trec": f"{CSV}/trec.csv --config.data.test=runs/csv/trec_test.csv {SPACY}",
     "csv-mr": f"{CSV}/mr.csv {SPACY}",
     "csv-cr": f"{CSV}/cr.csv {SPACY}",
     "depth-cr": f"--config=cr {DEPTH} {SPACY}",
@@ -71,13 +71,16 @@ STUDIES = {
     "best-sst5": f"--config=sst5 --vary=recipe=dtbcnn,best --seeds=3 {SPACY}",
     "best-parts": (
         "--config=tools/ablations.py --vary=recipe=best,no_tree,no_window,no_places,one_layer,"
-        f"no_word_dropout,no_smoothing,no_average --seeds=3 --part=dev --score=likelihood {SPACY}"
+        f"no_word_dropout,no_average --seeds=3 --part=dev --score=likelihood {SPACY}"
     ),
-    "best-parts-pairs": (
-        "--config=trecqa:best --vary=model.soft_matches=true,false --vary=train.average=0.98,0.0 "
-        f"--seeds=5 --part=dev {VECTORS}"
+    "ensemble-trec": f"--config=trec:best --vary=ensemble=1,3 --seeds=3 {SPACY}",
+    "contextual-trec": f"--config=trec:best --seeds=3 {ROBERTA}",
+    "contextual-sst5": (  # The phrases would take the transformer five times as long.
+        "--config=sst5:best --config.data.phrases=false --config.train.batch_size=50 "
+        "--config.train.epochs=10 --config.train.average=0.995 --config.train.learning_rate=0.001 "
+        f"--seeds=3 {ROBERTA}"
     ),
-    "contextual-trec": f"--config=trec {BEST} --seeds=3 {ROBERTA}",
+    "contextual-trecqa": f"--config=trecqa:best --seeds=3 {MPNET}",
     "controls-depcnn-trec": f"--config=trec {NO_TREES} --seeds=10 {SPACY}",
     "controls-depcnn-sst5": f"--config=sst5 {NO_TREES} --seeds=5 {SST}",
     "controls-dtbcnn-trec": f"--config=trec:dtbcnn {NO_TREES},shuffled_relations --seeds=5 {SPACY}",
@@ -98,7 +101,7 @@ STUDIES = {
         "--config.data.folds=10 --config.data.split=component --config.job.keep_weights=true "
         f"--seeds=1 {QUORA}"
     ),
-    "best-quora": f"--config=quora {BEST} --seeds=1 {QUORA}",
+    "best-quora": f"--config=quora {BEST} --seeds=3 {QUORA}",
     "depth-quora": f"--config=quora {DEPTH} --seeds=3 {QUORA}",
 }
 

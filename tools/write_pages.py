@@ -9,6 +9,7 @@ from typing import Any
 
 import jinja2
 
+from depcnn_jax.evaluation.differences import summarize
 from depcnn_jax.reporting.comparison import lead, points, run_count
 from depcnn_jax.storage import read_json
 
@@ -56,6 +57,15 @@ def tested(cell: Cell) -> str:
     )
 
 
+def choice(benchmark: str, method: str) -> str:
+    """Shows a method's accuracy over seeds, and its first seed's speed, as three columns."""
+    runs = [
+        run for key, run in result("choices").items() if key.startswith(f"{benchmark}/{method}/")
+    ]
+    accuracy, speed = summarize([run["accuracy"] for run in runs]), runs[0]["texts_a_second"]
+    return f"{points(accuracy)} | {runs[0]['train_seconds']:.0f} | {float(f'{speed:.2g}'):,.0f}"
+
+
 def link(study: str, text: str) -> str:
     return f"[{text}](../results/{study}.json)"
 
@@ -68,7 +78,7 @@ def render(page: str) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.globals |= {f.__name__: f for f in (result, cells, cell, link)}
+    environment.globals |= {f.__name__: f for f in (result, cells, cell, choice, link)}
     environment.filters |= {
         f.__name__: f for f in (percent, score, by_seed, tested, lead, run_count)
     }

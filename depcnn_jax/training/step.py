@@ -32,7 +32,6 @@ class Settings:
     optimizer: str
     learning_rate: float
     l2: float
-    label_smoothing: float
     average: float
     pretrain_epochs: int
     goal: str
@@ -198,8 +197,6 @@ class Stepper:
             )
             logits = jnp.asarray(logits, jnp.float32)
             losses = optax.softmax_cross_entropy_with_integer_labels(logits, jnp.maximum(labels, 0))
-            if smoothing := self._settings.label_smoothing:
-                losses += smoothing * (-jax.nn.log_softmax(logits).mean(1) - losses)
             losses *= fixed.class_weights[labels]
             penalty = self._settings.l2 * network.penalty(params)
             return losses.sum(where=labels >= 0) / examples + penalty / jax.lax.axis_size("devices")
