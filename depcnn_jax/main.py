@@ -19,7 +19,7 @@
 
 Configs for your own files: classify, duplicates, rank.
 Others: quickstart, sst5, sst2, trec, mr, cr, mpqa, quora, trecqa, kuake_qic, covid_pairs.
-Recipes: best (the default of classify and rank), depcnn (that of the others), cnn, dtbcnn,
+Recipes: best (the default for your own files), depcnn (that of the others), cnn, dtbcnn,
   ctbcnn, recursive.
 Baselines, as recipes: average, rnn, gru, lstm, bilstm, tree_lstm, svm, svm_tags, svm_tfidf,
   naive_bayes, paragraph_vectors, word_count.

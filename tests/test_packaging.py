@@ -37,6 +37,12 @@ def test_every_config_and_recipe_resolves_to_valid_keys_by_name_or_path(name, re
         check_config(config)
 
 
+@pytest.mark.parametrize("name", shipped_configs())
+def test_the_default_recipe_is_best_for_your_own_files_and_otherwise_the_papers(name):
+    recipe = "best" if name in ("classify", "duplicates", "rank") else "depcnn"
+    assert load_config(name) == load_config(f"{name}:{recipe}") != load_config(f"{name}:cnn")
+
+
 def test_the_wheel_alone_runs_the_quickstart(tmp_path):
     source, installed = tmp_path / "source", tmp_path / "installed"
     for folder in ("depcnn_jax", "configs"):

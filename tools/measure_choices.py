@@ -1,7 +1,7 @@
 """Measures accuracy, training time and prediction speed, for this project and its alternatives.
 
     pip install -e ".[full,spacy,alternatives]"
-    python tools/measure_choices.py [--seeds=3] [SET ...]
+    python tools/measure_choices.py [--seeds=N] [SET ...]
 
 Every method gets the same raw texts. Each run is a new process, and adds itself to
 results/choices.json; runs that are there are not repeated. Seed 0 is the timed one: it starts with
@@ -153,7 +153,7 @@ def recorded() -> dict[str, Any]:
 def main() -> None:
     options = argparse.ArgumentParser(description=__doc__)
     options.add_argument("sets", nargs="*", default=SETS)
-    options.add_argument("--seeds", type=int, default=3)
+    options.add_argument("--seeds", type=int, default=1)
     arguments = options.parse_args()
     spawn = multiprocessing.get_context("spawn")
     for name in arguments.sets:

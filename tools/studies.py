@@ -73,8 +73,7 @@ STUDIES = {
         "--config=tools/ablations.py --vary=recipe=best,no_tree,no_window,no_places,one_layer,"
         f"no_word_dropout,no_average --seeds=3 --part=dev --score=likelihood {SPACY}"
     ),
-    "ensemble-trec": f"--config=trec:best --vary=ensemble=1,3 --seeds=3 {SPACY}",
-    "contextual-trec": f"--config=trec:best --seeds=3 {ROBERTA}",
+    "contextual-trec": f"--config=trec {BEST} --seeds=3 {ROBERTA}",
     "contextual-sst5": (  # The phrases would take the transformer five times as long.
         "--config=sst5:best --config.data.phrases=false --config.train.batch_size=50 "
         "--config.train.epochs=10 --config.train.average=0.995 --config.train.learning_rate=0.001 "
