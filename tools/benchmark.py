@@ -8,7 +8,6 @@ compiles starts twice: cold, with an empty cache, and then warm. The warm one ta
 
 import argparse
 import dataclasses
-import functools
 import multiprocessing
 import os
 import pickle
@@ -55,7 +54,6 @@ ROWS = {
 }
 
 
-@functools.cache
 def training_sample(config: Any, most: int) -> tuple[Any, Any, np.ndarray]:
     """Returns the encoding of a config's whole training part, and some examples with labels."""
     from depcnn_jax.training.inputs import Inputs  # Here, since each side imports this file.
