@@ -20,6 +20,7 @@ import depcnn_jax as dj
 X = [" ".join(question.text.words) for question in questions()]
 Y = np.array([question.label for question in questions()])
 SMALL = dj.TextClassifier(
+    "depcnn",
     parser="chain",
     embedding="rand",
     filters=16,
@@ -29,9 +30,10 @@ SMALL = dj.TextClassifier(
 )
 
 
-def test_labels_keep_their_type_and_order():
+def test_the_default_recipe_learns_and_labels_keep_their_type_and_order():
     numbers = 5 * np.unique(Y, return_inverse=True)[1]  # As strings, 10 sorts before 5.
-    model = clone(SMALL).fit(np.array(X), numbers)
+    model = clone(SMALL).set_params(recipe=dj.TextClassifier().recipe, epochs=30)
+    model.fit(np.array(X), numbers)
     assert model.classes_.tolist() == [0, 5, 10, 15, 20, 25]
     assert (model.predict(X) == numbers).mean() == model.score(X, numbers) > 0.9
     assert_allclose(model.predict_proba([X[0], ""]).sum(1), 1, atol=1e-6)

@@ -23,9 +23,11 @@ NONE = {"answer": None, "matches": [], "type": None}
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("duplicates")
-    kinds = {"apart": [], "joint": ["model.overlap_embedding"], "soft": ["model.soft_matches"]}
-    for name, switches in kinds.items():
-        config = pair_config(folder, "duplicates", changes=dict.fromkeys(switches, True))
+    # In fewer dimensions, the random vectors of unrelated words would match by chance.
+    soft = {"model.soft_matches": True, "model.dim": 64}
+    kinds = {"apart": {}, "joint": {"model.overlap_embedding": True}, "soft": soft}
+    for name, changes in kinds.items():
+        config = pair_config(folder, "duplicates", changes=changes)
         dj.train_and_evaluate(config, folder / name)
     return folder
 

@@ -37,17 +37,18 @@ TINY |= {"train.epochs": 2, "train.pretrain_epochs": 2, "train.batch_size": 1000
 TINY |= {"train.learning_rate": 0.05, "review.baseline": False, "review.errors": 0}
 ON_TEXTS = {"parser": "chain", "data.train": "texts.csv"}
 ON_PAIRS = {"parser": "chain", "data.train": "pairs.csv", "model.hidden": 3}
-RESUMED = {**ON_TEXTS, "model.embedding": "multi", "train.optimizer": "lazy_adam"}
+RESUMED: dict[str, Any] = {**ON_TEXTS, "model.embedding": "multi", "train.optimizer": "lazy_adam"}
 RESUMED |= {"train.average": 0.9}
 
 
 def write_inputs() -> None:
     texts = [(form.format(thing), label) for form, label in FORMS.items() for thing in THINGS]
     pairs = [(a, b, int(x == y)) for a, x in texts for b, y in texts[1::4] if a != b]
-    for name, rows in {
+    tables: dict[str, list[tuple]] = {
         "texts.csv": [("text", "label"), *texts],
         "pairs.csv": [("text1", "text2", "label"), *pairs],
-    }.items():
+    }
+    for name, rows in tables.items():
         with Path(name).open("w", newline="") as file:
             csv.writer(file).writerows(rows)
     Path("texts.trees").write_text("".join(f"({label} {text})\n" for text, label in texts))
