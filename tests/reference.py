@@ -107,14 +107,7 @@ def ctbcnn(encoder, params, vectors, parents, relations):
 
 def hybrid(encoder, params, vectors, parents, relations):
     nodes, zero = range(len(parents)), jnp.zeros(encoder.filters)
-    features = [
-        vectors[n] @ params["words"]["kernel"]
-        + params["words"]["bias"]
-        + params["positions"][min(n, 7)]
-        + params["depths"][min(depth(parents, n) - 1, 7)]
-        + params["relation_vectors"][relations[n]]
-        for n in nodes
-    ]
+    features = [vectors[n] @ params["words"]["kernel"] + params["words"]["bias"] for n in nodes]
     for layer in range(encoder.layers):
         norm, conv, (down, up) = (params[f"{name}{layer}"] for name in ("norm", "conv", "scales"))
         x = [(h - h.mean()) / jnp.sqrt(h.var() + 1e-6) * norm["scale"] for h in features]

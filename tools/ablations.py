@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 from jaxtyping import Array
 from ml_collections import ConfigDict
 
@@ -26,12 +25,6 @@ class NoTree(HybridCNN):
 class NoWindow(HybridCNN):
     def window(self, features: Array, batch: Batch) -> list[Array]:
         return []
-
-
-@register_encoder("no_places")
-class NoPlaces(HybridCNN):
-    def places(self, batch: Batch) -> Array:
-        return jnp.zeros(())
 
 
 def get_config(recipe: str = "best") -> ConfigDict:

@@ -70,8 +70,8 @@ STUDIES = {
     "best-trec": f"--config=trec {BEST} --seeds=5 {SPACY}",
     "best-sst5": f"--config=sst5 --vary=recipe=dtbcnn,best --seeds=3 {SPACY}",
     "best-parts": (
-        "--config=tools/ablations.py --vary=recipe=best,no_tree,no_window,no_places,one_layer,"
-        f"no_word_dropout,no_average --seeds=3 --part=dev --score=likelihood {SPACY}"
+        "--config=tools/ablations.py --vary=recipe=best,no_tree,no_window,one_layer,"
+        f"no_word_dropout,no_average --seeds=8 --part=dev --score=likelihood {SPACY}"
     ),
     "contextual-trec": f"--config=trec {BEST} --seeds=3 {ROBERTA}",
     "contextual-sst5": (  # The phrases would take the transformer five times as long.

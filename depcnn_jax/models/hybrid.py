@@ -10,8 +10,6 @@ from depcnn_jax.models.encoder import Encoder, register_encoder
 from depcnn_jax.models.tbcnn import commonest_relations
 from depcnn_jax.ops.pooling import max_pool
 
-_STEPS = 8  # Positions and depths from this one on share a vector.
-
 Nodes = Float[Array, "nodes filters"]
 
 
@@ -19,7 +17,7 @@ Nodes = Float[Array, "nodes filters"]
 class HybridCNN(Encoder):
     """Stacked convolutions over each word, the words beside it, its head and its dependents.
 
-        h = projected word vector + vectors for its position, depth and relation
+        h = the projected word vector
         in each layer, with x = LayerNorm(h):
             h[i] += GLU(W [x[i], x[i - 1], x[i + 1], down[r[i]] * x[head of i],
                            sum(up[r[c]] * x[c] for each dependent c of i) / 2] + b)
@@ -49,25 +47,13 @@ class HybridCNN(Encoder):
         batch = batch.replace(relations=commonest_relations(batch, self.relations))
         rows = nn.Dropout(self.embedding_dropout, deterministic=not train)(rows)
         words = nn.Dense(self.filters, name="words")(rows)[batch.index]
-        words = nn.Dropout(self.word_dropout, broadcast_dims=(1,), deterministic=not train)(words)
-
-        features = words + self.places(batch)
+        drop_words = nn.Dropout(self.word_dropout, broadcast_dims=(1,), deterministic=not train)
+        features = drop_words(words)
         for layer in range(self.layers):
             own = nn.LayerNorm(name=f"norm{layer}")(features)
             seen = jnp.hstack([own, *self.window(own, batch), *self.tree(own, batch, layer)])
             features += nn.glu(nn.Dense(2 * self.filters, name=f"conv{layer}")(seen))
         return max_pool(features, batch.segments, batch.texts)
-
-    def places(self, batch: Batch) -> Nodes:
-        def vectors(name: str, count: int, ids: Array) -> Nodes:
-            table = self.param(name, nn.initializers.normal(0.1), (count, self.filters))
-            return table[jnp.clip(ids, 0, count - 1)]
-
-        return (
-            vectors("positions", _STEPS, batch.positions)
-            + vectors("depths", _STEPS, batch.depths - 1)
-            + vectors("relation_vectors", self.relations + 1, batch.relations)
-        )
 
     def window(self, features: Nodes, batch: Batch) -> list[Nodes]:
         joined = (batch.segments[1:] == batch.segments[:-1])[:, None]
