@@ -73,6 +73,7 @@ STUDIES = {
         "--config=tools/ablations.py --vary=recipe=best,no_tree,no_window,one_layer,"
         f"no_word_dropout,no_average --seeds=8 --part=dev --score=likelihood {SPACY}"
     ),
+    "best-trees": f"--config=trec:best {NO_TREES} --seeds=8 --part=dev --score=likelihood {SPACY}",
     "contextual-trec": f"--config=trec {BEST} --seeds=3 {ROBERTA}",
     "contextual-sst5": (  # The phrases would take the transformer five times as long.
         "--config=sst5:best --config.data.phrases=false --config.train.batch_size=50 "
