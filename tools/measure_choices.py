@@ -13,6 +13,7 @@ import concurrent.futures
 import functools
 import multiprocessing
 import os
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -153,9 +154,9 @@ def recorded() -> dict[str, Any]:
 def main() -> None:
     options = argparse.ArgumentParser(description=__doc__)
     options.add_argument("sets", nargs="*", default=SETS)
-    options.add_argument("--seeds", type=int, default=1)
+    options.add_argument("--seeds", type=int, default=3)
     arguments = options.parse_args()
-    spawn = multiprocessing.get_context("spawn")
+    spawn, failures = multiprocessing.get_context("spawn"), []
     for name in arguments.sets:
         data = parts(name)
         for seed in range(arguments.seeds):
@@ -163,10 +164,14 @@ def main() -> None:
                 if (key := f"{name}/{method}/seed{seed}") in recorded():
                     continue
                 with concurrent.futures.ProcessPoolExecutor(1, spawn) as process:
-                    result = process.submit(measure, method, seed, *data).result()
-                print(key, result, flush=True)
+                    run = process.submit(measure, method, seed, *data)
+                if error := run.exception():  # fastText's tuner can choose a rate that diverges.
+                    failures.append(f"{key} failed: {error!r}")
+                    continue
+                print(key, result := run.result(), flush=True)
                 with filelock.FileLock(cache_dir() / "choices.lock"):  # Sets may run side by side.
                     write_json(RESULTS, dict(sorted((recorded() | {key: result}).items())))
+    sys.exit("\n".join(failures) or 0)
 
 
 if __name__ == "__main__":
