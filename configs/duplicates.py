@@ -5,7 +5,7 @@ from ml_collections import ConfigDict
 from depcnn_jax import default_config
 
 
-def get_config(recipe: str = "best") -> ConfigDict:
+def get_config(recipe: str = "soft_match") -> ConfigDict:
     config = default_config(recipe, "duplicates")
     # Chosen on Quora's dev part, for the pairs' scores and for `answer`.
     config.data.update(split="text", random_negatives=0.1)

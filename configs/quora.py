@@ -17,7 +17,7 @@ def get_config(recipe: str = "depcnn") -> ConfigDict:
     config.data.random_negatives, config.model.overlap_features = 0.1, True
     config.model.dropout = 0.2
     config.train.update(epochs=6, patience=2, batch_size=200, l2=1e-4, average=0.998)
-    if recipe == "best":  # As in `duplicates`.
+    if config.model.soft_matches:  # As in `duplicates`.
         config.model.update(windows=(1, 2, 3), dropout=0.3, hidden=200, differences=True)
         config.train.l2 = 1e-5
     return config

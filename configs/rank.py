@@ -5,7 +5,7 @@ from ml_collections import ConfigDict
 from depcnn_jax import default_config
 
 
-def get_config(recipe: str = "best") -> ConfigDict:
+def get_config(recipe: str = "soft_match") -> ConfigDict:
     config = default_config(recipe, "rank")
     config.data.split = "text"
     config.model.update(max_length=10_000, overlap_features=True, overlap_embedding=True)

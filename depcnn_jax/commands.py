@@ -13,17 +13,18 @@ from typing import Any
 
 import jax
 
-from depcnn_jax.config import changed_config, non_defaults, run_file, split_name
-from depcnn_jax.data.reader import Layout
+from depcnn_jax import api
+from depcnn_jax.config.checks import run_settings
+from depcnn_jax.config.loading import changed_config, non_defaults, run_file, split_name
 from depcnn_jax.errors import UserError
+from depcnn_jax.files.reader import Layout
 from depcnn_jax.inference.files import evaluate_file, explain_file, predict_file
 from depcnn_jax.inference.folder import load
 from depcnn_jax.inference.model import Model
+from depcnn_jax.jobs import hosts
 from depcnn_jax.reporting.comparison import markdown
 from depcnn_jax.storage import cache_dir, digest
 from depcnn_jax.summary import summary
-from depcnn_jax.training import hosts, inputs
-from depcnn_jax.training.run import train_and_evaluate
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ def run(command: str, options: dict[str, Any]) -> None:
 
 
 def _dispatch(command: str, options: dict[str, Any]) -> None:
-    if plugin := options.pop("plugin", None):
+    for plugin in filter(None, options.pop("plugin", ())):
         run_file(Path(plugin).expanduser())
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_dir("compiled")))
@@ -66,13 +67,13 @@ def train(config: str, changes: dict[str, Any], workdir: str | None = None) -> N
     file, recipe = split_name(config)
     name = "-".join([Path(file).stem, *recipe, digest(non_defaults(resolved, "job."))[:8]])
     folder = Path(workdir or f"runs/{name}").expanduser()
-    metrics = train_and_evaluate(resolved, folder)
+    metrics = api.train_and_evaluate(resolved, folder)
     if hosts.is_first():
-        print(*summary(metrics, resolved, folder), sep="\n")
+        print(*summary(metrics, run_settings(resolved), folder), sep="\n")
 
 
 def prepare(config: str, changes: dict[str, Any]) -> None:
-    counts = inputs.prepare(changed_config(config, changes))
+    counts = api.prepare(changed_config(config, changes))
     print(json.dumps({"examples": counts, "cache": str(cache_dir())}))
 
 
@@ -155,7 +156,7 @@ def dedupe(
 
 
 def _layout(model: Model, reading: dict[str, str]) -> Layout:
-    task = model.encoding.task
+    task = model.fitted_task
     layout = Layout.of(task.roles, reading, prefix="--", hint=f"; this model {task.use}")
     for flag in reading:
         if flag.endswith("_column") and flag.removesuffix("_column") not in layout.columns:

@@ -10,22 +10,23 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float
-from ml_collections import ConfigDict
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from depcnn_jax.config import NETWORK, check_config, flatten, load_config
-from depcnn_jax.data.examples import Example, complete
-from depcnn_jax.data.splits import Splits, hold_out
+from depcnn_jax.config.checks import run_settings
+from depcnn_jax.config.loading import flatten, load_config
+from depcnn_jax.data.splits import Splits
 from depcnn_jax.errors import UserError, brief, check_choice
+from depcnn_jax.files.reader import complete
 from depcnn_jax.inference.folder import load, save
+from depcnn_jax.pipeline.inputs import Inputs
+from depcnn_jax.pipeline.learners import learn_network
+from depcnn_jax.settings import NETWORK, RunSettings
+from depcnn_jax.text.example import Example
 from depcnn_jax.text.parsers.base import checked_types
 from depcnn_jax.text.tree import Text
-from depcnn_jax.training.inputs import Inputs
-from depcnn_jax.training.learn import learn
-from depcnn_jax.training.loop import Journal
 
 _KEYS = {
     **{name: name for name in ("parser", "vectors", "seed")},
@@ -75,17 +76,17 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Iterable[Text], y: Any) -> "TextClassifier":
         """Trains on texts and their labels. Empty texts are left out."""
-        config, texts, y = self._config(), checked_types(X), column_or_1d(y, warn=True)
+        settings, texts, y = self._settings(), checked_types(X), column_or_1d(y, warn=True)
         check_classification_targets(y)
         if len(texts) != len(y):
             raise UserError(f"there are {len(texts)} texts and {len(y)} labels; give one for each")
         rows = enumerate(zip(texts, y, strict=True), 1)
         given = (Example((text,), str(label), "X", f"text {n}") for n, (text, label) in rows)
         examples = list(complete(given, "X"))
-        inputs = Inputs(config, Splits(examples, [], []))
-        rest, held = hold_out(examples, config.data.seed, config.data.split)
-        encoding, (train, dev, _) = inputs.encode(Splits(rest, held, []))
-        self.model_, *_ = learn(config, inputs, encoding, train, dev, [Journal()] * config.ensemble)
+        inputs = Inputs(settings, Splits(examples, [], []))
+        rest, held = inputs.splitter.hold_out(inputs.given.train)
+        preprocessor, (train, dev, _) = inputs.encode(Splits(rest, held, []))
+        self.model_, _ = learn_network(inputs, preprocessor, train, dev)
         self.classes_ = np.unique(y)
         return self
 
@@ -129,7 +130,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             self.model_ = load(scratch.name)
             weakref.finalize(self.model_, scratch.cleanup)
 
-    def _config(self) -> ConfigDict:
+    def _settings(self) -> RunSettings:
         config = load_config(f"classify:{self.recipe}")
         config.data.train = "X"
         chosen = {key: getattr(self, name) for name, key in _KEYS.items()}
@@ -141,7 +142,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
                 config.update_from_flattened_dict({key: plain})
             except TypeError as error:
                 raise UserError(f"{key}: {brief(error)}; use the default's type") from None
-        check_config(config)
+        settings = run_settings(config)
         if config.learner != NETWORK:
             raise UserError(f"{config.learner} saves no model; use scikit-learn's own classifiers")
-        return config
+        return settings

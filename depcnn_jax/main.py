@@ -19,8 +19,8 @@
 
 Configs for your own files: classify, duplicates, rank.
 Others: quickstart, sst5, sst2, trec, mr, cr, mpqa, quora, trecqa, kuake_qic, covid_pairs.
-Recipes: best (the default for your own files), depcnn (that of the others), cnn, dtbcnn,
-  ctbcnn, recursive.
+Recipes: best (the default for your own texts), soft_match (for your own pairs), depcnn (that of
+  the others), cnn, dtbcnn, ctbcnn, recursive.
 Baselines, as recipes: average, rnn, gru, lstm, bilstm, tree_lstm, svm, svm_tags, svm_tfidf,
   naive_bayes, paragraph_vectors, word_count.
 Start with `depcnn --config=quickstart`.
@@ -61,11 +61,11 @@ _FLAGS = {
     "classifier": "a saved model of question types, which narrows the search",
     "top": "the most solved questions to give for each new one (default: 3)",
     "threshold": "the least score of a match, from 0 to 1 (default: the one chosen on dev)",
-    "plugin": "a Python file to run first, which registers an encoder of your own",
+    "plugin": "a Python file to run first, with your own encoder, task, loss or optimiser",
 }
 _TYPES: dict[str, Callable] = {
     **dict.fromkeys(["distributed", "report_only"], flags.DEFINE_boolean),
-    "vary": flags.DEFINE_multi_string,
+    **dict.fromkeys(["vary", "plugin"], flags.DEFINE_multi_string),
     **dict.fromkeys(["top", "seeds", "processes", "process_id"], flags.DEFINE_integer),
     **dict.fromkeys(["threshold", "min_confidence"], flags.DEFINE_float),
 }

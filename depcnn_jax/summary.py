@@ -7,72 +7,56 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ml_collections import ConfigDict
-
-from depcnn_jax.config import NETWORK, model_name
-from depcnn_jax.data.tasks import TASKS
-from depcnn_jax.models.encoder import PLUGINS, encoder_class
+from depcnn_jax.models.encoder import ENCODERS
+from depcnn_jax.pipeline.inputs import plugins
+from depcnn_jax.reporting.pages import shown
+from depcnn_jax.settings import NETWORK, RunSettings
 from depcnn_jax.storage import read_json_lines
+from depcnn_jax.tasks import TASKS
 from depcnn_jax.text.tree import quote
 
 _FEW_ROWS = 200
-_SUGGESTIONS = {
-    "classify": [
-        "echo 'Where do otters sleep?' | {depcnn} predict {model} --input=-",
-        "echo 'Where do otters sleep?' | {depcnn} explain {model} --input=- --output=why.html",
-        "{depcnn} --config=classify --config.data.train=YOUR.csv",
-        "{depcnn} --help",
-    ],
-    "duplicates": [
-        "{depcnn} predict {model} --input=PAIRS.csv  # with the columns text1 and text2",
-        "{depcnn} answer {model} --faq=SOLVED.csv --input=NEW.txt  # with question and answer",
-        "{depcnn} dedupe {model} --input=TEXTS.txt",
-    ],
-    "rank": ["{depcnn} predict {model} --input=PAIRS.csv  # with the columns query and candidate"],
-}
 
 
-def summary(metrics: dict[str, Any], config: ConfigDict, workdir: Path) -> list[str]:
+def summary(metrics: dict[str, Any], settings: RunSettings, workdir: Path) -> list[str]:
     """Returns the scores, a few predictions, and what to try next."""
-    task = TASKS[config.task]
+    task = TASKS[settings.task].from_settings(settings)
+    goal, rows = task.goals[0], read_json_lines(workdir / "predictions.jsonl")
     lines = [
         f"{part:<5}" + "  ".join(f"{name} {score:.4f}" for name, score in metrics[part].items())
         for part in ("dev", "test")
     ]
-    if config.data.phrases:
+    if settings.data.phrases:
         lines.append("Trained on phrases, and scored on whole sentences.")
     if members := [m for fold in metrics.get("folds", [metrics]) for m in fold.get("members", ())]:
-        alone = [member["test"][task.goal] for member in members]
+        alone = [member["test"][goal] for member in members]
         lines.append(
-            f"These are an ensemble's scores. Alone, its members have a test {task.goal} of "
+            f"These are an ensemble's scores. Alone, its members have a test {goal} of "
             f"{statistics.fmean(alone):.4f}, with a spread of {statistics.stdev(alone):.4f}."
         )
     if "folds" in metrics:
-        spread = statistics.stdev(fold["test"][task.goal] for fold in metrics["folds"])
+        spread = statistics.stdev(fold["test"][goal] for fold in metrics["folds"])
         lines.append(
-            f"Means of {config.data.folds} folds; test {task.goal} has a spread of {spread:.4f}."
+            f"Means of {settings.data.folds} folds; test {goal} has a spread of {spread:.4f}."
         )
 
-    lines += ["", *_yardstick(metrics["yardstick"], model_name(config))]
-    if not config.data.folds and metrics["coverage"][0]["rows"] < _FEW_ROWS:
+    if "model" in metrics["yardstick"]:
+        lines += ["", *_yardstick(metrics["yardstick"], settings.model_name)]
+    if not settings.data.folds and len(rows) < _FEW_ROWS:
         lines.append(
             "The test part is small."
-            + ("" if config.data.test else " --config.data.folds=5 would test on every row.")
+            + ("" if settings.data.test else " --config.data.folds=5 would test on every row.")
         )
-    if config.task == "classify":
-        lines += ["", "--min_confidence  answered  accuracy on test"]
-        row_format = "{min_confidence:>16}  {coverage:8.1%}  {accuracy:8.1%}"
-        lines += [row_format.format_map(row) for row in metrics["coverage"]]
-
-    lines += ["", "Some test predictions:"]
-    rows = [row for row in read_json_lines(workdir / "predictions.jsonl") if row["prediction"]]
+    lines += [*task.summary(metrics), "", "Some test predictions:"]
+    rows = [row for row in rows if row["prediction"] is not None]
     for row in itertools.islice(rows, 0, None, max(len(rows) // 4, 1)):
         guess, label = row["prediction"], row["label"]
-        verdict = "" if guess == label else f", but the label is {label}"
+        chance = f" ({max(row['probabilities'].values()):.2f})" if "probabilities" in row else ""
+        verdict = "" if guess == label else f", but the label is {shown(label)}"
         texts = " and ".join(quote(row[role]) for role in task.roles)
-        lines.append(f"  {texts}: {guess} ({row['probabilities'][guess]:.2f}){verdict}")
+        lines.append(f"  {texts}: {shown(guess)}{chance}{verdict}")
 
-    return [*lines, "", *_next_steps(config, workdir)]
+    return [*lines, "", *_next_steps(settings, workdir)]
 
 
 def _yardstick(yardstick: dict[str, Any], encoder: str) -> list[str]:
@@ -85,8 +69,8 @@ def _yardstick(yardstick: dict[str, Any], encoder: str) -> list[str]:
     return [*lines, yardstick["verdict"]] if "verdict" in yardstick else lines
 
 
-def _next_steps(config: ConfigDict, workdir: Path) -> list[str]:
-    if config.learner != NETWORK or not config.job.keep_weights:
+def _next_steps(settings: RunSettings, workdir: Path) -> list[str]:
+    if settings.learner != NETWORK or not settings.job.keep_weights:
         return [f"This run keeps no model. {workdir / 'report.html'} shows where it fails."]
     if not (workdir / "model").is_dir():
         return [f"The model is not in {workdir}; delete that folder to train it again."]
@@ -95,15 +79,17 @@ def _next_steps(config: ConfigDict, workdir: Path) -> list[str]:
         [sys.executable, "-m", "depcnn_jax.main"] if sys.argv[0].endswith(".py") else sys.argv[:1]
     )
     model = [f"--model={workdir / 'model'}"]
-    if config.parser == "given":  # New text comes with no trees.
-        trees = encoder_class(config.model.encoder).trees
+    if settings.parser == "given":  # New text comes with no trees.
+        trees = ENCODERS[settings.model.encoder].trees
         model.append("--parser=" + ("chain" if trees == "dependency" else "stanza:en"))
-    if plugin := PLUGINS.get(config.model.encoder):
-        model.append(f"--plugin={plugin.file}")
+    files = (
+        plugin.file for kind, plugin in plugins(settings).items() if kind in ("encoder", "task")
+    )
+    model += (f"--plugin={file}" for file in dict.fromkeys(files))
     return [
         f"The model is in {workdir}, and {workdir / 'report.html'} shows where it fails. Try next:",
         *(
             "  " + line.format(depcnn=shlex.join(started), model=shlex.join(model))
-            for line in _SUGGESTIONS[config.task]
+            for line in TASKS[settings.task].suggestions
         ),
     ]

@@ -15,10 +15,12 @@ import pytest
 
 import depcnn_jax
 from depcnn_jax import Tree
-from depcnn_jax.data.dataset import Encoding
 from depcnn_jax.data.overlap import Overlap
-from depcnn_jax.data.reader import Layout, read_examples
-from depcnn_jax.data.tasks import TASKS
+from depcnn_jax.data.preprocessor import Preprocessor
+from depcnn_jax.files.reader import Layout, read_examples
+from depcnn_jax.models.network import build_network
+from depcnn_jax.settings import ModelSettings
+from depcnn_jax.tasks import TASKS
 from depcnn_jax.text.brackets import read_brackets
 
 ROOT = Path(__file__).parent.parent
@@ -82,13 +84,16 @@ def write_workbook(path, **sheets):
     return str(path)
 
 
-def fit_encoding(examples, task="classify", dim=4, **changes):
+def fit_preprocessor(examples, task="classify", dim=4, **changes):
     """For a tiny network without dropout."""
-    defaults = depcnn_jax.default_config().model
-    settings = {**defaults, "filters": 3, "max_length": 12, "dropout": 0, **changes}
+    settings = ModelSettings(**{"filters": 3, "max_length": 12, "dropout": 0.0, **changes})
     vocabulary = depcnn_jax.Vocabulary.fit([t for trees in examples for t in trees], dim=dim)
-    overlap = Overlap.fit(examples) if settings["overlap_features"] else None
-    return Encoding(TASKS[task], settings, vocabulary, overlap)
+    overlap = Overlap.fit(examples) if settings.overlap_features else None
+    return Preprocessor(settings, vocabulary, overlap, len(TASKS[task].roles), TASKS[task].encoders)
+
+
+def network_for(preprocessor, task):
+    return build_network(preprocessor, task.head(preprocessor.settings))
 
 
 def questions():

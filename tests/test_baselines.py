@@ -2,13 +2,17 @@
 
 import numpy as np
 import pytest
+import scipy.special
 from helpers import pair_config, probabilities, python, small_config
 
 import depcnn_jax as dj
 from depcnn_jax.baselines import BASELINES
 from depcnn_jax.baselines.linear import fit_baseline
-from depcnn_jax.inference.forward import softmax
 from depcnn_jax.storage import read_json_lines
+
+
+def softmax(logits):
+    return scipy.special.softmax(logits, axis=1)
 
 
 def texts(*strings):

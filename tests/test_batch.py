@@ -4,11 +4,11 @@ from helpers import dependency_tree, random_parents
 
 from depcnn_jax import Corpus, Tree, UserError, Vocabulary
 from depcnn_jax.data.batch import Size
+from depcnn_jax.data.batching import batches_in_order, shuffled_batches, usual_sizes
 from depcnn_jax.data.dataset import Dataset
-from depcnn_jax.data.examples import Example
-from depcnn_jax.data.schedule import deal, in_order, usual_sizes
-from depcnn_jax.data.splits import Splits, fill_splits, warn_of_repeats
+from depcnn_jax.data.splits import Splits, Splitter, warn_of_repeats
 from depcnn_jax.text.brackets import read_brackets
+from depcnn_jax.text.example import Example
 
 
 def encode(trees, max_length=None):
@@ -55,7 +55,7 @@ def test_an_epoch_has_each_example_once_in_the_same_batches_on_any_devices(examp
     lengths = np.random.default_rng(0).integers(1, 30, examples)
 
     def batches(devices):
-        picks = deal(lengths, batch_size, devices, np.random.default_rng(1))
+        picks = shuffled_batches(lengths, batch_size, devices, np.random.default_rng(1))
         return [sorted(step[step >= 0]) for step in picks.transpose(1, 0, 2)]
 
     assert sorted(np.concatenate(batches(1))) == list(range(examples))
@@ -71,7 +71,9 @@ def varied():
 
 def test_batches_change_every_epoch_but_fit_one_size_with_little_padding(varied):
     [size] = usual_sizes(Dataset.of(varied), 50, 1)
-    epochs = [deal(varied.lengths, 50, 1, np.random.default_rng(n)) for n in range(1, 6)]
+    epochs = [
+        shuffled_batches(varied.lengths, 50, 1, np.random.default_rng(n)) for n in range(1, 6)
+    ]
     assert len({frozenset(step) for picks in epochs for step in picks[0]}) == 5 * 40
     for picks in epochs:
         batches = varied.batch(picks, size)
@@ -80,7 +82,7 @@ def test_batches_change_every_epoch_but_fit_one_size_with_little_padding(varied)
 
 
 def test_prediction_batches_cover_the_corpus_in_order_in_two_sizes(varied):
-    batches = [(packed.batches[0], count) for packed, count in in_order(Dataset.of(varied))]
+    batches = [(packed.batches[0], count) for packed, count in batches_in_order(Dataset.of(varied))]
     lengths = np.concatenate([batch.lengths[:count] for batch, count in batches])
     assert lengths.tolist() == varied.lengths.tolist()
     assert len({batch.index.shape for batch, _ in batches}) == 2
@@ -88,14 +90,14 @@ def test_prediction_batches_cover_the_corpus_in_order_in_two_sizes(varied):
 
 def test_prediction_batches_do_not_grow_when_no_word_recurs():
     corpus = encode([Tree([f"{n} {k}" for k in range(9)], range(-1, 8)) for n in range(1500)])
-    batches = [(packed.batches[0], count) for packed, count in in_order(Dataset.of(corpus))]
+    batches = [(packed.batches[0], count) for packed, count in batches_in_order(Dataset.of(corpus))]
     rooms = [(len(batch.words), count) for batch, count in batches]
     assert rooms == [(4096, 4096 // 9)] * 2 + [(1024, 1024 // 9)] * 5 + [(1024, 25)]
 
 
 def test_folds_share_no_example_and_spread_each_class():
     examples = [Example((f"text {n}",), "rare" if n < 20 else "common") for n in range(200)]
-    folds = [fill_splits(Splits(examples, [], []), seed=0, folds=10, fold=n) for n in range(10)]
+    folds = [Splitter(0).fill(Splits(examples, [], []), 10, n) for n in range(10)]
     assert sorted(e.text for fold in folds for e in fold.test) == sorted(e.text for e in examples)
     for train, dev, test in folds:
         assert (len(train), len(dev), len(test), len({*train, *dev, *test})) == (162, 18, 20, 200)
@@ -107,7 +109,7 @@ def test_a_split_keeps_a_query_or_a_component_together(unit):
     links = np.random.default_rng(0).integers(1000, size=(300, 2))
     # Equal texts need not be spaced alike.
     examples = [Example((f"q {a}" + " " * (b % 2), f"q {b}"), str(a % 2)) for a, b in links]
-    parts = fill_splits(Splits(examples, [], []), seed=0, unit=unit)
+    parts = Splitter(seed=0, unit=unit).fill(Splits(examples, [], []))
     assert list(map(len, parts)) == [243, 27, 30]
 
     def leaks(sides):
@@ -125,17 +127,17 @@ def labelled(rows):
 def test_repeats_stay_on_one_side_and_every_class_stays_in_training(seed):
     rows = [(spell(f"text {n}"), "ab"[n % 2]) for n in range(40) for spell in (str, str.upper)]
     rows += [(f"rare {n}", f"rare {n // 2}") for n in range(15)]
-    parts = fill_splits(Splits(labelled(rows), [], []), seed, unit="text")
+    parts = Splitter(seed, unit="text").fill(Splits(labelled(rows), [], []))
     train, dev, test = ({example.text.lower() for example in part} for part in parts)
     assert dev and test and len(train | dev | test) == len(train) + len(dev) + len(test) == 55
     assert {example.label for example in parts.train} == {label for _, label in rows}
 
 
 def test_the_fewest_rows_that_can_be_split():
-    parts = fill_splits(Splits(labelled(zip("1234", "aaab", strict=True)), [], []), seed=0)
+    parts = Splitter(seed=0).fill(Splits(labelled(zip("1234", "aaab", strict=True)), [], []))
     assert [sorted(e.label for e in part) for part in parts] == [["a", "b"], ["a"], ["a"]]
     with pytest.raises(UserError, match=r"a\.csv has too few rows"):
-        fill_splits(Splits(labelled(zip("123", "aab", strict=True)), [], []), seed=0)
+        Splitter(seed=0).fill(Splits(labelled(zip("123", "aab", strict=True)), [], []))
 
 
 def test_texts_shared_between_given_parts_are_reported(caplog):
@@ -147,5 +149,5 @@ def test_texts_shared_between_given_parts_are_reported(caplog):
 
 def test_a_pair_stays_with_its_mirror():
     pairs = [Example((f"a{n}", f"b{n}")[::way], "01"[n % 2]) for n in range(50) for way in (1, -1)]
-    for part in fill_splits(Splits(pairs, [], []), seed=0, unit="text"):
+    for part in Splitter(seed=0, unit="text").fill(Splits(pairs, [], [])):
         assert {pair.texts for pair in part} == {pair.texts[::-1] for pair in part}

@@ -9,12 +9,13 @@ import pytest
 from helpers import write_zip
 
 from depcnn_jax import Tree, UserError, load_config
-from depcnn_jax.data.benchmarks import BENCHMARKS
+from depcnn_jax.config.checks import run_settings
+from depcnn_jax.data.benchmarks.catalog import BENCHMARKS
 from depcnn_jax.data.phrases import with_phrases
-from depcnn_jax.data.reader import Layout
 from depcnn_jax.data.sources import load_examples
 from depcnn_jax.downloads import Download
-from depcnn_jax.training.inputs import Inputs
+from depcnn_jax.files.reader import Layout
+from depcnn_jax.pipeline.inputs import Inputs
 
 
 def load(name, part="train", roles=("text",)):
@@ -38,8 +39,8 @@ def load(name, part="train", roles=("text",)):
 def test_each_config_has_the_papers_splits(data_dir, name, sizes, classes):
     config = load_config(name)
     config.parser, config.model.embedding = "chain", "rand"
-    inputs = Inputs(config)
-    assert (tuple(map(len, inputs.splits(0))), len(inputs.classes)) == (sizes, classes)
+    inputs = Inputs(run_settings(config))
+    assert (tuple(map(len, inputs.splits(0))), len(inputs.task.classes)) == (sizes, classes)
 
 
 def test_the_files_quirks(data_dir):

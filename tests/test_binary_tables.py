@@ -11,8 +11,8 @@ import pytest
 from helpers import write_workbook, write_zip
 
 from depcnn_jax import UserError
-from depcnn_jax.data.reader import Layout, read_examples
 from depcnn_jax.data.sources import load_examples
+from depcnn_jax.files.reader import Layout, read_examples
 
 SHEET = "xl/worksheets/sheet1.xml"
 
@@ -112,7 +112,10 @@ def test_pairs_in_a_workbook_and_in_parquet(tmp_path):
     pq.write_table(pa.table(columns), tmp_path / "a.parquet")
     write_workbook(tmp_path / "a.xlsx", One=[list(columns), *zip(*columns.values(), strict=True)])
     for name in ("a.parquet", "a.xlsx"):
-        assert read(tmp_path / name, roles=("text1", "text2")) == [("a", "b", "1"), ("c", "d", "0")]
+        assert read(tmp_path / name, roles=("text1", "text2")) == [
+            ("a", "b", "true"),
+            ("c", "d", "false"),
+        ]
 
 
 def test_parquet_values_stay_as_typed(tmp_path):

@@ -12,10 +12,10 @@ import scipy.stats
 from helpers import QUICKSTART, small_config
 
 import depcnn_jax as dj
-from depcnn_jax.config import changed_config
+from depcnn_jax.config.loading import changed_config
 from depcnn_jax.experiments import compare as comparing
 from depcnn_jax.experiments.grid import read_vary
-from depcnn_jax.models.encoder import ENCODERS, PLUGINS
+from depcnn_jax.models.encoder import ENCODERS
 from depcnn_jax.reporting import comparison
 from depcnn_jax.storage import read_json, read_json_lines
 
@@ -27,7 +27,7 @@ LINEAR = ["compare", "--config=quickstart", "--vary=recipe=svm,naive_bayes", "--
 def started(monkeypatch):
     """The folder of each run that is started."""
     found, run_on = [], comparing.run_on
-    monkeypatch.setattr(comparing, "run_on", lambda *a: (found.append(a[2]), run_on(*a)))
+    monkeypatch.setattr(comparing, "run_on", lambda *a: (found.append(a[1]), run_on(*a)))
     return found
 
 
@@ -121,8 +121,12 @@ def test_a_task_that_finishes_during_a_report_is_not_lost(tmp_path, monkeypatch)
 def test_a_failed_run_is_reported_and_tried_again(cli, monkeypatch):
     run_on = comparing.run_on
 
-    def flaky(config, *others):
-        return 1 / 0 if (config.learner, config.seed) == ("svm", 1) else run_on(config, *others)
+    def flaky(inputs, folder):
+        return (
+            1 / 0
+            if (inputs.settings.learner, inputs.settings.seed) == ("svm", 1)
+            else run_on(inputs, folder)
+        )
 
     monkeypatch.setattr(comparing, "run_on", flaky)
     status, out, log = cli(*LINEAR, "--seeds=3")
@@ -137,10 +141,10 @@ def test_a_failed_run_is_reported_and_tried_again(cli, monkeypatch):
 def test_an_interrupted_comparison_shows_what_it_has(cli, monkeypatch):
     run_on = comparing.run_on
 
-    def interrupted(config, *others):
-        if config.learner != "svm":
+    def interrupted(inputs, folder):
+        if inputs.settings.learner != "svm":
             raise KeyboardInterrupt
-        run_on(config, *others)
+        run_on(inputs, folder)
 
     monkeypatch.setattr(comparing, "run_on", interrupted)
     assert cli(*LINEAR, "--seeds=2")[0] == 130
@@ -189,12 +193,15 @@ def get_config():
 
 
 def test_an_own_encoder_keeps_its_defaults_and_shares_its_name_with_none(cli):
-    with mock.patch.dict(ENCODERS), mock.patch.dict(PLUGINS):
+    with mock.patch.dict(ENCODERS), mock.patch.dict(ENCODERS.plugins):
         for file, name, layers in [("a.py", "mine", 2), ("b.py", "mine", 3), ("c.py", "svm", 1)]:
             Path(file).write_text(PLUGIN.format(name=name, layers=layers))
         assert dj.load_config("a.py").model.layers == 2
         assert changed_config("a.py", {"model.sharp": "0.5"}).model.sharp == 0.5
-        assert "a.py and b.py both register 'mine'" in cli("compare", "--vary=config=a.py,b.py")[2]
+        assert (
+            "a.py and b.py both register one encoder"
+            in cli("compare", "--vary=config=a.py,b.py")[2]
+        )
         assert "belongs to a recipe" in cli("compare", "--config=c.py")[2]
 
 

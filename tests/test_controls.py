@@ -7,9 +7,10 @@ import pytest
 from helpers import awkward_trees, probabilities, small_config
 
 import depcnn_jax as dj
+from depcnn_jax.config.checks import run_settings
 from depcnn_jax.data.controls import controlled
+from depcnn_jax.pipeline.inputs import Inputs
 from depcnn_jax.storage import read_json_lines
-from depcnn_jax.training.inputs import Inputs
 
 TREE = dj.Tree(["the", "cat", "sat", "down"], [1, 2, -1, 2], ["det", "nsubj", "root", "prt"])
 
@@ -44,7 +45,7 @@ def test_shuffling_keeps_the_heads_and_the_set_of_relations():
 def test_a_saved_model_keeps_its_control(tmp_path):
     config = small_config({"model.trees": "random", "parser": "given"})
     dj.train_and_evaluate(config, tmp_path)
-    words = [example.text.words for example in Inputs(config).splits(0).test]
+    words = [example.text.words for example in Inputs(run_settings(config)).splits(0).test]
     model, saved = (
         dj.load(tmp_path, parser="chain"),
         read_json_lines(tmp_path / "predictions.jsonl"),

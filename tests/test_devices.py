@@ -13,8 +13,8 @@ import pytest
 from helpers import ROOT, pair_config, python, small_config, write_question_trees
 
 import depcnn_jax as dj
+from depcnn_jax.jobs import hosts
 from depcnn_jax.storage import read_json_lines
-from depcnn_jax.training import hosts
 
 # SGD shows a wrongly scaled gradient, which Adam would hide. Seven divides among no devices here.
 EXACT = {"train.optimizer": "sgd", "train.learning_rate": 0.05, "train.batch_size": 7}
@@ -152,7 +152,8 @@ def test_one_process_with_another_config_fails_both(tmp_path):
 
 def test_a_process_that_fails_alone_leaves_none_waiting(tmp_path):
     script = (
-        "import sys; from depcnn_jax import main; from depcnn_jax.training import hosts, trainer\n"
+        "import sys; from depcnn_jax import main; from depcnn_jax.jobs import hosts\n"
+        "from depcnn_jax.training import trainer\n"
         "hosts._EXIT_SECONDS = 1\n"
         "if sys.argv[-1].endswith('1'): trainer.Trainer.calls = None\n"
         "sys.exit(main.main())"

@@ -10,7 +10,7 @@ from pathlib import Path
 from helpers import ROOT, blocks, python
 
 import depcnn_jax
-from depcnn_jax.config import flatten
+from depcnn_jax.config.loading import flatten
 
 
 def shell(commands, folder, status=0):

@@ -11,10 +11,12 @@ from helpers import awkward_trees, probabilities, small_config, write_question_t
 from numpy.testing import assert_allclose
 
 import depcnn_jax as dj
+from depcnn_jax.config.checks import run_settings
 from depcnn_jax.data.batch import Size
 from depcnn_jax.models.encoder import ENCODERS, build_encoder
+from depcnn_jax.pipeline.inputs import Inputs
+from depcnn_jax.settings import ModelSettings
 from depcnn_jax.storage import read_json_lines
-from depcnn_jax.training.inputs import Inputs
 
 NAMES = sorted(ENCODERS)
 VARIANTS = [(name, {}) for name in NAMES] + [
@@ -28,7 +30,7 @@ VARIANTS = [(name, {}) for name in NAMES] + [
 class Case:
     def __init__(self, name, changes):
         settings = {"filters": 4, "max_length": 12, "relations": 3, "embedding_dropout": 0.5}
-        self.encoder = build_encoder({"encoder": name, **settings, **changes})
+        self.encoder = build_encoder(ModelSettings(name, **settings | changes))
         self.trees = awkward_trees(self.encoder.trees)
         self.vocabulary = dj.Vocabulary.fit(self.trees, dim=5, relations=3)
         self.corpus = dj.Corpus.encode(self.trees, self.vocabulary)
@@ -125,7 +127,9 @@ def test_it_learns_saves_and_loads(name, tmp_path):
     assert metrics["test"]["accuracy"] > 0.4  # Chance is 1/6.
 
     model = dj.load(shutil.move(tmp_path / "run" / "model", tmp_path / "moved"))
-    predictions = model.predict([example.text for example in Inputs(config).splits(0).test])
+    predictions = model.predict(
+        [example.text for example in Inputs(run_settings(config)).splits(0).test]
+    )
     saved = read_json_lines(tmp_path / "run" / "predictions.jsonl")
     assert_allclose(probabilities(predictions), probabilities(saved), atol=1e-5)
     awkward = probabilities(model.predict(awkward_trees(ENCODERS[name].trees)))

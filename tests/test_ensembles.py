@@ -11,10 +11,11 @@ from helpers import pair_config, probabilities, small_config
 from numpy.testing import assert_allclose
 
 import depcnn_jax as dj
+from depcnn_jax.config.checks import run_settings
+from depcnn_jax.pipeline.inputs import Inputs
+from depcnn_jax.pipeline.learners import member_seed
 from depcnn_jax.storage import read_json_lines
 from depcnn_jax.summary import summary
-from depcnn_jax.training.inputs import Inputs
-from depcnn_jax.training.learn import member_seed
 
 THREE = {"ensemble": 3, "parser": "chain"}
 
@@ -31,7 +32,7 @@ def trained(tmp_path_factory):
 
 def test_it_averages_its_members_logits_and_reports_them_apart(trained):
     (folder, metrics), config = trained, small_config(THREE)
-    model, test = dj.load(folder), Inputs(config).splits(0).test
+    model, test = dj.load(folder), Inputs(run_settings(config)).splits(0).test
     texts, labels = [e.text for e in test], [model.classes.index(e.label) for e in test]
     each = np.array([probabilities(alone(model, n).predict(texts)) for n in range(3)])
     assert not np.allclose(each[0], each[1], atol=0.01)
@@ -43,7 +44,7 @@ def test_it_averages_its_members_logits_and_reports_them_apart(trained):
     )
     accuracies = (each.argmax(2) == labels).mean(1)
     assert_allclose([member["test"]["accuracy"] for member in metrics["members"]], accuracies)
-    printed = "\n".join(summary(metrics, config, folder))
+    printed = "\n".join(summary(metrics, run_settings(config), folder))
     assert f"of {accuracies.mean():.4f}, with" in printed and "ensemble of 3 depcnn" in printed
 
 

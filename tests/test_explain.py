@@ -7,14 +7,15 @@ import jax
 import numpy as np
 import pytest
 import reference
-from helpers import awkward_trees, fit_encoding, questions
+from helpers import awkward_trees, fit_preprocessor, questions
 from numpy.testing import assert_allclose
 
 import depcnn_jax as dj
-from depcnn_jax.inference.labels import Labels
 from depcnn_jax.inference.model import Model
 from depcnn_jax.models.encoder import ENCODERS
 from depcnn_jax.models.network import init_params
+from depcnn_jax.tasks import TASKS
+from depcnn_jax.text.embedders import Embedder
 from depcnn_jax.text.parsers import get_parser
 
 
@@ -22,12 +23,15 @@ def random_model(name, task="classify", members=1, **changes):
     """Returns a model with random weights, and some examples for it."""
     trees = awkward_trees(ENCODERS[name].trees)
     examples = list(zip(trees) if task == "classify" else zip(trees, trees[::-1], strict=True))
-    encoding = fit_encoding(examples, task, encoder=name, **changes)
+    preprocessor = fit_preprocessor(examples, task, encoder=name, **changes)
     classes = list("abc" if task == "classify" else "01")
     model = Model(
-        Labels(encoding.task, classes), get_parser("given", ENCODERS[name].trees), encoding, []
+        TASKS[task](classes=classes, temperature=1.5),
+        get_parser("given", ENCODERS[name].trees),
+        preprocessor,
+        [],
     )
-    shapes = jax.eval_shape(lambda: init_params(model.network, encoding, jax.random.key(0)))
+    shapes = jax.eval_shape(lambda: init_params(model.network, preprocessor, jax.random.key(0)))
     rng = np.random.default_rng(0)
     drawn = jax.tree.map(lambda s: rng.normal(0, 0.5, s.shape).astype("f4"), [shapes] * members)
     return dataclasses.replace(model, members=drawn), trees if task == "classify" else examples
@@ -47,9 +51,8 @@ def test_contributions_add_up_to_the_gain_in_log_odds_over_blank_words(
 ):
     model, examples = random_model(name, task, **changes)
     explanations, predictions = model.explain(examples), model.predict(examples)
-    lookup = dj.Vocabulary.lookup
-    monkeypatch.setattr(dj.Vocabulary, "lookup", lambda *a: (lookup(*a)[0], 0 * lookup(*a)[1]))
-    if overlap := model.encoding.overlap:
+    monkeypatch.setattr(Embedder, "_random_vector", lambda *_: 0)
+    if overlap := model.preprocessor.overlap:
         monkeypatch.setattr(type(overlap), "features", lambda _, p: np.zeros((len(p), 4), "f4"))
 
     gains, totals = [], []
@@ -95,7 +98,11 @@ def test_depth_weights_are_the_models_and_do_not_see_the_words():
 
 def test_pooled_shares_count_the_winners_of_features_that_are_not_zero():
     model, trees = random_model("dtbcnn", filters=20)
-    tree, vocabulary, encoder = trees[-1], model.encoding.vocabulary, model.members[0]["encoder"]
+    tree, vocabulary, encoder = (
+        trees[-1],
+        model.preprocessor.vocabulary,
+        model.members[0]["encoder"],
+    )
     weights = [encoder[f"conv0_{name}"] for name in ("parent_kernel", "child_kernels", "bias")]
     relations = list(map(vocabulary.relations.index, tree.relations))
     features = reference.tree_conv(

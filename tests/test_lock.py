@@ -8,10 +8,10 @@ import pytest
 from helpers import small_config
 
 import depcnn_jax as dj
+from depcnn_jax.jobs import lock
+from depcnn_jax.jobs.lock import locked
 from depcnn_jax.storage import write_json
-from depcnn_jax.training import lock
-from depcnn_jax.training.lock import locked
-from depcnn_jax.training.step import Stepper
+from depcnn_jax.training.trainer import Trainer
 
 ELSEWHERE = {"job": "other", "host": "node7", "pid": 1, "locks": ["node7", 1]}
 
@@ -28,7 +28,7 @@ def no_system_locks(monkeypatch):
 def test_a_live_job_is_refused_and_a_dead_one_blocks_nobody(tmp_path, monkeypatch):
     monkeypatch.setattr(lock, "_wait_for_silence", None)  # On one machine, nobody waits.
     script = (
-        "import pathlib, sys; from depcnn_jax.training.lock import locked\n"
+        "import pathlib, sys; from depcnn_jax.jobs.lock import locked\n"
         "with locked(pathlib.Path(sys.argv[1])): print(flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -67,14 +67,14 @@ def test_the_system_lock_of_a_lost_node_blocks_nobody(tmp_path, monkeypatch):
 
 
 def test_a_job_whose_lock_was_taken_writes_no_more(tmp_path, monkeypatch):
-    run = Stepper.run
+    run = Trainer.start_steps
 
     def paused_for_long(*arguments):
         write_json(tmp_path / ".owner", ELSEWHERE)
         return run(*arguments)
 
     monkeypatch.setattr(lock, "BEAT_SECONDS", 1000)
-    monkeypatch.setattr(Stepper, "run", paused_for_long)
+    monkeypatch.setattr(Trainer, "start_steps", paused_for_long)
     with pytest.raises(dj.UserError, match="process 1 on node7"):
         dj.train_and_evaluate(small_config(), tmp_path)
     assert {path.name for path in tmp_path.iterdir()} <= {".lock", ".owner", "config.json"}

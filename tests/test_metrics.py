@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from depcnn_jax.data.examples import Example
 from depcnn_jax.evaluation.metrics import ClassScorer
+from depcnn_jax.text.example import Example
 
 
 def labelled(*labels):

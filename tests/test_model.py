@@ -123,7 +123,7 @@ def edit(path, change):
         ),
         (lambda f: edit(f / "vocabulary.json", lambda v: v.update(pretrained=True)), "incomplete"),
         (lambda f: edit(f / "vocabulary.json", lambda v: v["words"].pop()), "weights do not fit"),
-        (lambda f: edit(f / "model.json", lambda m: m.update(format=2)), "upgrade depcnn_jax"),
+        (lambda f: edit(f / "model.json", lambda m: m.update(format=99)), "upgrade depcnn_jax"),
         (lambda f: edit(f / "model.json", lambda m: m.update(parser="spacy:/gone")), "--parser"),
         (lambda f: edit(f / "model.json", lambda m: m["settings"].update(encoder="x")), "--plugin"),
     ],

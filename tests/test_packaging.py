@@ -6,7 +6,9 @@ import pytest
 from helpers import ROOT, python
 
 from depcnn_jax import UserError
-from depcnn_jax.config import RECIPES, check_config, load_config, model_name, shipped_configs
+from depcnn_jax.config.checks import run_settings
+from depcnn_jax.config.loading import load_config, shipped_configs
+from depcnn_jax.config.recipes import RECIPES
 
 HEAVY = "{'torch', 'stanza', 'spacy', 'tensorflow_datasets', 'transformers'}"
 
@@ -27,14 +29,17 @@ def test_no_public_name_loads_a_parser_or_tfds_and_help_loads_no_jax():
 def test_every_config_and_recipe_resolves_to_valid_keys_by_name_or_path(name, recipe):
     config = load_config(f"{name}:{recipe}")
     assert config == load_config(f"{ROOT}/configs/{name}.py:{recipe}")
-    best = "hybrid" if config.task == "classify" else "depcnn"
-    assert model_name(config) == (best if recipe == "best" else recipe)
-    config.data.train = config.data.train or "mine.csv"
-    if (recipe, config.task) == ("word_count", "classify"):
-        with pytest.raises(UserError, match="only for the task duplicates or rank"):
-            check_config(config)
+    if recipe == "best" and config.task != "classify":
+        assert config == load_config(f"{name}:soft_match")
     else:
-        check_config(config)
+        model = {"best": "hybrid", "soft_match": "depcnn"}.get(recipe, recipe)
+        assert model in (config.learner, config.model.encoder)
+    config.data.train = config.data.train or "mine.csv"
+    if recipe in ("word_count", "soft_match") and config.task == "classify":
+        with pytest.raises(UserError, match="only for the task duplicates or rank"):
+            run_settings(config)
+    else:
+        run_settings(config)
 
 
 @pytest.mark.parametrize("name", shipped_configs())

@@ -5,10 +5,10 @@ import pytest
 import pytrec_eval
 from sklearn.metrics import fbeta_score
 
-from depcnn_jax.data.reader import Layout
 from depcnn_jax.data.sources import load_examples
 from depcnn_jax.evaluation import pairs
 from depcnn_jax.evaluation.metrics import PairScorer
+from depcnn_jax.files.reader import Layout
 
 
 def rank(*rows):

@@ -10,8 +10,9 @@ import pytest
 import pytrec_eval
 from helpers import (
     awkward_trees,
-    fit_encoding,
+    fit_preprocessor,
     json_lines,
+    network_for,
     pair_config,
     probabilities,
     topic_pairs,
@@ -20,16 +21,17 @@ from helpers import (
 from numpy.testing import assert_allclose
 
 import depcnn_jax as dj
-from depcnn_jax.data.examples import Example
+from depcnn_jax.config.checks import run_settings
 from depcnn_jax.data.negatives import with_random_negatives
 from depcnn_jax.data.overlap import Overlap
-from depcnn_jax.data.reader import make_example
 from depcnn_jax.inference import forward
 from depcnn_jax.models.encoder import ENCODERS
 from depcnn_jax.models.head import Head
-from depcnn_jax.models.network import build_network, init_params
+from depcnn_jax.models.network import init_params
+from depcnn_jax.pipeline.inputs import Inputs
 from depcnn_jax.storage import read_json, read_json_lines
-from depcnn_jax.training.inputs import Inputs
+from depcnn_jax.tasks import TASKS
+from depcnn_jax.text.example import Example
 
 SWITCHES = dict.fromkeys(
     ["differences", "overlap_features", "overlap_embedding", "soft_matches"], True
@@ -75,7 +77,9 @@ def test_random_negatives_never_pair_texts_that_labels_join():
 
 
 def test_random_negatives_come_from_the_training_part_and_join_only_it(tmp_path):
-    inputs = Inputs(pair_config(tmp_path, "duplicates", changes={"data.random_negatives": 0.5}))
+    inputs = Inputs(
+        run_settings(pair_config(tmp_path, "duplicates", changes={"data.random_negatives": 0.5}))
+    )
     given = inputs.splits(0)
     _, (train, dev, test) = inputs.encode(given)
     assert (dev.examples, test.examples) == (given.dev, given.test)
@@ -103,12 +107,12 @@ def test_overlap_is_fitted_on_distinct_texts_and_standardised():
 def test_soft_matches_by_hand(task, tmp_path):
     (tmp_path / "v.txt").write_text("cat 2 0\nlion 7 7\nsat 0 1\nfar -1 0\n")
     pairs = [trees("cat far", "lion cat sat far"), trees("sat", "")]
-    encoding = dataclasses.replace(
-        fit_encoding(pairs, task, max_length=3, soft_matches=True),  # The last "far" is cut.
+    preprocessor = dataclasses.replace(
+        fit_preprocessor(pairs, task, max_length=3, soft_matches=True),  # The last "far" is cut.
         vocabulary=dj.Vocabulary.fit(pairs[0], str(tmp_path / "v.txt")),
         overlap=Overlap(texts=6, counts={"cat": 6, "sat": 2}, stop_words=[]),
     )
-    found, empty = encoding.encode(pairs).features[:, 4:] / 5 + 0.5
+    found, empty = preprocessor.encode(pairs).features[:, 4:] / 5 + 0.5
 
     cat, sat, new, half = math.log(2), math.log(4), math.log(7), math.sqrt(0.5)
     first = np.full(4, cat / (cat + new))  # "cat" matches itself, and "far" only "sat", at 0.
@@ -117,7 +121,7 @@ def test_soft_matches_by_hand(task, tmp_path):
         first, second = np.minimum(first, second), np.maximum(first, second)
     assert_allclose(found, [*first, *second], rtol=1e-5)
     assert not empty.any()
-    assert encoding.encode([]).features.shape == (0, 12)
+    assert preprocessor.encode([]).features.shape == (0, 12)
 
 
 def test_soft_matches_need_the_overlap_features(tmp_path):
@@ -128,17 +132,21 @@ def test_soft_matches_need_the_overlap_features(tmp_path):
 
 def test_a_word_is_marked_for_its_own_pair_and_against_the_uncut_partner():
     pairs = [trees("a b", "x y B"), trees("b c", "c")]
-    encoding = fit_encoding(pairs, "duplicates", max_length=2, overlap_embedding=True)
-    [corpus] = encoding.encode(pairs).corpora
+    preprocessor = fit_preprocessor(pairs, "duplicates", max_length=2, overlap_embedding=True)
+    [corpus] = preprocessor.encode(pairs).corpora
     batch = corpus.batch(range(4))
     assert batch.shared[batch.index][:7].tolist() == [0, 1, 0, 0, 0, 1, 1]
 
 
 def test_the_query_and_the_candidate_have_their_own_encoders_and_lengths():
     pairs = [trees("a b c d e", "a b c d e")]
-    encoding = fit_encoding(pairs, "rank", query_length=2, max_length=4)
-    assert [corpus.lengths.tolist() for corpus in encoding.encode(pairs).corpora] == [[2], [4]]
-    params = init_params(build_network(encoding, 2), encoding, jax.random.key(0))
+    preprocessor = fit_preprocessor(pairs, "rank", query_length=2, max_length=4)
+    assert [corpus.lengths.tolist() for corpus in preprocessor.encode(pairs).corpora] == [[2], [4]]
+    params = init_params(
+        network_for(preprocessor, TASKS["rank"](classes=("0", "1"))),
+        preprocessor,
+        jax.random.key(0),
+    )
     assert [len(params[side]["depth_bias"]) for side in ("query_encoder", "encoder")] == [2, 4]
 
 
@@ -147,13 +155,16 @@ def test_the_query_and_the_candidate_have_their_own_encoders_and_lengths():
 def test_every_encoder_scores_a_pair_the_same_in_any_batch(name, task):
     texts = awkward_trees(ENCODERS[name].trees)
     pairs = [(a, b) for a in texts[:4] for b in texts[3:]]
-    encoding = fit_encoding(pairs, task, encoder=name, **SWITCHES)
-    network, rng = build_network(encoding, 2), np.random.default_rng(0)
-    shapes = jax.eval_shape(lambda: init_params(network, encoding, jax.random.key(0)))
+    preprocessor = fit_preprocessor(pairs, task, encoder=name, **SWITCHES)
+    fitted = TASKS[task](classes=("0", "1"))
+    network, rng = network_for(preprocessor, fitted), np.random.default_rng(0)
+    shapes = jax.eval_shape(lambda: init_params(network, preprocessor, jax.random.key(0)))
     params = jax.tree.map(lambda s: rng.normal(0, 0.2, s.shape).astype("f4"), shapes)
 
     def score(pairs):
-        return forward.probabilities(network, [params], encoding.encode(pairs))[:, 1]
+        return fitted.probabilities(forward.logits(network, [params], preprocessor.encode(pairs)))[
+            :, 1
+        ]
 
     alone = np.concatenate([score([pair]) for pair in pairs])
     assert alone.std() > 0.01
@@ -224,7 +235,8 @@ def test_predict_and_evaluate_take_pairs_with_any_columns_and_labels(cli, ranker
 
 def test_a_pairs_label_in_any_number_format():
     def read(cell):
-        return make_example(("a", "b"), cell, "", "", need_labels=False).label
+        [example] = TASKS["rank"]().read_labels([Example(("a", "b"), cell)], strict=False)
+        return example.label
 
     assert list(map(read, ["1.00", "0,0", "1E+00", "0.00e+00", "Yes"])) == list("10101")
     others = ["10", "1.5", "0.01", "1e+01", "11.0"]

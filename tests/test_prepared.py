@@ -7,9 +7,9 @@ import pytest
 from helpers import QUICKSTART, python, questions, small_config, write_csv
 
 import depcnn_jax as dj
-from depcnn_jax.data import builders
-from depcnn_jax.data.reader import Layout
+from depcnn_jax.data.benchmarks import builders
 from depcnn_jax.data.sources import load_examples
+from depcnn_jax.files.reader import Layout
 from depcnn_jax.storage import read_json_lines
 
 # Makes these packages look uninstalled, and the network unreachable.

@@ -8,7 +8,8 @@ import pytest
 from helpers import ROOT
 
 import depcnn_jax
-from depcnn_jax.config import RECIPES, shipped_configs
+from depcnn_jax.config.loading import shipped_configs
+from depcnn_jax.config.recipes import RECIPES
 from depcnn_jax.inference.model import Model
 from depcnn_jax.main import _COMMANDS
 from depcnn_jax.reporting.explanations import Explanations

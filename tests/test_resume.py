@@ -13,9 +13,9 @@ import pytest
 from helpers import ROOT, pair_config, python, small_config, write_question_trees
 
 import depcnn_jax as dj
+from depcnn_jax.jobs import checkpoints
 from depcnn_jax.storage import read_json_lines
-from depcnn_jax.training import checkpoints
-from depcnn_jax.training.step import Stepper
+from depcnn_jax.training.trainer import Trainer
 
 # Three calls an epoch, with dropout, Adam, an average and early stopping.
 BUSY = {"train.batch_size": 2, "train.average": 0.9, "train.epochs": 4, "train.patience": 2}
@@ -40,7 +40,7 @@ def outcome(folder):
 @pytest.fixture
 def calls(monkeypatch):
     """Counts compiled calls, and runs `calls.before[n]` before the nth."""
-    run = Stepper.run
+    run = Trainer.start_steps
 
     def counted(*arguments):
         counted.count += 1
@@ -48,7 +48,7 @@ def calls(monkeypatch):
         return run(*arguments)
 
     counted.count, counted.before = 0, {}
-    monkeypatch.setattr(Stepper, "run", counted)
+    monkeypatch.setattr(Trainer, "start_steps", counted)
     return counted
 
 
@@ -182,14 +182,13 @@ def test_every_kind_of_run_resumes_after_every_call(calls, tmp_path, kind):
 
 def test_a_loss_that_is_not_finite_keeps_the_best_model_before_it(tmp_path, monkeypatch, caplog):
     dj.train_and_evaluate(small_config(BUSY | {"train.epochs": 1}), tmp_path / "one")
-    run, count = Stepper.run, itertools.count(1)
+    run, count = Trainer.start_steps, itertools.count(1)
 
     def ruined(*arguments):
-        state, losses = run(*arguments)
-        bad = (np.arange(len(losses())) >= 2) & (next(count) == 5)
-        return state, lambda: np.where(bad, np.nan, losses())
+        losses = run(*arguments)
+        return losses.at[2:].set(np.nan) if next(count) == 5 else losses
 
-    monkeypatch.setattr(Stepper, "run", ruined)
+    monkeypatch.setattr(Trainer, "start_steps", ruined)
     with pytest.raises(dj.UserError, match="loss is not finite at step 52 of epoch 2; lower"):
         dj.train_and_evaluate(small_config(BUSY), tmp_path / "run")
     assert "holds the best model from before" in caplog.text
@@ -200,11 +199,11 @@ def test_a_loss_that_is_not_finite_keeps_the_best_model_before_it(tmp_path, monk
 
 def test_a_checkpoint_of_a_later_format_is_refused_and_kept(calls, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoints, "FORMAT", 2)
+        patch.setattr(checkpoints, "FORMAT", 99)
         killed_at(2, calls, small_config(), tmp_path)
     with pytest.raises(dj.UserError, match="000001 is from a newer version"):
         dj.train_and_evaluate(small_config(), tmp_path)
-    assert json.loads((tmp_path / "checkpoints/000001/progress.json").read_text())["format"] == 2
+    assert json.loads((tmp_path / "checkpoints/000001/progress.json").read_text())["format"] == 99
 
 
 def test_tensorboard_gets_each_epoch_once_and_a_profile(calls, tmp_path, caplog):

@@ -7,15 +7,19 @@ import pytest
 from helpers import pair_config, probabilities, small_config, write_csv
 
 import depcnn_jax as dj
-from depcnn_jax.data.tasks import TASKS
+from depcnn_jax.config.checks import run_settings
 from depcnn_jax.evaluation.calibration import fit_temperature
+from depcnn_jax.pipeline.inputs import Inputs
+from depcnn_jax.pipeline.review import verdict
 from depcnn_jax.storage import read_json, read_json_lines
-from depcnn_jax.training.inputs import Inputs
-from depcnn_jax.training.review import verdict
+from depcnn_jax.tasks import TASKS
 
 
 def test_the_saved_model_is_calibrated_on_dev(workdir):
-    model, dev = dj.load(workdir), Inputs(small_config({"parser": "chain"})).splits(0).dev
+    model, dev = (
+        dj.load(workdir),
+        Inputs(run_settings(small_config({"parser": "chain"}))).splits(0).dev,
+    )
     logits = np.log(probabilities(model.predict([example.text for example in dev])) + 1e-12)
     labels = np.array([model.classes.index(example.label) for example in dev])
     assert fit_temperature(logits, labels) == pytest.approx(1, abs=0.01)
@@ -73,5 +77,5 @@ def test_the_yardstick_of_pairs(tmp_path, task):
     write_csv(config.data.train, [*TASKS[task].roles, "label"], rows)
     metrics = dj.train_and_evaluate(config, tmp_path / "run")
     yardstick = metrics["yardstick"]
-    assert yardstick["model"]["value"] == pytest.approx(metrics["test"][TASKS[task].goal])
+    assert yardstick["model"]["value"] == pytest.approx(metrics["test"][TASKS[task].goals[0]])
     assert yardstick["baseline"]["value"] == 1

@@ -11,11 +11,11 @@ from helpers import probabilities
 from numpy.testing import assert_allclose
 
 import depcnn_jax as dj
-from depcnn_jax.config import flatten
-from depcnn_jax.models.encoder import ENCODERS, PLUGINS
+from depcnn_jax.config.loading import flatten
+from depcnn_jax.models.encoder import ENCODERS
 from depcnn_jax.storage import read_json, read_json_lines, write_json
 from depcnn_jax.text.brackets import read_brackets
-from depcnn_jax.training.step import Stepper
+from depcnn_jax.training.trainer import Trainer
 
 ARCHIVES = {
     path: json.loads(zipfile.Path(path, "expected.json").read_text("utf-8"))
@@ -44,7 +44,7 @@ def stored_config(keys):
 
 
 def test_every_encoder_has_a_stored_model():
-    assert set(ENCODERS) - set(PLUGINS) <= {name for _, name in MODELS}
+    assert set(ENCODERS) - set(ENCODERS.plugins) <= {name for _, name in MODELS}
 
 
 @pytest.mark.parametrize(("archive", "name"), MODELS, ids=stem)
@@ -59,8 +59,8 @@ def test_a_model_predicts_as_it_did(expected, name):
 @pytest.mark.parametrize("archive", ARCHIVES, ids=stem)
 class TestOtherFormats:
     def test_a_workdir_is_finished_and_goes_on_from_its_checkpoint(self, expected, monkeypatch):
-        case, run, calls = expected["workdir"], Stepper.run, []
-        monkeypatch.setattr(Stepper, "run", lambda *given: calls.append(1) or run(*given))
+        case, run, calls = expected["workdir"], Trainer.start_steps, []
+        monkeypatch.setattr(Trainer, "start_steps", lambda *given: calls.append(1) or run(*given))
         config = stored_config(case["config"])
         assert dj.train_and_evaluate(config, "workdir") == case["metrics"]
 

@@ -3,9 +3,9 @@ import gzip
 import pytest
 
 from depcnn_jax import UserError
-from depcnn_jax.data.examples import class_ids, class_names
-from depcnn_jax.data.reader import Layout, read_examples
+from depcnn_jax.data.labels import class_ids, class_names
 from depcnn_jax.data.sources import load_examples
+from depcnn_jax.files.reader import Layout, read_examples
 
 ROWS = [("café, please", "007"), ("NA", "null")]
 CLEAN = 'text,label\n"café, please",007\nNA,null\n'

@@ -4,14 +4,15 @@ import jax
 import numpy as np
 import pytest
 import torch
-from helpers import awkward_trees, fit_encoding
+from helpers import awkward_trees, fit_preprocessor, network_for
 from torch_peer import Peer
 
 import depcnn_jax as dj
 from depcnn_jax.inference import forward
-from depcnn_jax.models.network import build_network, init_params
-from depcnn_jax.training.step import Settings
-from depcnn_jax.training.trainer import Trainer
+from depcnn_jax.models.network import init_params
+from depcnn_jax.settings import TrainSettings
+from depcnn_jax.tasks import TASKS
+from depcnn_jax.training.trainer import Trainer, TrainingSet
 
 TREE = {"encoder": "dtbcnn", "embedding": "non_static", "hidden": 6}
 
@@ -46,17 +47,20 @@ def in_torch_layout(params):
 def test_both_sides_have_the_same_losses_from_the_same_weights(task, model, train):
     sides = [awkward_trees("dependency", seed) for seed in range(1 + (task == "duplicates"))]
     examples, labels = list(zip(*sides, strict=True)), np.array([0, 1, 1, 0, 1, 0, 0])
-    encoding = fit_encoding(examples, task, dim=5, filters=4, max_length=50, **model)
-    dataset, network = encoding.encode(examples), build_network(encoding, 2)
-    params = jax.device_get(init_params(network, encoding, jax.random.key(0)))
+    preprocessor = fit_preprocessor(examples, task, dim=5, filters=4, max_length=50, **model)
+    fitted = TASKS[task](classes=("0", "1"))
+    dataset, network = preprocessor.encode(examples), network_for(preprocessor, fitted)
+    params = jax.device_get(init_params(network, preprocessor, jax.random.key(0)))
     train = {**dj.default_config().train, "learning_rate": 0.01, **train}
 
-    ours = Trainer(network, params, {}, dataset, labels, Settings(**train), seed=0)
+    ours = Trainer(
+        network, params, TrainingSet(dataset, labels, fitted), TrainSettings(**train), seed=0
+    )
     data = {**vars(dataset.corpora[0]), "features": dataset.features, "labels": labels}
-    theirs = Peer({"task": task, "model": encoding.settings, "train": train}, data)
+    theirs = Peer({"task": task, "model": preprocessor.settings.to_dict(), "train": train}, data)
     theirs.network.load_state_dict(in_torch_layout(params), strict=False)
     for epoch in range(5):
-        penalty = train["l2"] * float(network.penalty(ours.weights()))
+        penalty = train["l2"] * float(network.penalty(ours.params()))
         assert ours.run_epoch(epoch) - penalty == pytest.approx(theirs.run_epoch(epoch), rel=1e-4)
-    logits = forward.logits(network, [ours.weights()], dataset)
+    logits = forward.logits(network, [ours.params()], dataset)
     np.testing.assert_allclose(logits, theirs.logits(by_length=True), atol=1e-4)

@@ -9,7 +9,8 @@ import reference
 from helpers import (
     awkward_trees,
     dependency_tree,
-    fit_encoding,
+    fit_preprocessor,
+    network_for,
     probabilities,
     questions,
     small_config,
@@ -18,34 +19,37 @@ from helpers import (
 from numpy.testing import assert_allclose, assert_array_equal
 
 import depcnn_jax as dj
+from depcnn_jax.config.checks import run_settings
 from depcnn_jax.data.batch import SMALL
+from depcnn_jax.data.batching import shuffled_batches
 from depcnn_jax.data.dataset import distinct_vectors
-from depcnn_jax.data.schedule import deal
 from depcnn_jax.inference import forward
-from depcnn_jax.models.network import build_network, init_params
+from depcnn_jax.models.network import init_params
+from depcnn_jax.pipeline.inputs import Inputs
+from depcnn_jax.settings import TrainSettings
 from depcnn_jax.storage import read_json, read_json_lines
-from depcnn_jax.training.inputs import Inputs
-from depcnn_jax.training.loop import Journal, Problem, fit
-from depcnn_jax.training.step import Settings
-from depcnn_jax.training.trainer import Trainer
+from depcnn_jax.tasks.classify import Classify
+from depcnn_jax.training.loop import Pause, TrainingLoop
+from depcnn_jax.training.trainer import Trainer, TrainingSet
 
-SGD = Settings(**{**dj.default_config().train, "optimizer": "sgd", "learning_rate": 0.5, "l2": 0.1})
+SGD = TrainSettings(optimizer="sgd", learning_rate=0.5, l2=0.1)
+TASK = Classify(classes=("a", "b", "c"))
 LABELS = np.array([0, 1, 2, 0, 1, 2, 0])
 
 
 def setup(kind="dependency", **changes):
     """A tiny network without dropout, on seven texts."""
     examples = list(zip(awkward_trees(kind)))
-    encoding = fit_encoding(examples, **changes)
-    return build_network(encoding, 3), encoding, encoding.encode(examples)
+    preprocessor = fit_preprocessor(examples, **changes)
+    return network_for(preprocessor, TASK), preprocessor, preprocessor.encode(examples)
 
 
-def train(settings, epochs, **changes):
+def train(settings, epochs, task=TASK, **changes):
     """Returns the starting weights, and the loss and weights of each epoch."""
-    network, encoding, dataset = setup(**changes)
-    params = init_params(network, encoding, jax.random.key(0))
-    trainer = Trainer(network, params, {}, dataset, LABELS, settings, seed=0)
-    return params, [(trainer.run_epoch(epoch), trainer.weights()) for epoch in range(epochs)]
+    network, preprocessor, dataset = setup(**changes)
+    params = init_params(network, preprocessor, jax.random.key(0))
+    trainer = Trainer(network, params, TrainingSet(dataset, LABELS, task), settings, seed=0)
+    return params, [(trainer.run_epoch(epoch), trainer.params()) for epoch in range(epochs)]
 
 
 def assert_trees_close(got, wanted):
@@ -54,8 +58,8 @@ def assert_trees_close(got, wanted):
 
 @pytest.mark.parametrize("mode", ["static", "non_static", "multi"])
 def test_two_steps_equal_gradient_descent_on_the_papers_loss(mode):
-    network, encoding, _ = setup(embedding=mode)
-    vocabulary = encoding.vocabulary
+    network, preprocessor, _ = setup(embedding=mode)
+    vocabulary = preprocessor.vocabulary
     _, start = vocabulary.lookup(vocabulary.words)
     params, epochs = train(SGD, 2, embedding=mode)  # The batch holds all seven texts.
 
@@ -81,8 +85,10 @@ def test_two_steps_equal_gradient_descent_on_the_papers_loss(mode):
 
 def test_class_weights_make_the_loss_the_mean_of_the_classes_losses():
     network, _, dataset = setup()
-    params, [(loss, _)] = train(dataclasses.replace(SGD, l2=0, class_weights=True), 1)
-    losses = -np.log(forward.probabilities(network, [params], dataset)[np.arange(7), LABELS])
+    params, [(loss, _)] = train(dataclasses.replace(SGD, l2=0), 1, TASK.replace(class_weights=True))
+    losses = -np.log(
+        TASK.probabilities(forward.logits(network, [params], dataset))[np.arange(7), LABELS]
+    )
     by_class = np.mean([losses[label == LABELS].mean() for label in range(3)])
     assert loss == pytest.approx(by_class, rel=1e-6) != losses.mean()
 
@@ -93,8 +99,8 @@ def test_another_goal_picks_the_epoch():
 
 
 def test_tbcnns_penalty_covers_all_but_the_word_vectors():
-    network, encoding, _ = setup(encoder="dtbcnn", embedding="non_static", hidden=2)
-    params = jax.tree.map(jnp.ones_like, init_params(network, encoding, jax.random.key(0)))
+    network, preprocessor, _ = setup(encoder="dtbcnn", embedding="non_static", hidden=2)
+    params = jax.tree.map(jnp.ones_like, init_params(network, preprocessor, jax.random.key(0)))
     convolution, hidden, output = 17 * 4 * 3 + 3, 3 * 2 + 2, 2 * 3 + 3
     assert network.penalty(params) == (convolution + hidden + output) / 2
 
@@ -120,7 +126,7 @@ def test_lazy_adam_moves_only_the_batchs_words_and_averages_all():
     adam, steps = optax.adam(0.01), []
     moments = adam.init(params)
     for epoch, (_, weights) in enumerate(epochs):
-        for picks in deal(dataset.lengths, 1, 1, np.random.default_rng([0, epoch]))[0]:
+        for picks in shuffled_batches(dataset.lengths, 1, 1, np.random.default_rng([0, epoch]))[0]:
             packed = dataset.pack(picks, [SMALL])
             updates, new = adam.update(gradient(params, packed, LABELS[picks[0]]), moments)
             used = np.isin(np.arange(13), packed.batches[0].words)[:, None]
@@ -141,31 +147,35 @@ def test_texts_of_any_lengths_need_few_programs(caplog):
     rng = np.random.default_rng(0)
     lengths = [*rng.integers(1, 40, 300), *range(40, 600, 7)]
     examples = [(dependency_tree(rng, range(-1, length - 1)),) for length in lengths]
-    encoding = fit_encoding(examples, max_length=600, windows=(2,))
-    network, dataset = build_network(encoding, 3), encoding.encode(examples)
-    params = init_params(network, encoding, jax.random.key(0))
+    preprocessor = fit_preprocessor(examples, max_length=600, windows=(2,))
+    network, dataset = network_for(preprocessor, TASK), preprocessor.encode(examples)
+    params = init_params(network, preprocessor, jax.random.key(0))
     settings = dataclasses.replace(SGD, batch_size=10, learning_rate=0.01)
-    trainer = Trainer(network, params, {}, dataset, rng.integers(3, size=380), settings, seed=0)
+    trainer = Trainer(
+        network, params, TrainingSet(dataset, rng.integers(3, size=380), TASK), settings, seed=0
+    )
     with jax.log_compiles():
         for epoch in range(10):
             trainer.run_epoch(epoch)
         assert 1 <= caplog.text.count("Compiling ") <= 2
         caplog.clear()
         for some in [examples, *zip(examples[::4])]:
-            forward.logits(network, [params], encoding.encode(some))
+            forward.logits(network, [params], preprocessor.encode(some))
         assert caplog.text.count("Compiling ") == 3
 
 
 def test_an_epoch_of_several_calls_takes_each_step_once_in_one_program(caplog):
-    network, encoding, _ = setup()
-    dataset = encoding.encode(list(zip(awkward_trees("dependency") * 19)))  # 133 texts
-    params = init_params(network, encoding, jax.random.key(0))
+    network, preprocessor, _ = setup()
+    dataset = preprocessor.encode(list(zip(awkward_trees("dependency") * 19)))  # 133 texts
+    params = init_params(network, preprocessor, jax.random.key(0))
     settings = dataclasses.replace(SGD, batch_size=1, optimizer="adam", learning_rate=0.01)
-    trainer = Trainer(network, params, {}, dataset, np.tile(LABELS, 19), settings, seed=0)
+    trainer = Trainer(
+        network, params, TrainingSet(dataset, np.tile(LABELS, 19), TASK), settings, seed=0
+    )
     with jax.log_compiles():
         first, second = trainer.run_epoch(1), trainer.run_epoch(2)
     assert second < first
-    assert optax.tree.get(trainer._state.optimizer, "count")[0] == 2 * 133
+    assert optax.tree.get(trainer._state.opt_state, "count") == 2 * 133
     assert caplog.text.count("Compiling ") == 1
 
 
@@ -183,16 +193,18 @@ def test_bfloat16_rounds_the_passes_and_not_the_weights(encoder):
 
 def scripted(scores, settings, kind="dependency", **changes):
     """Fits with made-up dev scores. Returns the fit, each epoch's weights and each epoch's log."""
-    network, encoding, dataset = setup(kind, **changes)
-    seen, logs = [], []
+    network, preprocessor, dataset = setup(kind, **changes)
+    seen = []
 
     def score(_, params):
         seen.append(params)
         return {"accuracy": scores[len(seen) - 1], "f1": 1 - scores[len(seen) - 1]}
 
-    problem, journal = Problem(encoding, dataset, LABELS, score), Journal()
-    journal.publish = lambda checkpoint: logs.append(checkpoint.stage)
-    return fit(network, problem, settings, 0, journal), seen, logs
+    loop = TrainingLoop(
+        network, preprocessor, TrainingSet(dataset, LABELS, TASK), score, settings, 0
+    )
+    logs = [loop.progress.stage for pause in loop.run() if pause != Pause.STEPS]
+    return loop.result(), seen, logs
 
 
 @pytest.mark.parametrize(("patience", "ran", "best"), [(0, 6, 6), (2, 4, 2)])
@@ -266,12 +278,12 @@ def test_only_the_training_part_gets_phrases(tmp_path):
     path = tmp_path / "a.trees"
     path.write_text("".join(f"({n % 2} (0 a{n}) (1 b{n}))\n" for n in range(20)))
     config = small_config({"data.train": str(path), "data.phrases": True, "parser": "chain"})
-    inputs = Inputs(config)
+    inputs = Inputs(run_settings(config))
     splits = inputs.splits(0)
-    encoding, parts = inputs.encode(splits)
+    preprocessor, parts = inputs.encode(splits)
     assert [len(part.dataset) for part in parts] == [3 * 17, 1, 2]
     assert not {w for e in [*splits.dev, *splits.test] for w in e.text.words if w} & {
-        *encoding.vocabulary.words
+        *preprocessor.vocabulary.words
     }
 
 

@@ -14,8 +14,7 @@ from numpy.testing import assert_allclose
 
 import depcnn_jax as dj
 from depcnn_jax.storage import read_json_lines
-from depcnn_jax.text import transformer
-from depcnn_jax.text.vectors import open_vectors
+from depcnn_jax.text.embedders import open_embedder, transformer
 
 WINDOW, DIM = 24, 48
 ODD = ("Where", "unbelievably", "[SEP]", "</s>", "café", "🙂", "\ufffd", "猫狗", "n't", "?")
@@ -66,7 +65,7 @@ def test_a_word_gets_the_mean_of_its_pieces_however_long_the_text(folders, kind,
     long = tuple(word for question in questions()[:20] for word in question.text.words)
     texts = [("Why",), ODD, long, ("x" * 70, "y"), ODD[::-1], ("\ufffd",)]
     assert len(long) > 4 * WINDOW
-    states = open_vectors(f"hf:{folders[kind]}").states(texts)
+    states = open_embedder(f"hf:{folders[kind]}").states(texts)
     for text in texts:
         assert_allclose(states[text], by_hand(folders[kind], text), atol=1e-5)
 
@@ -77,7 +76,7 @@ def test_each_node_gets_its_own_state_from_the_uncut_text(folders, kind):
     vocabulary = dj.Vocabulary.fit(trees, f"hf:{folders['wordpiece']}")
     corpus = dj.Corpus.encode(trees, vocabulary, max_length=4)
     assert len(corpus.vectors) == 1 + sum(min(len(t), 4) for t in {t.tokens for t in trees})
-    states = vocabulary.pretrained.states([tree.tokens for tree in trees])
+    states = vocabulary.embedder.states([tree.tokens for tree in trees])
     for number, tree in enumerate(trees):
         rows = corpus.vector_rows[corpus.bounds[number] : corpus.bounds[number + 1]]
         is_word = np.array([bool(word) for word in tree.words[: len(rows)]], bool)
@@ -118,14 +117,14 @@ def test_a_prepared_run_needs_no_transformer_and_its_model_holds_one(
 
 def test_what_cannot_serve_is_refused(folders, cache, tmp_path, monkeypatch):
     with pytest.raises(dj.UserError, match=r"no config\.json in"):
-        open_vectors(f"hf:{tmp_path}")
+        open_embedder(f"hf:{tmp_path}")
     with pytest.raises(dj.UserError, match="check the name"):
-        open_vectors("hf:no/such/folder")
+        open_embedder("hf:no/such/folder")
     (tmp_path / "config.json").write_text('{"model_type": "unheard_of"}')
     with pytest.raises(dj.UserError, match="cannot read hf:"):
-        open_vectors(f"hf:{tmp_path}")
+        open_embedder(f"hf:{tmp_path}")
 
     small = types.SimpleNamespace(total=1000)
     monkeypatch.setattr(transformer.psutil, "virtual_memory", lambda: small)
     with pytest.raises(dj.UserError, match="vectors of 10 words need"):
-        open_vectors(f"hf:{folders['wordpiece']}").states([ODD, ODD])
+        open_embedder(f"hf:{folders['wordpiece']}").states([ODD, ODD])

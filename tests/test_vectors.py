@@ -9,8 +9,7 @@ from helpers import write_zip
 
 from depcnn_jax import Tree, UserError, Vocabulary, parse
 from depcnn_jax.downloads import Download
-from depcnn_jax.text import vector_sources
-from depcnn_jax.text.vectors import open_vectors
+from depcnn_jax.text.embedders import open_embedder, static_sources
 
 GLOVE = "cat 1 2\nnew york 3 4\n2\u00a01/2 5 6e-1\n7 8 9\ncat 0 0\n"
 EXPECTED = {"cat": [1, 2], "new york": [3, 4], "2 1/2": [5, pytest.approx(0.6)], "7": [8, 9]}
@@ -24,7 +23,7 @@ def binary(vectors, count=None):
 
 
 def lookup(name, words):
-    return {word: v.tolist() for word, v in open_vectors(str(name)).lookup(words).items()}
+    return {word: v.tolist() for word, v in open_embedder(str(name)).as_written(words).items()}
 
 
 @pytest.mark.parametrize(
@@ -66,7 +65,7 @@ def test_word2vec_binary_files(tmp_path):
 def test_a_bad_file_is_refused_and_not_cached(tmp_path, cache, name, content, message):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(UserError, match=f"{name}.*{message}"):
-        open_vectors(str(tmp_path / name))
+        open_embedder(str(tmp_path / name))
     assert not list(cache.glob("vectors/*"))
 
 
@@ -88,8 +87,8 @@ def test_a_word_is_looked_up_as_written_and_then_lower_cased(tmp_path, caplog):
 
 
 def test_other_words_get_uniform_vectors_that_the_word_and_seed_fix():
-    _, (a, b, upper) = Vocabulary([""], [""], dim=20_000).lookup(["a", "b", "A"])
-    _, [reseeded] = Vocabulary([""], [""], dim=20_000, seed=1).lookup(["a"])
+    _, (a, b, upper) = Vocabulary.fit([], dim=20_000).lookup(["a", "b", "A"])
+    _, [reseeded] = Vocabulary.fit([], dim=20_000, seed=1).lookup(["a"])
     assert np.array_equal(a, upper) and np.abs(a).max() < 0.25
     assert np.quantile(a, [0, 0.25, 0.5, 1]) == pytest.approx([-0.25, -0.125, 0, 0.25], abs=0.01)
     assert np.abs(np.corrcoef([a, b, reseeded])[0, 1:]).max() < 0.05
@@ -100,7 +99,7 @@ def glove(server, cache, monkeypatch):
     members = {"glove.6B.50d.txt": "cat 0 0\n", "glove.6B.300d.txt": GLOVE}
     path = write_zip(server.root / "glove.6B.zip", members)
     download = Download(f"{server.url}/glove.6B.zip", hashlib.sha256(path.read_bytes()).hexdigest())
-    monkeypatch.setattr(vector_sources, "GLOVE", download)
+    monkeypatch.setattr(static_sources, "GLOVE", download)
     return path
 
 
@@ -120,7 +119,7 @@ def test_a_failed_glove_download_never_counts(glove, server, cache, fault):
     else:
         glove.unlink()
     with pytest.raises(UserError, match=r"cannot download .*spacy:en_core_web_lg"):
-        open_vectors("glove:6B.300d")
+        open_embedder("glove:6B.300d")
     assert not list((cache / "downloads").iterdir())
 
     server.cut.clear()
@@ -144,7 +143,7 @@ def test_skipgram_learns_from_the_training_texts_and_is_the_same_every_time(cach
     trees = parse([*texts, ["罕见"]], "chain")
 
     def learn():
-        return Vocabulary.fit(trees, "skipgram", dim=8).pretrained.lookup([*"猫狗红", "罕见"])
+        return Vocabulary.fit(trees, "skipgram", dim=8).embedder.as_written([*"猫狗红", "罕见"])
 
     found = learn()
     assert list(found) == list("猫狗红")  # A word needs five uses.

@@ -54,15 +54,20 @@ ROWS = {
 }
 
 
-def training_sample(config: Any, most: int) -> tuple[Any, Any, np.ndarray]:
-    """Returns the encoding of a config's whole training part, and some examples with labels."""
-    from depcnn_jax.training.inputs import Inputs  # Here, since each side imports this file.
+def training_sample(config: Any, most: int) -> tuple[Any, Any]:
+    """Returns the preprocessor of a config's whole training part, and a `TrainingSet` from it."""
+    # Here, since each side imports this file.
+    from depcnn_jax.config.checks import run_settings
+    from depcnn_jax.pipeline.inputs import Inputs
+    from depcnn_jax.training.trainer import TrainingSet
 
-    inputs = Inputs(config)
-    encoding, (train, _, _) = inputs.encode(inputs.splits(0))
+    inputs = Inputs(run_settings(config))
+    preprocessor, (train, _, _) = inputs.encode(inputs.splits(0))
     picks = np.sort(np.random.default_rng(0).permutation(len(train.trees))[:most])
-    dataset = encoding.encode([train.trees[pick] for pick in picks])
-    return encoding, dataset, train.label_ids(inputs.classes)[picks]
+    dataset = preprocessor.encode([train.trees[pick] for pick in picks])
+    return preprocessor, TrainingSet(
+        dataset, inputs.task.targets(train.examples)[picks], inputs.task
+    )
 
 
 def write_task(row: Row, arguments: argparse.Namespace, folder: Path) -> None:
@@ -70,9 +75,10 @@ def write_task(row: Row, arguments: argparse.Namespace, folder: Path) -> None:
     config = depcnn_jax.load_config(row.config)
     config.update_from_flattened_dict(row.changes)
     config.parser, config.vectors = arguments.parser, arguments.vectors
-    encoding, dataset, labels = training_sample(config, arguments.examples)
+    preprocessor, sample = training_sample(config, arguments.examples)
+    dataset, labels, _ = sample
     data = {**vars(dataset.corpora[0]), "features": dataset.features, "labels": labels}
-    (folder / "jax").write_bytes(pickle.dumps((config.to_dict(), encoding, dataset, labels)))
+    (folder / "jax").write_bytes(pickle.dumps((config.to_dict(), preprocessor, sample)))
     (folder / "torch").write_bytes(pickle.dumps((config.to_dict(), data)))
 
 

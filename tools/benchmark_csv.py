@@ -7,8 +7,8 @@ import csv
 import sys
 from pathlib import Path
 
-from depcnn_jax.data.reader import Layout
 from depcnn_jax.data.sources import load_examples
+from depcnn_jax.files.reader import Layout
 from depcnn_jax.text.tree import as_string
 
 SETS = ("trec", "mr", "cr")

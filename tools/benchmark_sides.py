@@ -37,19 +37,19 @@ def serve(name: str, work: str, folder: Path, pipe: Connection) -> None:
             pipe.send(answers[pipe.recv()]())
 
 
-def ours(work: str, config: dict, encoding: Any, dataset: Any, labels: np.ndarray) -> Callable:
+def ours(work: str, config: dict, preprocessor: Any, data: Any) -> Callable:
     import jax
 
     from depcnn_jax.inference.forward import logits
     from depcnn_jax.models.network import build_network, init_params
-    from depcnn_jax.training.step import Settings
+    from depcnn_jax.settings import TrainSettings
     from depcnn_jax.training.trainer import Trainer
 
-    network = build_network(encoding, int(labels.max()) + 1)
-    params = init_params(network, encoding, jax.random.key(0))
+    network = build_network(preprocessor, data.task.head(preprocessor.settings))
+    params = init_params(network, preprocessor, jax.random.key(0))
     if work == "predict":
-        return functools.partial(logits, network, [params], dataset)
-    trainer = Trainer(network, params, {}, dataset, labels, Settings(**config["train"]), seed=0)
+        return functools.partial(logits, network, [params], data.dataset)
+    trainer = Trainer(network, params, data, TrainSettings(**config["train"]), seed=0)
     epochs = itertools.count()
     return lambda: trainer.run_epoch(next(epochs))
 
@@ -72,21 +72,22 @@ def peak_gigabytes() -> float:
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e9
 
 
-def operations(work: str, config: dict, encoding: Any, dataset: Any, labels: np.ndarray) -> float:
+def operations(work: str, config: dict, preprocessor: Any, data: Any) -> float:
     """Counts the operations that the encoder's products need in a round, without any padding."""
-    from depcnn_jax.data import schedule
+    from depcnn_jax.data import batching
 
-    model, [corpus] = config["model"], dataset.corpora
+    model, dataset = config["model"], data.dataset
+    [corpus] = dataset.corpora
     per_row = 2 * corpus.vectors.shape[1] * model["filters"]
     if model["encoder"] == "dtbcnn":  # Forward, and the gradients of kernels and of vectors.
         return 3 * per_row * (len(corpus.parents) + (corpus.parents >= 0).sum())
     per_row *= sum(model["windows"])
     if work == "predict":
-        batches = (packed.batches[0] for packed, _ in schedule.in_order(dataset))
+        batches = (packed.batches[0] for packed, _ in batching.batches_in_order(dataset))
         return per_row * sum(int(batch.index.max()) + 1 for batch in batches)
     size = config["train"]["batch_size"]
-    picks = schedule.deal(dataset.lengths, size, 1, np.random.default_rng(0))
-    [batches] = dataset.pack(picks, schedule.usual_sizes(dataset, size, 1)).batches
+    picks = batching.shuffled_batches(dataset.lengths, size, 1, np.random.default_rng(0))
+    [batches] = dataset.pack(picks, batching.usual_sizes(dataset, size, 1)).batches
     distinct = int((batches.index.max(-1) + 1).sum())
     # The kernel's gradient takes a row from each text, and the vectors' a second full product.
     return per_row * (distinct * (1 + (model["embedding"] != "static")) + len(corpus))

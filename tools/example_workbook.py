@@ -8,7 +8,7 @@ from pathlib import Path
 import openpyxl
 
 import depcnn_jax
-from depcnn_jax.data.reader import Layout, read_examples
+from depcnn_jax.files.reader import Layout, read_examples
 from depcnn_jax.text.tree import as_string
 
 NEW = """id;Question

@@ -19,10 +19,12 @@ from ml_collections import ConfigDict
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 import depcnn_jax
-from depcnn_jax.data.examples import Example, link_texts, plain
+from depcnn_jax.config.checks import run_settings
+from depcnn_jax.data.links import link_texts
 from depcnn_jax.inference.model import Model
+from depcnn_jax.pipeline.inputs import Inputs
 from depcnn_jax.storage import read_json
-from depcnn_jax.training.inputs import Inputs
+from depcnn_jax.text.example import Example, plain
 
 TOP = 5
 
@@ -95,7 +97,7 @@ def main() -> None:
     options.add_argument("--solved", type=int, default=50_000)
     arguments = options.parse_args()
     config = ConfigDict(read_json(arguments.workdir / "config.json")["config"])
-    pairs = getattr(Inputs(config).splits(max(config.data.fold, 0)), arguments.part)
+    pairs = getattr(Inputs(run_settings(config)).splits(max(config.data.fold, 0)), arguments.part)
     model = depcnn_jax.load(arguments.workdir)
     print(json.dumps(measure(model, pairs, arguments.asked, arguments.solved), indent=2))
 

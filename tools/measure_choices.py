@@ -133,17 +133,18 @@ def measure(method: str, seed: int, train: Part, dev: Part, test: Part) -> dict[
 def parts(name: str) -> list[Part]:
     """Returns a benchmark's usual train, dev and test parts, as strings."""
     from depcnn_jax import load_config
+    from depcnn_jax.config.checks import run_settings
+    from depcnn_jax.pipeline.inputs import Inputs
+    from depcnn_jax.text.embedders import open_embedder
     from depcnn_jax.text.tree import as_string
-    from depcnn_jax.text.vectors import open_vectors
-    from depcnn_jax.training.inputs import Inputs
 
     for vectors in (SPACY, f"hf:{MINILM}"):  # Downloaded and converted before any clock starts.
-        open_vectors(vectors)
+        open_embedder(vectors)
     config = load_config(name)
     config.update(parser="chain", vectors=SPACY)
     return [
         Part([as_string(e.text) for e in examples], [str(e.label) for e in examples])
-        for examples in Inputs(config).splits(0)
+        for examples in Inputs(run_settings(config)).splits(0)
     ]
 
 

@@ -23,12 +23,14 @@ from benchmark import SPACY, training_sample
 from ml_collections import ConfigDict
 
 import depcnn_jax as dj
-from depcnn_jax.data.dataset import Encoding
-from depcnn_jax.data.tasks import CLASSIFY
+from depcnn_jax.data.preprocessor import Preprocessor
+from depcnn_jax.jobs.checkpoints import Checkpoint, Checkpoints
 from depcnn_jax.models.network import build_network, init_params
-from depcnn_jax.training.checkpoints import Checkpoint, Checkpoints
-from depcnn_jax.training.step import Settings
-from depcnn_jax.training.trainer import Trainer
+from depcnn_jax.settings import ModelSettings, TrainSettings
+from depcnn_jax.tasks.classify import Classify
+from depcnn_jax.text.embedders.trained import RandomEmbedder
+from depcnn_jax.training.history import TrainingProgress
+from depcnn_jax.training.trainer import Trainer, TrainingSet
 
 PROGRAM = [sys.executable, "-m", "depcnn_jax.main"]
 STAND_INS = [f"--config.parser={SPACY}", f"--config.vectors={SPACY}"]
@@ -107,23 +109,30 @@ def made_up(optimizer: str, rows: int, length: int, words: int) -> None:
     config = dj.default_config()
     config.model.update(embedding="rand", max_length=length)
     config.train.optimizer = optimizer
-    encoding = Encoding(CLASSIFY, config.model.to_dict(), dj.Vocabulary(["", *names], [""], 300))
-    labels = rng.integers(2, size=rows)
-    epoch = sides.ours("epoch", config.to_dict(), encoding, encoding.encode(examples), labels)
+    vocabulary = dj.Vocabulary(["", *names], [""], [""], RandomEmbedder(300))
+    preprocessor = Preprocessor(ModelSettings.from_dict(config.model.to_dict()), vocabulary)
+    task = Classify(classes=("a", "b"))
+    data = TrainingSet(preprocessor.encode(examples), rng.integers(2, size=rows), task)
+    epoch = sides.ours("epoch", config.to_dict(), preprocessor, data)
     epoch()
     cost = {"seconds": round(seconds(epoch, 3), 2), "GB": round(sides.peak_gigabytes(), 2)}
     print(optimizer, json.dumps({"rows": rows, "length": length, "words": words, **cost}))
 
 
 def checkpoint() -> None:
-    encoding, dataset, labels = training_sample(config := with_stand_ins("quora"), sys.maxsize)
-    network, settings = build_network(encoding, 2), Settings(**config.train)
-    params = init_params(network, encoding, jax.random.key(0))
-    trainer = Trainer(network, params, {}, dataset, labels, settings, seed=0)
+    preprocessor, data = training_sample(config := with_stand_ins("quora"), sys.maxsize)
+    network = build_network(preprocessor, data.task.head(preprocessor.settings))
+    params = init_params(network, preprocessor, jax.random.key(0))
+    trainer = Trainer(network, params, data, TrainSettings(**config.train), seed=0)
     epoch = sum(call.seconds for call in trainer.calls(1))
     with tempfile.TemporaryDirectory() as folder:
         save = Checkpoints(Path(folder)).save
-        cost = seconds(lambda: save(Checkpoint(state=trainer.state(), best=trainer.weights())), 5)
+        cost = seconds(
+            lambda: save(
+                Checkpoint(TrainingProgress(state=trainer.state(), best_params=trainer.params()))
+            ),
+            5,
+        )
     print(f"A Quora epoch: {epoch:.1f} s. A checkpoint: {cost:.2f} s, or {cost / epoch:.1%}")
 
 

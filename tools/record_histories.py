@@ -39,7 +39,8 @@ OPTIONS: dict[str, dict[str, Any]] = {
 def small_cases(folder: Path) -> dict[str, Case]:
     """Makes trees and pairs from the quickstart's questions."""
     source = Path(dj.load_config("quickstart").data.train).read_text("utf-8")
-    questions = [([t["form"] for t in s], s.metadata["label"]) for s in conllu.parse(source)]
+    sentences = filter(None, conllu.parse(source))  # The opening comment has no words.
+    questions = [([t["form"] for t in s], s.metadata["label"]) for s in sentences]
     trees, pairs = folder / "questions.trees", folder / "pairs.csv"
     trees.write_text("".join(f"({label} {' '.join(words)})\n" for words, label in questions))
     picks = np.random.default_rng(0).integers(len(questions), size=(100, 4))

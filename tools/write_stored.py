@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 import depcnn_jax as dj
-from depcnn_jax.config import changed_config, flatten
+from depcnn_jax.config.loading import changed_config, flatten
 from depcnn_jax.models.encoder import ENCODERS
 from depcnn_jax.storage import read_json_lines, write_json
 from depcnn_jax.text.brackets import read_brackets

@@ -29,7 +29,7 @@ class Baseline(NamedTuple):
     values: Sequence[float]
 
 
-class Fitted(NamedTuple):
+class FittedBaseline(NamedTuple):
     """The chosen setting, its logits on dev, and a function that gives them for other examples."""
 
     setting: dict[str, float]
@@ -65,22 +65,26 @@ def fit_baseline(
     classes: int,
     class_weights: bool = False,
     seed: int = 0,
-) -> Fitted:
+) -> FittedBaseline:
     """Fits on whole texts with each value of the setting, and keeps the best by its dev logits."""
     if len(set(labels)) == 1:  # A fold can take the only rows of the other class.
         only = np.where(np.arange(classes) == labels[0], 0, _NEVER)
-        return Fitted({}, np.tile(only, (len(dev), 1)), lambda some: np.tile(only, (len(some), 1)))
+        return FittedBaseline(
+            {}, np.tile(only, (len(dev), 1)), lambda some: np.tile(only, (len(some), 1))
+        )
 
     baseline = (_FOR_PAIRS if len(train[0]) == 2 else _FOR_TEXTS)[name]
     featurize = baseline.features(train, classes, seed)
     train_inputs, dev_inputs = featurize(train), featurize(dev)
     weights = compute_sample_weight("balanced" if class_weights else None, labels)
 
-    def fit(value: float) -> Fitted:
+    def fit(value: float) -> FittedBaseline:
         setting = {baseline.setting: value}
         model = clone(baseline.classifier).set_params(**setting).fit(train_inputs, labels, weights)
         on_dev = _logits(model, dev_inputs, classes)
-        return Fitted(setting, on_dev, lambda some: _logits(model, featurize(some), classes))
+        return FittedBaseline(
+            setting, on_dev, lambda some: _logits(model, featurize(some), classes)
+        )
 
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # Dev judges it.
         return max(map(fit, baseline.values), key=lambda fitted: score_dev(fitted.dev_logits))

@@ -1,1 +1,1 @@
-"""From files and benchmarks to packed batches."""
+"""From labelled examples to splits and packed batches."""

@@ -25,6 +25,7 @@ class Batch(flax.struct.PyTreeNode):
         index: Each node's place among the distinct words.
         parents: Each node's head as a place in the row, or -1 for a root or padding.
         relations: The vocabulary id of each node's relation to its head.
+        tags: The vocabulary id of each node's part of speech, which is below 64.
         depths: Each node's depth in its uncut tree, from 1, or -1 for padding.
         segments: Each node's text, or -1 for padding.
         positions: Each node's place within its text, from 0.
@@ -37,6 +38,7 @@ class Batch(flax.struct.PyTreeNode):
     index: Int[Array, "*batches nodes"]
     parents: Int[Array, "*batches nodes"]
     relations: Int[Array, "*batches nodes"]
+    tags: Int[Array, "*batches nodes"]
     depths: Int[Array, "*batches nodes"]
     segments: Int[Array, "*batches nodes"]
     positions: Int[Array, "*batches nodes"]
@@ -71,6 +73,7 @@ class Corpus:
         shared: Whether each node is marked as being in its pair's other text.
         parents: Each node's head within its text.
         relations: Each node's relation id.
+        tags: Each node's tag id.
         depths: Each node's depth in its uncut tree.
         bounds: Where each text's nodes start, and where the last one's end.
         cut: How many texts were longer than `max_length`.
@@ -82,6 +85,7 @@ class Corpus:
     shared: Bool[np.ndarray, " nodes"]
     parents: Int[np.ndarray, " nodes"]
     relations: Int[np.ndarray, " nodes"]
+    tags: Int[np.ndarray, " nodes"]
     depths: Int[np.ndarray, " nodes"]
     bounds: Int[np.ndarray, " texts+1"]
     cut: int
@@ -97,16 +101,20 @@ class Corpus:
             kept = (getattr(tree, name)[:n] for tree, n in zip(trees, lengths, strict=True))
             return itertools.chain.from_iterable(kept)
 
-        words, vectors, vector_rows = vocabulary.table(trees, lengths)
-        relation_ids = {relation: i for i, relation in enumerate(vocabulary.relations)}
+        def ids(name: str) -> Int[np.ndarray, " nodes"]:
+            known = {value: number for number, value in enumerate(getattr(vocabulary, name))}
+            return np.fromiter(map(known.get, column(name), itertools.repeat(0)), np.int32)
+
+        spellings, vectors, vector_rows = vocabulary.embedder.embed(trees, lengths, vocabulary.seed)
         parents = np.fromiter(column("parents"), np.int32)
         return cls(
             vectors=vectors,
-            words=words,
+            words=vocabulary.ids(spellings),
             vector_rows=vector_rows,
             shared=np.zeros(len(vector_rows), bool),
             parents=np.where(parents < np.repeat(np.array(lengths, int), lengths), parents, -1),
-            relations=np.fromiter((relation_ids.get(r, 0) for r in column("relations")), np.int32),
+            relations=ids("relations"),
+            tags=ids("tags"),
             depths=np.fromiter(column("depths"), np.int32),
             bounds=np.cumsum([0, *lengths]),
             cut=sum(n < len(tree.words) for tree, n in zip(trees, lengths, strict=True)),
@@ -160,12 +168,12 @@ class Corpus:
         while size.nodes < lengths.sum(1).max() or size.distinct < distinct.max():
             size = Size(*(math.ceil(room * _GROWTH) for room in size))
 
-        def lay_out(values: np.ndarray, at: tuple, room: int, padding: int = 0) -> np.ndarray:
-            out = np.full((len(picks), room), padding, np.int32)
+        def lay_out(values: np.ndarray, at: np.ndarray, room: int, padding: int = 0) -> np.ndarray:
+            out = np.full(len(picks) * room, padding, np.int32)
             out[at] = values
             return out.reshape(*stack, room)
 
-        words_at, nodes_at = (word_batch, word_place), (batch, place)
+        words_at, nodes_at = word_batch * size.distinct + word_place, batch * size.nodes + place
         arrays = {
             "words": lay_out(self.words[vector_rows], words_at, size.distinct),
             "vector_rows": lay_out(vector_rows, words_at, size.distinct),
@@ -173,6 +181,7 @@ class Corpus:
             "index": lay_out(word_place[word], nodes_at, size.nodes),
             "parents": lay_out(parents, nodes_at, size.nodes, -1),
             "relations": lay_out(self.relations[node], nodes_at, size.nodes),
+            "tags": lay_out(self.tags[node], nodes_at, size.nodes),
             "depths": lay_out(self.depths[node], nodes_at, size.nodes, -1),
             "segments": lay_out(segment, nodes_at, size.nodes, -1),
             "positions": lay_out(position, nodes_at, size.nodes),

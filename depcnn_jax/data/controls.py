@@ -10,7 +10,7 @@ CONTROLS = ("parsed", "chain", "random", "shuffled_relations")
 
 
 def controlled(tree: Tree, control: str, seed: int) -> Tree:
-    """Keeps a dependency tree's words, and replaces the rest as `control` says.
+    """Keeps a dependency tree's words and tags, and replaces the rest as `control` says.
 
     `chain` hangs each word from the one before. `random` takes the words in a random order, and
     hangs each from any earlier one. Neither has relations, which would tell what the parser saw.
@@ -20,7 +20,7 @@ def controlled(tree: Tree, control: str, seed: int) -> Tree:
     if control == "parsed":
         return tree
     if control == "chain":
-        return Tree(tree.words, range(-1, size - 1))
+        return Tree(tree.words, range(-1, size - 1), tags=tree.tags)
 
     # From a hash, so that a text has one tree in training, in testing and in a saved model.
     noise = hashlib.shake_128(" ".join([str(seed), *tree.words]).encode()).digest(8 * size)
@@ -29,7 +29,8 @@ def controlled(tree: Tree, control: str, seed: int) -> Tree:
     if control == "random":
         parents = np.full(size, -1)
         parents[order[1:]] = order[picks[1:] % np.arange(1, size)]
-        return Tree(tree.words, parents.tolist())
+        return Tree(tree.words, parents.tolist(), tags=tree.tags)
     dealt = (tree.relations[node] for node in order if tree.parents[node] >= 0)
     edges = zip(tree.parents, tree.relations, strict=True)
-    return Tree(tree.words, tree.parents, [own if head < 0 else next(dealt) for head, own in edges])
+    relations = [own if head < 0 else next(dealt) for head, own in edges]
+    return Tree(tree.words, tree.parents, relations, tree.tags)

@@ -1,7 +1,7 @@
-"""Examples of any task as arrays: how they are encoded, and packed for the network."""
+"""Examples of any task as arrays, and how they are packed for the network."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import flax.struct
@@ -9,12 +9,6 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from depcnn_jax.data.batch import Batch, Corpus, Size
-from depcnn_jax.data.controls import controlled
-from depcnn_jax.data.overlap import Overlap
-from depcnn_jax.data.soft_matches import soft_matches
-from depcnn_jax.data.tasks import Task
-from depcnn_jax.text.tree import Tree
-from depcnn_jax.text.vocabulary import Vocabulary
 
 
 class Packed(flax.struct.PyTreeNode):
@@ -80,70 +74,3 @@ class Dataset:
 def distinct_vectors(tables: Sequence[Any], packed: Packed) -> list[Any]:
     """Picks each batch's distinct words from its table in `Dataset.vectors`."""
     return [table[batch.vector_rows] for table, batch in zip(tables, packed.batches, strict=True)]
-
-
-@dataclasses.dataclass(frozen=True)
-class Encoding:
-    """All that turns parsed examples into a network's inputs.
-
-    Attributes:
-        task: The kind of example.
-        settings: The `model.*` config keys.
-        vocabulary: The words, relations and pretrained vectors.
-        overlap: What the overlap features were fitted to, if the model has them.
-    """
-
-    task: Task
-    settings: Mapping[str, Any]
-    vocabulary: Vocabulary
-    overlap: Overlap | None = None
-
-    @property
-    def max_lengths(self) -> list[int]:
-        """The words that each encoder reads of a text."""
-        longest = self.settings["max_length"]
-        return [self.settings["query_length"] or longest, longest][-self.task.encoders :]
-
-    def encode(self, examples: Sequence[Sequence[Tree]]) -> Dataset:
-        trees = [tree for example in examples for tree in example]
-        others = [tree for example in examples for tree in reversed(example)]
-        corpora = []
-        for number, max_length in enumerate(self.max_lengths):
-            own = slice(number, None, self.task.encoders)
-            corpus = self.corpus(trees[own], max_length)
-            if self.settings["overlap_embedding"]:
-                shared = _shared_nodes(trees[own], others[own], corpus.lengths)
-                corpus = dataclasses.replace(corpus, shared=shared)
-            corpora.append(corpus)
-        features = self.features(examples)
-        if self.overlap and self.settings["soft_matches"]:
-            features = np.hstack([features, soft_matches(examples, corpora, self.overlap.rarity)])
-        return Dataset(tuple(corpora), features)
-
-    def corpus(self, trees: Sequence[Tree], max_length: int) -> Corpus:
-        return Corpus.encode(list(map(self.seen, trees)), self.vocabulary, max_length)
-
-    def seen(self, tree: Tree) -> Tree:
-        """Returns the tree that the encoder gets for a parsed one."""
-        return controlled(tree, self.settings["trees"], self.vocabulary.seed)
-
-    def features(
-        self, examples: Sequence[Sequence[Tree]]
-    ) -> Float[np.ndarray, "examples features"]:
-        if self.overlap:
-            return self.overlap.features(examples)
-        return np.zeros((len(examples), 0), np.float32)
-
-    def describe_cut(self, count: int) -> str:
-        lengths = " and ".join(map(str, dict.fromkeys(self.max_lengths)))
-        return f"Texts cut to the model's {lengths} words: {count}"
-
-
-def _shared_nodes(
-    trees: Sequence[Tree], others: Sequence[Tree], lengths: Int[np.ndarray, " texts"]
-) -> Bool[np.ndarray, " nodes"]:
-    texts = zip(trees, (other.word_set for other in others), lengths, strict=True)
-    return np.fromiter(
-        (word.lower() in known for tree, known, length in texts for word in tree.words[:length]),
-        bool,
-    )

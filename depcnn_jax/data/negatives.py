@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from depcnn_jax.data.examples import Example, link_texts
+from depcnn_jax.data.links import link_texts
+from depcnn_jax.text.example import Example
 
 
 def with_random_negatives(pairs: Sequence[Example], rate: float, seed: int) -> list[Example]:

@@ -3,9 +3,10 @@
 import dataclasses
 from collections.abc import Sequence
 
-from depcnn_jax.data.examples import Example, class_ids
+from depcnn_jax.data.labels import class_ids
 from depcnn_jax.errors import UserError
 from depcnn_jax.text.brackets import spans, subtree
+from depcnn_jax.text.example import Example
 from depcnn_jax.text.tree import Tree
 
 

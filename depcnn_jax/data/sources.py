@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from depcnn_jax.data.benchmarks import BENCHMARKS
-from depcnn_jax.data.examples import Example, complete
-from depcnn_jax.data.reader import Layout, make_example, read_examples
+from depcnn_jax.data.benchmarks.catalog import BENCHMARKS
 from depcnn_jax.errors import UserError, located, require, unreadable
+from depcnn_jax.files.reader import Layout, complete, read_examples
 from depcnn_jax.prepared import Source
 from depcnn_jax.storage import atomic, cache_dir, digest
+from depcnn_jax.text.example import Example
+from depcnn_jax.text.normalize import normalize
 from depcnn_jax.text.tree import Text, Tree
 
 _FORMAT = 1
@@ -77,7 +78,7 @@ def _is_here(name: str) -> bool:
 def _from_tfds(name: str, split: str, layout: Layout) -> Iterator[Example]:
     for module in ("tensorflow_datasets", "importlib_resources"):
         require(module, "tensorflow-datasets importlib_resources", "train on a file of your own")
-    from depcnn_jax.data.builders import read_split
+    from depcnn_jax.data.benchmarks.builders import read_split
 
     benchmark = BENCHMARKS.get(name)
     if benchmark and len(benchmark.features) != len(layout.roles):
@@ -90,4 +91,4 @@ def _from_tfds(name: str, split: str, layout: Layout) -> Iterator[Example]:
         place = f"{split} example {number}"
         with located(f"{source}, {place}"):
             texts = tuple(map(decode, strings))
-        yield make_example(texts, label, source, place, need_labels=True)
+        yield Example(texts, normalize(label), source, place)

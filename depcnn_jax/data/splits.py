@@ -1,5 +1,6 @@
 """Training, dev and test parts: given, held out, or by cross-validation."""
 
+import dataclasses
 import heapq
 import itertools
 import logging
@@ -9,8 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int
 
-from depcnn_jax.data.examples import Example, folded, label_key, link_texts
+from depcnn_jax.data.labels import label_key
+from depcnn_jax.data.links import link_texts
 from depcnn_jax.errors import UserError
+from depcnn_jax.text.example import Example, folded
 
 log = logging.getLogger(__name__)
 
@@ -26,47 +29,59 @@ class Splits(NamedTuple):
     test: Sequence[Example]
 
 
-def fill_splits(
-    given: Splits, seed: int, folds: int = 0, fold: int = 0, unit: str = "row"
-) -> Splits:
-    """Takes the missing parts from the training data: a fold or a tenth as test, a tenth as dev."""
-    train, dev, test = given
-    if folds:
-        train, test = _divide(train, assign_folds(train, folds, seed, unit) == fold)
-    elif not test:
-        train, test = hold_out(train, seed, unit)
-    if not dev:
-        train, dev = hold_out(train, seed, unit)
-    return Splits(train, dev, test)
+@dataclasses.dataclass(frozen=True)
+class Splitter:
+    """Divides examples at random.
 
+    Attributes:
+        seed: Fixes the division.
+        unit: One of `UNITS`: what must stay together.
+        stratified: Whether labels are classes, which are spread evenly over the parts.
+    """
 
-def hold_out(examples: Sequence[Example], seed: int, unit: str) -> list[list[Example]]:
-    """Returns the rest and about a tenth. Every class keeps a row in the rest."""
-    units, labels = _units(examples, unit), _labels(examples)
-    folds = min(_HOLD_OUT, units.max() + 1)
-    assigned = _deal(units, labels, folds, seed)
-    for fold in range(folds):
-        taken = assigned == fold
-        taken &= ~np.isin(units, units[~np.isin(labels, labels[~taken])])
-        if taken.any():
-            return _divide(examples, taken)
-    raise UserError(
-        f"{examples[0].source} has too few rows that differ to hold some out and keep every class; "
-        "add rows, or give data.dev and data.test"
-    )
+    seed: int
+    unit: str = "row"
+    stratified: bool = True
 
+    def fill(self, given: Splits, folds: int = 0, fold: int = 0) -> Splits:
+        """Takes the missing parts from train: a fold or a tenth as test, and a tenth as dev."""
+        train, dev, test = given
+        if folds:
+            train, test = _divide(train, self.assign_folds(train, folds) == fold)
+        elif not test:
+            train, test = self.hold_out(train)
+        if not dev:
+            train, dev = self.hold_out(train)
+        return Splits(train, dev, test)
 
-def assign_folds(
-    examples: Sequence[Example], folds: int, seed: int, unit: str = "row"
-) -> Int[np.ndarray, " examples"]:
-    """Gives each example its fold in cross-validation."""
-    units = _units(examples, unit)
-    if (count := units.max() + 1) < folds:
+    def hold_out(self, examples: Sequence[Example]) -> list[list[Example]]:
+        """Returns the rest and about a tenth. Every class keeps a row in the rest."""
+        units, strata = _units(examples, self.unit), self._strata(examples)
+        folds = min(_HOLD_OUT, units.max() + 1)
+        assigned = _deal(units, strata, folds, self.seed)
+        for fold in range(folds):
+            taken = assigned == fold
+            taken &= ~np.isin(units, units[~np.isin(strata, strata[~taken])])
+            if taken.any():
+                return _divide(examples, taken)
         raise UserError(
-            f"{examples[0].source} has too few rows for {folds} folds, since they make {count} "
-            f"groups by {unit}; add rows, or lower data.folds"
+            f"{examples[0].source} has too few rows that differ to hold some out and keep every "
+            "class; add rows, or give data.dev and data.test"
         )
-    return _deal(units, _labels(examples), folds, seed)
+
+    def assign_folds(self, examples: Sequence[Example], folds: int) -> Int[np.ndarray, " examples"]:
+        """Gives each example its fold in cross-validation."""
+        units = _units(examples, self.unit)
+        if (count := units.max() + 1) < folds:
+            raise UserError(
+                f"{examples[0].source} has too few rows for {folds} folds, since they make {count} "
+                f"groups by {self.unit}; add rows, or lower data.folds"
+            )
+        return _deal(units, self._strata(examples), folds, self.seed)
+
+    def _strata(self, examples: Sequence[Example]) -> Int[np.ndarray, " examples"]:
+        keys = [label_key(str(example.label)) if self.stratified else "" for example in examples]
+        return np.unique(np.array(keys, object), return_inverse=True)[1]
 
 
 def warn_of_repeats(given: Splits) -> None:
@@ -116,11 +131,6 @@ def _units(examples: Sequence[Example], unit: str) -> Int[np.ndarray, " examples
 
 def _key(example: Example) -> tuple[str, ...]:
     return tuple(map(folded, example.texts))
-
-
-def _labels(examples: Sequence[Example]) -> Int[np.ndarray, " examples"]:
-    labels = np.array([label_key(example.label) for example in examples], object)
-    return np.unique(labels, return_inverse=True)[1]
 
 
 def _divide(

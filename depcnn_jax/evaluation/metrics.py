@@ -1,4 +1,4 @@
-"""A scorer for each task: add examples with their probabilities, then ask for the scores."""
+"""Scorers of classes and pairs: add examples with their probabilities, then ask for the scores."""
 
 import collections
 import itertools
@@ -8,9 +8,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from jaxtyping import Float
 
-from depcnn_jax.data.examples import Example, class_ids, plain
+from depcnn_jax.data.labels import class_ids
 from depcnn_jax.evaluation.calibration import ProbabilityScorer
 from depcnn_jax.evaluation.pairs import Ranking, rankings
+from depcnn_jax.text.example import Example, plain
 
 log = logging.getLogger(__name__)
 
@@ -99,6 +100,3 @@ class PairScorer:
 
     def scores(self) -> dict[str, float]:
         return self._measure(self.rankings()) | self._probabilities.scores()
-
-    def report_unknown(self, name: str) -> None:
-        """Pairs with other labels than 0 and 1 were refused when they were read."""

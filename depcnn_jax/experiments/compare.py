@@ -6,15 +6,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from depcnn_jax.data.tasks import TASKS
 from depcnn_jax.errors import UserError, brief, check_choice
 from depcnn_jax.experiments import results
 from depcnn_jax.experiments.grid import Cell, Run, describe, plan
 from depcnn_jax.experiments.ledger import Ledger
+from depcnn_jax.jobs.run import run_on
+from depcnn_jax.jobs.workdir import versions
 from depcnn_jax.reporting import comparison
 from depcnn_jax.storage import write_json, write_text
-from depcnn_jax.training.run import run_on
-from depcnn_jax.training.workdir import versions
+from depcnn_jax.tasks import TASKS
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ def compare(
     if not 0 <= shard[0] < shard[1]:
         raise UserError(f"there is no shard {shard[0]} of {shard[1]}; number them from 0")
     cells = plan(config, vary, changes or {}, seeds, score)
-    score = score or TASKS[cells[0].config.task].goal
+    score = score or TASKS[cells[0].config.task].goals[0]
     ledger = Ledger(Path(workdir).expanduser())
 
     own = [(cell, run) for cell in cells for run in cell.runs][shard[0] :: shard[1]]
@@ -72,7 +72,7 @@ def compare(
 def _attempt(run: Run, ledger: Ledger) -> None:
     ledger.note_failure(run, None)
     try:
-        run_on(run.config, run.inputs, ledger.workdir(run))
+        run_on(run.inputs, ledger.workdir(run))
     except Exception as error:
         is_plain = isinstance(error, UserError)
         cause = str(error) if is_plain else f"{type(error).__name__}: {brief(error)}"

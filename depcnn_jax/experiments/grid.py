@@ -1,6 +1,5 @@
 """From what is to be varied to the runs that it takes, with every check before the first."""
 
-import copy
 import dataclasses
 import itertools
 import math
@@ -10,21 +9,15 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from depcnn_jax.config import (
-    NETWORK,
-    changed_config,
-    check_config,
-    flatten,
-    load_config,
-    model_name,
-    non_defaults,
-    split_name,
-)
-from depcnn_jax.data.tasks import TASKS
+from depcnn_jax.config.checks import run_settings
+from depcnn_jax.config.loading import changed_config, flatten, load_config, non_defaults, split_name
 from depcnn_jax.errors import UserError, check_choice, located
-from depcnn_jax.models.encoder import ENCODERS, PLUGINS, Plugin, encoder_fields
+from depcnn_jax.models.encoder import ENCODERS, encoder_fields
+from depcnn_jax.pipeline.inputs import Inputs, plugins
+from depcnn_jax.registry import Plugin
+from depcnn_jax.settings import NETWORK, RunSettings
 from depcnn_jax.storage import digest
-from depcnn_jax.training.inputs import Inputs
+from depcnn_jax.tasks import TASKS
 
 MAX_RUNS = 10_000
 # A comparison needs only the scores, and a grid's weights would fill a disk.
@@ -42,7 +35,6 @@ class Run:
     """One seed or fold of a cell. Its `name` is the same in every grid that has it."""
 
     name: str
-    config: ConfigDict
     inputs: Inputs
 
 
@@ -85,16 +77,16 @@ def plan(
         raise UserError(f"the tasks {' and '.join(tasks)} have no score in common; compare one")
     if score:
         check_choice("score", score, TASKS[tasks[0]].goals)
-    places = [_places(config, seeds) for config in configs]
-    _check_size(sum(len(seeds) * len(folds) for seeds, folds in places))
+    all_settings = list(map(run_settings, configs))
+    places = [_places(settings, seeds) for settings in all_settings]
+    _check_size(sum(map(len, places)))
 
     cells, shared = [], dict[str, Inputs]()
-    for values, config, (own_seeds, folds) in zip(grid, configs, places, strict=True):
-        if (key := Inputs.key(config)) not in shared:
+    for values, config, settings, own in zip(grid, configs, all_settings, places, strict=True):
+        if (key := Inputs.key(settings)) not in shared:
             with located(describe(values)):
-                shared[key] = Inputs(config)
-        runs = [_run(config, shared[key], seed, fold) for seed in own_seeds for fold in folds]
-        cells.append(Cell(values, config, runs))
+                shared[key] = Inputs(settings)
+        cells.append(Cell(values, config, _runs(config, shared[key].under(settings), own)))
     return cells
 
 
@@ -131,7 +123,9 @@ def _check_effect(keys: Iterable[str], configs: Sequence[ConfigDict]) -> None:
     used = {config.model.encoder for config in configs if config.learner == NETWORK}
     for key in keys:
         takers = [name for name in ENCODERS if key in (f"model.{f}" for f in encoder_fields(name))]
-        is_theirs = set(takers) - set(PLUGINS) and key != "model.max_length"  # That cuts any text.
+        is_theirs = (
+            set(takers) - set(ENCODERS.plugins) and key != "model.max_length"
+        )  # That cuts any text.
         if is_theirs and used.isdisjoint(takers):
             raise UserError(f"no model in the grid reads {key}; it is for {', '.join(takers)}")
 
@@ -144,22 +138,26 @@ def _check_size(runs: int) -> None:
 def _configs(
     name: str, grid: Sequence[Mapping[str, str]], changes: Mapping[str, Any]
 ) -> list[ConfigDict]:
-    """Loading a config file can register an encoder, and so replace that of an earlier cell."""
-    configs, plugins = [], dict[str, Plugin]()
+    """Loading a config file can register an encoder, say, and so replace an earlier cell's."""
+    configs, earlier = [], list[tuple[RunSettings, dict[str, Plugin]]]()
     for values in grid:
-        configs.append(config := _config(name, values, changes))
-        if plugin := PLUGINS.get(config.model.encoder):
-            plugins.setdefault(config.model.encoder, plugin)
-        for encoder, first in plugins.items():
-            if first.source != PLUGINS[encoder].source:
-                raise UserError(
-                    f"{first.file} and {PLUGINS[encoder].file} both register {encoder!r}; "
-                    "give each encoder its own name"
-                )
+        config, settings = _config(name, values, changes)
+        configs.append(config)
+        for other, its_plugins in earlier:
+            for kind, now in plugins(other).items():
+                if (first := its_plugins[kind]).source != now.source:
+                    raise UserError(
+                        f"{first.file} and {now.file} both register one {kind} under one name; "
+                        f"give each {kind} its own name"
+                    )
+        if (own := plugins(settings)) and own not in [known for _, known in earlier]:
+            earlier.append((settings, own))
     return configs
 
 
-def _config(name: str, values: Mapping[str, str], changes: Mapping[str, Any]) -> ConfigDict:
+def _config(
+    name: str, values: Mapping[str, str], changes: Mapping[str, Any]
+) -> tuple[ConfigDict, RunSettings]:
     keys = dict(values)
     name = keys.pop("config", name) + (f":{keys.pop('recipe')}" if "recipe" in keys else "")
     with located(describe(values)):
@@ -167,22 +165,26 @@ def _config(name: str, values: Mapping[str, str], changes: Mapping[str, Any]) ->
         for key in keys:
             check_choice("key to vary", key, known)
         config = changed_config(name, {**_LEAN, **changes, **keys})
-        check_config(config)
-    return config
+        return config, run_settings(config)
 
 
-def _places(config: ConfigDict, seeds: int | None) -> tuple[range, Sequence[int]]:
-    data = config.data
-    folds = range(data.folds) if data.folds and data.fold < 0 else [data.fold]
-    return range(config.seed, config.seed + (seeds or (5 if len(folds) == 1 else 1))), folds
+def _places(settings: RunSettings, seeds: int | None) -> list[tuple[int, int]]:
+    """Returns the seed and the fold of each of a cell's runs."""
+    folds = settings.data.folds_to_run
+    count = seeds or (5 if len(folds) == 1 else 1)
+    _check_size(count * len(folds))
+    return list(itertools.product(range(settings.seed, settings.seed + count), folds))
 
 
-def _run(cell: ConfigDict, inputs: Inputs, seed: int, fold: int) -> Run:
-    config = copy.deepcopy(cell)
-    config.seed, config.data.fold = 0, -1
-    # Changed data or an edited encoder makes new runs, and the others still count.
-    folder = digest([own_keys(config), inputs.identities])[:10]
-    config.seed, config.data.fold = seed, fold
-    model = re.sub(r"\W", "_", model_name(config))
-    name = f"{model}-{folder}/seed{seed}" + (f"-fold{fold}" if fold >= 0 else "")
-    return Run(name, config, inputs.under(config))
+def _runs(config: ConfigDict, inputs: Inputs, places: Sequence[tuple[int, int]]) -> list[Run]:
+    keys = {key: v for key, v in own_keys(config).items() if key not in ("seed", "data.fold")}
+    # Changed data or an edited plugin makes new runs, and the others still count.
+    model = re.sub(r"\W", "_", inputs.settings.model_name)
+    folder = f"{model}-{digest([keys, inputs.identities])[:10]}"
+    return [
+        Run(
+            f"{folder}/seed{seed}" + (f"-fold{fold}" if fold >= 0 else ""),
+            inputs.under(dataclasses.replace(inputs.settings.at_fold(fold), seed=seed)),
+        )
+        for seed, fold in places
+    ]

@@ -10,10 +10,9 @@ import numpy as np
 from jaxtyping import Float
 
 from depcnn_jax.errors import UserError
-from depcnn_jax.evaluation import breakdown
+from depcnn_jax.evaluation.evidence import Evidence
 from depcnn_jax.experiments.grid import Run
 from depcnn_jax.storage import read_json, read_json_lines, remove, write_json_lines, write_text
-from depcnn_jax.training.review import Evidence
 
 FORMAT = 1
 OUTPUTS = ("results.json", "table.md", "table.tex", "results.html")
@@ -90,13 +89,13 @@ def outcomes(record: Record, part: str) -> Float[np.ndarray, " examples"]:
 def _record(run: Run, workdir: Path) -> Record:
     metrics = read_json(workdir / "metrics.json")
     evidence = Evidence(**read_json(workdir / "evidence.json"))
-    bands = breakdown.by_length(np.array(evidence.lengths), evidence.right)
+    bands = run.inputs.task.by_length(evidence)
     found = {"dev": evidence.dev_outcomes, "test": evidence.outcomes}
     return {
         "format": FORMAT,
         "run": run.name,
-        "seed": run.config.seed,
-        "fold": run.config.data.fold,
+        "seed": run.inputs.settings.seed,
+        "fold": run.inputs.settings.data.fold,
         **{k: metrics[k] for k in ("dev", "test", "epoch", "setting", "seconds") if k in metrics},
         "by_length": [[band["shortest"], band["longest"], band["accuracy"]] for band in bands],
         "examples": dict(zip(found, evidence.identities, strict=True)),

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from depcnn_jax.data.tasks import TASKS
 from depcnn_jax.evaluation.differences import difference, holm, summarize
 from depcnn_jax.evaluation.significance import LEVEL
 from depcnn_jax.experiments.grid import Cell, own_keys
 from depcnn_jax.experiments.ledger import Ledger, Record, outcomes
+from depcnn_jax.tasks import TASKS
 
 FORMAT = 1
 
@@ -24,7 +24,7 @@ def gather(cells: Sequence[Cell], ledger: Ledger, score: str, part: str) -> dict
     rows = [_row(*pair, ledger, part) for pair in zip(cells, records, strict=True)]
 
     firsts: dict[tuple[str, ...], int] = {}
-    by_example = score == TASKS[cells[0].config.task].goal
+    by_example = score == TASKS[cells[0].config.task].goals[0]
     for number, cell in enumerate(cells):
         if (first := firsts.setdefault(tuple(cell.values.values())[1:], number)) != number:
             found = _difference(records[number], records[first], score, part, by_example)

@@ -9,9 +9,10 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from depcnn_jax.data.batch import Batch
+from depcnn_jax.data.batching import batches_in_order
 from depcnn_jax.data.dataset import Dataset, Packed, distinct_vectors
-from depcnn_jax.data.schedule import in_order
 from depcnn_jax.models.network import Network, Params
+from depcnn_jax.tasks import Task
 
 _STEPS = 32
 _SOWN = ("depth_weights", "pooled_shares")
@@ -21,18 +22,18 @@ NodeValues = dict[str, Float[np.ndarray, " nodes"]]
 
 
 def attribute(
-    network: Network, members: Sequence[Params], dataset: Dataset
+    task: Task, network: Network, members: Sequence[Params], dataset: Dataset
 ) -> Iterator[tuple[list[NodeValues], float]]:
     """Yields, for each example, its texts' values and the overlap features' contribution.
 
     Contributions are integrated gradients (Sundararajan, Taly and Yan 2017). They divide up what
-    the log-odds of the predicted class gain as the word vectors and features grow from zero.
+    `task.explained` gains as the word vectors and features grow from zero.
     What the members of an ensemble sow is averaged.
     """
-    for packed, count in in_order(dataset):
+    for packed, count in batches_in_order(dataset):
         packed = packed.replace(batches=tuple(map(_one_row_a_node, packed.batches)))
         vectors = distinct_vectors(dataset.vectors, packed)
-        by_encoder, overlaps = jax.device_get(_attribute(network, members, vectors, packed))
+        by_encoder, overlaps = jax.device_get(_attribute(task, network, members, vectors, packed))
         for example in range(count):
             texts = [
                 {name: found[batch.segments == text] for name, found in values.items()}
@@ -48,8 +49,9 @@ def _one_row_a_node(batch: Batch) -> Batch:
     return batch.replace(**rows, index=np.arange(len(batch.index), dtype=np.int32))
 
 
-@jax.jit(static_argnums=0)
+@jax.jit(static_argnums=(0, 1))
 def _attribute(
+    task: Task,
     network: Network,
     members: Sequence[Params],
     vectors: Sequence[Float[Array, "nodes dim"]],
@@ -57,21 +59,20 @@ def _attribute(
 ) -> tuple[list[dict[str, Float[Array, " nodes"]]], Float[Array, " examples"]]:
     variables = [{"params": params} for params in members]
     passes = [network.apply(own, vectors, packed, mutable="intermediates") for own in variables]
-    logits, seen = _mean(passes)
-    chosen = jax.nn.one_hot(jnp.argmax(logits, 1), network.head.classes, dtype=bool)
+    actual, seen = _mean(passes)
     embedded = [network.apply(own, vectors, packed, method="embed") for own in variables]
     inputs = (embedded, packed.features)
 
     def from_words(net: Network, words: Sequence[Array], features: Array) -> Array:
         return net.head(net.encode(words, packed), features)
 
-    def log_odds(embedded: Sequence[Sequence[Array]], features: Array) -> Float[Array, ""]:
+    def explained(embedded: Sequence[Sequence[Array]], features: Array) -> Float[Array, ""]:
         pairs = zip(variables, embedded, strict=True)
         logits = _mean([network.apply(*pair, features, method=from_words) for pair in pairs])
-        return logits.sum(where=chosen) - jax.nn.logsumexp(logits, 1, where=~chosen).sum()
+        return task.explained(logits, actual).sum()
 
     def at_scale(scale: Float[Array, ""]) -> Any:
-        gradients = jax.grad(log_odds, (0, 1))(*jax.tree.map(lambda x: scale * x, inputs))
+        gradients = jax.grad(explained, (0, 1))(*jax.tree.map(lambda x: scale * x, inputs))
         return jax.tree.map(lambda gradient, x: (gradient * x).sum(1), gradients, inputs)
 
     path = jax.lax.map(at_scale, (jnp.arange(_STEPS) + 0.5) / _STEPS)

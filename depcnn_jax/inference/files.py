@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from depcnn_jax.data.columns import HEAD
-from depcnn_jax.data.examples import Example, complete
-from depcnn_jax.data.reader import Layout, read_examples
 from depcnn_jax.errors import located
-from depcnn_jax.inference import outputs
-from depcnn_jax.inference.labels import Row
-from depcnn_jax.inference.model import MAX_EXPLAINED, Model, check_confidence
+from depcnn_jax.files import outputs
+from depcnn_jax.files.columns import HEAD
+from depcnn_jax.files.reader import Layout, complete, read_examples
+from depcnn_jax.inference.model import MAX_EXPLAINED, Model
 from depcnn_jax.reporting.explanations import Explanations
+from depcnn_jax.tasks.base import Logits, Result, Task
+from depcnn_jax.text.example import Example
 from depcnn_jax.text.lines import would_wait
 from depcnn_jax.text.parsers.base import Parser
 
@@ -29,67 +29,68 @@ def predict_file(
     min_confidence: float = 0.0,
 ) -> None:
     """Writes a result for each record of a file. `-` is standard input or output."""
-    check_confidence(min_confidence)
+    model.check_confidence(min_confidence)
     form = outputs.check_output(output, [path], ("jsonl", "csv", "tsv"), output_format)
-    layout = dataclasses.replace(layout, keep_fields=form != "jsonl")
-    examples = read_checked([model.parser], path, layout)
+    task, layout = model.fitted_task, dataclasses.replace(layout, keep_fields=form != "jsonl")
+    examples = task.read_labels(read_checked([model.parser], path, layout), strict=False)
+
+    def predicted(examples: Iterable[Example]) -> Iterator[tuple[Example, Result]]:
+        behind, ahead = itertools.tee(examples)
+        results = model.stream((e.texts for e in ahead), min_confidence, lambda: would_wait(path))
+        return zip(behind, results, strict=True)
+
     if form == "jsonl":
-        results = _predict(model, examples, path)
-        records = (model.labels.record(*pair, min_confidence) for pair in results)
-        outputs.write_records(output, records)
+        outputs.write_records(output, itertools.starmap(task.record, predicted(examples)))
         return
 
     # JSON records can differ in their keys. A stream has only its start to tell them by.
     head = list(itertools.islice(examples, 1 if layout.format_of(path) == "lines" else HEAD))
     known = read_examples(path, layout, need_labels=False) if _is_rereadable(path) else head
     columns = outputs.input_columns(known) or [(layout.columns[role], 0) for role in layout.roles]
-    pairs = model.encoding.task.pairs
-    chances = ["score"] if pairs else [f"probability_{name}" for name in model.classes]
-
-    def values(row: Row) -> list[Any]:
-        prediction = model.labels.describe(row, min_confidence)["prediction"]
-        numbers = [row.max(), *(row[1:] if pairs else row)]
-        return [prediction, *(None if np.isnan(n) else f"{n:.8f}" for n in numbers)]
-
-    results = _predict(model, itertools.chain(head, examples), path)
-    rows = ((example, values(row)) for example, row in results)
-    outputs.write_table(output, form, columns, ["prediction", "confidence", *chances], rows)
+    [blank] = task.results(np.full((1, task.outputs), np.nan))
+    results = predicted(itertools.chain(head, examples))
+    rows = ((example, [*task.cells(result).values()]) for example, result in results)
+    outputs.write_table(output, form, columns, [*task.cells(blank)], rows)
 
 
 def evaluate_file(model: Model, path: str, layout: Layout) -> dict[str, float]:
     """Scores the model on the labelled records of a file, and counts them as `examples`."""
-    examples = complete(read_checked([model.parser], path, layout, need_labels=True), path)
-    scorer, count = model.labels.scorer(), 0
-    results = _predict(model, examples, path)
-    while chunk := list(itertools.islice(results, 1000)):
-        scorer.add([example for example, _ in chunk], np.stack([row for _, row in chunk]))
-        count += len(chunk)
-    scorer.report_unknown(path)
-    return {**scorer.scores(), "examples": count}
+    task, count = model.fitted_task, 0
+    examples = read_checked([model.parser], path, layout, labelled_for=task)
+    behind, ahead = itertools.tee(task.read_labels(complete(examples, path)))
+
+    def chunks() -> Iterator[tuple[list[Example], Logits]]:
+        nonlocal count
+        for logits in model.stream_logits(example.texts for example in ahead):
+            count += len(logits)
+            yield list(itertools.islice(behind, len(logits))), logits
+
+    return task.scores_in_chunks(chunks(), path) | {"examples": count}
 
 
 def explain_file(model: Model, path: str, layout: Layout, output: str) -> None:
     """Writes a page that explains each record of a file."""
     outputs.check_output(output, [path], ("html",))
-    examples = list(itertools.islice(read_checked([model.parser], path, layout), MAX_EXPLAINED + 1))
-    texts: Any = [e.texts if model.encoding.task.pairs else e.text for e in examples]
+    task, records = model.fitted_task, read_checked([model.parser], path, layout)
+    examples = list(itertools.islice(task.read_labels(records, strict=False), MAX_EXPLAINED + 1))
+    texts: Any = [e.texts if task.is_for_pairs() else e.text for e in examples]
     with located(path):
         found = model.explain(texts)
     labelled = Explanations(
-        dataclasses.replace(explanation, label=model.labels.of(example) or None)
-        for explanation, example in zip(found, examples, strict=True)
+        dataclasses.replace(explanation, label=None if label == "" else label)
+        for explanation, label in zip(found, map(task.shown_label, examples), strict=True)
     )
     with outputs.open_output(output) as file:
         file.write(labelled.to_html())
 
 
 def read_checked(
-    parsers: Sequence[Parser], path: str, layout: Layout, need_labels: bool = False
+    parsers: Sequence[Parser], path: str, layout: Layout, labelled_for: Task | None = None
 ) -> Iterator[Example]:
-    """Streams a file's examples, which every one of the parsers can take."""
+    """Streams a file's examples, which all the parsers can take, and any task that is named."""
 
     def examples() -> Iterator[Example]:
-        for example in read_examples(path, layout, need_labels=need_labels):
+        for example in read_examples(path, layout, need_labels=bool(labelled_for)):
             with located(example.where):
                 for parser, text in itertools.product(parsers, example.texts):
                     parser.check_text(text)
@@ -97,7 +98,7 @@ def read_checked(
 
     # Reading is quick beside parsing, so a fault in the last row is found before the slow work.
     if _is_rereadable(path):
-        for _ in examples():
+        for _ in labelled_for.read_labels(examples()) if labelled_for else examples():
             pass
     return examples()
 
@@ -107,9 +108,3 @@ def _is_rereadable(path: str) -> bool:
     return path != "-" and (
         Path(path).expanduser().is_file() or not Path(path).expanduser().exists()
     )
-
-
-def _predict(model: Model, examples: Iterable[Example], path: str) -> Iterator[tuple[Example, Row]]:
-    behind, ahead = itertools.tee(examples)
-    rows = model.stream((example.texts for example in ahead), lambda: would_wait(path))
-    return zip(behind, rows, strict=True)

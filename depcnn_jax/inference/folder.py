@@ -4,50 +4,49 @@ import dataclasses
 import os
 import sqlite3
 from pathlib import Path
+from typing import Any
 
 import jax
 
 from depcnn_jax.arrays import load_arrays, save_arrays
-from depcnn_jax.data.dataset import Encoding
 from depcnn_jax.data.overlap import Overlap
-from depcnn_jax.data.tasks import TASKS
+from depcnn_jax.data.preprocessor import Preprocessor
 from depcnn_jax.errors import UserError, brief, located
-from depcnn_jax.inference.labels import Labels
 from depcnn_jax.inference.model import Model
-from depcnn_jax.models.encoder import encoder_class
+from depcnn_jax.models.encoder import ENCODERS
 from depcnn_jax.models.network import init_params
-from depcnn_jax.storage import atomic, copy_folder, link_or_copy, read_json, write_json
+from depcnn_jax.settings import ModelSettings
+from depcnn_jax.storage import atomic, read_json, write_json
+from depcnn_jax.tasks import TASKS
+from depcnn_jax.text.embedders import load_embedder
 from depcnn_jax.text.parsers import get_parser
-from depcnn_jax.text.transformer import Transformer, check_installed
-from depcnn_jax.text.vectors import Vectors
 from depcnn_jax.text.vocabulary import Vocabulary
 
-FORMAT = 1
-_TABLE, _TRANSFORMER = "vectors.sqlite", "transformer"
+FORMAT = 2
 
 
 def save(model: Model, folder: Path) -> None:
     """Writes a new model folder, whole or not at all."""
-    encoding, vocabulary = model.encoding, model.encoding.vocabulary
+    preprocessor, vocabulary = model.preprocessor, model.preprocessor.vocabulary
     with atomic(folder.absolute()) as scratch:
         scratch.mkdir()
         description = {
             "format": FORMAT,
             "task": model.task,
-            "classes": model.classes,
-            "negative": model.labels.negative,
-            "positive": model.labels.positive,
-            "threshold": model.threshold,
+            "task_fields": model.fitted_task.to_dict(),
             "parser": model.parser.name,
             "ensemble": len(model.members),
-            "settings": encoding.settings,
+            "settings": preprocessor.settings.to_dict(),
         }
         write_json(scratch / "model.json", description)
-        lists = {name: getattr(vocabulary, name) for name in ("dim", "seed", "relations", "words")}
-        stored = _save_pretrained(vocabulary.pretrained, scratch)
-        write_json(scratch / "vocabulary.json", lists | {"pretrained": stored})
-        if encoding.overlap:
-            write_json(scratch / "overlap.json", dataclasses.asdict(encoding.overlap))
+        names = ("dim", "seed", "relations", "tags", "words")
+        lists = {name: getattr(vocabulary, name) for name in names}
+        write_json(
+            scratch / "vocabulary.json", lists | {"pretrained": vocabulary.embedder.stored_as}
+        )
+        vocabulary.embedder.save(scratch)
+        if preprocessor.overlap:
+            write_json(scratch / "overlap.json", dataclasses.asdict(preprocessor.overlap))
         save_arrays(scratch / "weights", {f"member{n}": p for n, p in enumerate(model.members)})
 
 
@@ -82,47 +81,36 @@ def _read(path: Path, parser_name: str | None) -> Model:
             f"the model has format {description['format']}, and this version reads up to {FORMAT}; "
             "upgrade depcnn_jax"
         )
-    kind = encoder_class(description["settings"]["encoder"]).trees
-    parser = get_parser(parser_name or description["parser"], kind)
+    lists = read_json(path / "vocabulary.json")
+    if description["format"] == 1:
+        description, lists = _from_format_1(description), lists | {"tags": [""]}
+
+    task = TASKS[description["task"]](**description["task_fields"])
+    settings = ModelSettings.from_dict(description["settings"])
+    parser = get_parser(parser_name or description["parser"], ENCODERS[settings.encoder].trees)
     with located("cannot use the parser (--parser names another)"):
         parser.check_installed()
 
-    lists = read_json(path / "vocabulary.json")
-    lists["pretrained"] = _read_pretrained(path, lists["pretrained"])
-    settings = description["settings"]
-    overlap = Overlap(**read_json(path / "overlap.json")) if settings["overlap_features"] else None
-    task, names = TASKS[description["task"]], ("classes", "negative", "positive", "threshold")
+    embedder = load_embedder(path, lists.pop("pretrained"), lists.pop("dim"))
+    overlap = Overlap(**read_json(path / "overlap.json")) if settings.overlap_features else None
+    vocabulary = Vocabulary(**lists, embedder=embedder)
+    preprocessor = Preprocessor(settings, vocabulary, overlap, len(task.roles), task.encoders)
     weights = jax.device_put(load_arrays(path / "weights"))
-    model = Model(
-        labels=Labels(task, **{name: description[name] for name in names}),
-        parser=parser,
-        encoding=Encoding(task, settings, Vocabulary(**lists), overlap),
-        members=[weights[f"member{n}"] for n in range(description["ensemble"])],
-    )
-    expected = jax.eval_shape(lambda: init_params(model.network, model.encoding, jax.random.key(0)))
-    if any(_shapes(params) != _shapes(expected) for params in model.members):
+    members = [weights[f"member{n}"] for n in range(description["ensemble"])]
+    model = Model(task, parser, preprocessor, members)
+    expected = jax.eval_shape(lambda: init_params(model.network, preprocessor, jax.random.key(0)))
+    if any(_shapes(params) != _shapes(expected) for params in members):
         raise UserError(
             "the weights do not fit the encoder; use the code that they were trained with"
         )
     return model
 
 
-def _save_pretrained(pretrained: Vectors | Transformer | None, folder: Path) -> str | None:
-    """Returns the name that they have in the folder."""
-    if isinstance(pretrained, Transformer):
-        copy_folder(pretrained.path, folder / _TRANSFORMER)
-        return _TRANSFORMER
-    if pretrained:
-        link_or_copy(pretrained.path, folder / _TABLE)
-        return _TABLE
-    return None
-
-
-def _read_pretrained(folder: Path, name: str | None) -> Vectors | Transformer | None:
-    if name == _TRANSFORMER:
-        check_installed("use a model with static vectors")
-        return Transformer(folder / _TRANSFORMER)
-    return Vectors(folder / _TABLE) if name else None
+def _from_format_1(description: dict[str, Any]) -> dict[str, Any]:
+    """It lists every task's fields at the top. Its temperature is inside the output layer."""
+    names = ("classes", "negative", "positive", "threshold")
+    fields = {name: description[name] for name in names if description[name] not in (None, [])}
+    return description | {"task_fields": fields}
 
 
 def _shapes(params: dict) -> dict:

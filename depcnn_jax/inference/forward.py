@@ -10,34 +10,20 @@ from typing import Any
 
 import jax
 import numpy as np
-import scipy.special
 from jaxtyping import Array, Float
 
+from depcnn_jax.data.batching import batches_in_order
 from depcnn_jax.data.dataset import Dataset, Packed, distinct_vectors
-from depcnn_jax.data.schedule import in_order
 from depcnn_jax.models.network import Network, Params
 
 _PAIRS_PER_CALL = 512
 
 
-def probabilities(
-    network: Network, members: Sequence[Params], dataset: Dataset
-) -> Float[np.ndarray, "examples classes"]:
-    """Returns each example's class probabilities, or a row of NaN if a text of it has no words."""
-    return softmax(logits(network, members, dataset))
-
-
-def softmax(rows: Float[np.ndarray, "examples classes"]) -> Float[np.ndarray, "examples classes"]:
-    # Eight places keep what float32 knows, without the noise of its conversion. Scores are taken
-    # after this, so that they follow from the written predictions, ties included.
-    return scipy.special.softmax(rows.astype(float), axis=1).round(8)
-
-
 def logits(
     network: Network, members: Sequence[Params], dataset: Dataset
-) -> Float[np.ndarray, "examples classes"]:
-    parts = [np.zeros((0, network.head.classes), np.float32)]
-    parts += (found.mean(0) for found in _outputs(network, None, members, dataset))
+) -> Float[np.ndarray, "examples outputs"]:
+    """Returns the logits of one or more examples, with a row of NaN if a text has no words."""
+    parts = [found.mean(0) for found in _outputs(network, None, members, dataset)]
     return np.where(dataset.has_empty_text[:, None], np.nan, np.concatenate(parts))
 
 
@@ -48,12 +34,12 @@ def text_vectors(
     return np.concatenate([*_outputs(network, _encoder, members, dataset)], axis=1)
 
 
-def head_probabilities(
+def head_logits(
     network: Network,
     members: Sequence[Params],
     texts: Sequence[Float[np.ndarray, "members pairs encoded"]],
     features: Float[np.ndarray, "pairs features"],
-) -> Float[np.ndarray, "pairs classes"]:
+) -> Float[np.ndarray, "pairs outputs"]:
     """Runs only the head, on the `text_vectors` of one or more pairs."""
     parts = []
     for start in range(0, len(features), _PAIRS_PER_CALL):
@@ -63,7 +49,7 @@ def head_probabilities(
             for n, params in enumerate(members)
         ]
         parts.append(np.stack(found).mean(0))
-    return softmax(np.concatenate(parts)[: len(features)])
+    return np.concatenate(parts)[: len(features)]
 
 
 def _outputs(
@@ -73,7 +59,7 @@ def _outputs(
         vectors = distinct_vectors(dataset.vectors, packed)
         return [_run(network, method, params, vectors, packed) for params in members]
 
-    calls = ((start(packed), count) for packed, count in in_order(dataset))
+    calls = ((start(packed), count) for packed, count in batches_in_order(dataset))
     # A call returns at once, so the next batch is packed while this one runs.
     for (outputs, count), _ in itertools.pairwise(itertools.chain(calls, [([], 0)])):
         yield np.stack(outputs)[:, :count]
@@ -92,5 +78,5 @@ def _encoder(
     return network.encode(network.embed(vectors, packed), packed)[0]
 
 
-def _head(network: Network, *inputs: Any) -> Float[Array, "examples classes"]:
+def _head(network: Network, *inputs: Any) -> Float[Array, "examples outputs"]:
     return network.head(*inputs)

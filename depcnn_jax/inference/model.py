@@ -4,19 +4,20 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypedDict
+from typing import Any, TypedDict, TypeVar
 
 import numpy as np
-from jaxtyping import Float
 
-from depcnn_jax.data.dataset import Dataset, Encoding
-from depcnn_jax.data.tasks import RANK, Task
+from depcnn_jax.data.dataset import Dataset
+from depcnn_jax.data.preprocessor import Preprocessor
 from depcnn_jax.errors import UserError, located
 from depcnn_jax.inference import forward
 from depcnn_jax.inference.attribution import attribute
-from depcnn_jax.inference.labels import Labels, Prediction
 from depcnn_jax.models.network import Network, Params, build_network
 from depcnn_jax.reporting.explanations import ExplainedText, Explanation, Explanations
+from depcnn_jax.tasks.base import Logits, Result, Task
+from depcnn_jax.tasks.matches import MatchTask
+from depcnn_jax.tasks.rank import Rank
 from depcnn_jax.text.parsers.base import Parser, checked
 from depcnn_jax.text.tree import Text, Tree, as_string, chunks
 
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 
 MAX_EXPLAINED = 1000
 
+_T = TypeVar("_T", bound=Task)
 TextsOrPairs = Iterable[Text] | Iterable[Sequence[Text]]
 
 
@@ -42,41 +44,43 @@ class Model:
     docs/reference.md lists its public members.
 
     Attributes:
-        labels: What the network's outputs stand for.
+        fitted_task: What the logits stand for, with its calibration.
         parser: The parser that texts go through.
-        encoding: The task, the `model.*` settings, and all that was fitted on training data.
+        preprocessor: The `model.*` settings, and all that was fitted on the training texts.
         members: The network's parameters, once for each member of an ensemble.
     """
 
-    labels: Labels
+    fitted_task: Task
     parser: Parser = dataclasses.field(repr=False)
-    encoding: Encoding = dataclasses.field(repr=False)
+    preprocessor: Preprocessor = dataclasses.field(repr=False)
     members: Sequence[Params] = dataclasses.field(repr=False)
 
     @property
     def task(self) -> str:
-        """`classify`, `duplicates` or `rank`."""
-        return self.encoding.task.name
+        """`classify`, `duplicates`, `rank`, or the name of a task of your own."""
+        return self.fitted_task.name
 
     @property
     def classes(self) -> Sequence[str]:
-        return self.labels.classes
+        return list(getattr(self.fitted_task, "classes", ()))
 
     @property
     def threshold(self) -> float | None:
         """For duplicates, the least score of a match, as chosen on dev."""
-        return self.labels.threshold
+        return getattr(self.fitted_task, "threshold", None)
 
-    def predict(self, texts: TextsOrPairs, min_confidence: float = 0.0) -> list[Prediction]:
+    def predict(self, texts: TextsOrPairs, min_confidence: float = 0.0) -> list[Result]:
         """Gives one result for each text, or for each pair of texts, in order.
+
+        A result has the `prediction`, and with classes their `probabilities` and a pair's `score`.
+        All are None if a text is empty.
 
         Args:
             texts: Strings, lists of words or trees; for a model of pairs, pairs of those.
             min_confidence: Where no class is this likely, the prediction is None.
         """
-        check_confidence(min_confidence)
-        rows = self.stream(self._checked(texts))
-        return [self.labels.describe(row, min_confidence) for row in rows]
+        self.check_confidence(min_confidence)
+        return list(self.stream(self._checked(texts), min_confidence))
 
     def explain(self, texts: TextsOrPairs) -> Explanations:
         """Shows why each text or pair gets its prediction. The result displays in a notebook."""
@@ -86,65 +90,82 @@ class Model:
         return self.explain_trees(self.parser.parse_groups(examples))
 
     def explain_trees(self, examples: Sequence[Sequence[Tree]]) -> Explanations:
-        dataset, roles = self.encoding.encode(examples), self.encoding.task.roles
-        rows = map(self.labels.describe, self.probabilities(dataset))
-        found = attribute(self.network, self.members, dataset)
-        seen = (map(self.encoding.seen, trees) for trees in examples)
-        return Explanations(
-            Explanation(
-                row["prediction"],
-                row["probabilities"],
-                list(map(ExplainedText.of, roles, trees, values)) if row["prediction"] else [],
-                overlap if row["prediction"] and self.encoding.overlap else None,
+        dataset, task = self.preprocessor.encode(examples), self.fitted_task
+        results = task.results(self.logits(dataset))
+        found = attribute(task, self.network, self.members, dataset)
+        explanations = Explanations()
+        for trees, result, (values, overlap) in zip(examples, results, found, strict=True):
+            seen, answered = map(self.preprocessor.seen, trees), result["prediction"] is not None
+            explanation = Explanation(
+                result["prediction"],
+                result.get("probabilities"),
+                list(map(ExplainedText.of, task.roles, seen, values)) if answered else [],
+                overlap if answered and self.preprocessor.overlap else None,
             )
-            for trees, row, (values, overlap) in zip(seen, rows, found, strict=True)
-        )
+            explanations.append(explanation)
+        return explanations
 
     def rank(self, query: Text, candidates: Iterable[Text]) -> list[Ranked]:
         """Sorts candidates for a query, best first. Ties keep their order; empty ones come last."""
-        if not self.encoding.task.pairs:
-            self.require(RANK, "rank")
+        if not isinstance(self.fitted_task, MatchTask):
+            self.require(Rank, "rank")
         checked([query], self.parser, "query")
         texts = checked(candidates, self.parser, "candidate")
-        rows = self.stream((query, text) for text in texts)
-        ranked = [
-            Ranked(candidate=texts[i], index=i, score=self.labels.describe(row)["score"])
-            for i, row in enumerate(rows)
-        ]
+        results = enumerate(self.stream((query, text) for text in texts))
+        ranked = [Ranked(candidate=texts[i], index=i, score=row["score"]) for i, row in results]
         return sorted(ranked, key=lambda row: 1 if row["score"] is None else -row["score"])
 
     @functools.cached_property
     def network(self) -> Network:
-        return build_network(self.encoding, len(self.classes))
+        return build_network(self.preprocessor, self.fitted_task.head(self.preprocessor.settings))
 
-    def probabilities(self, dataset: Dataset) -> Float[np.ndarray, "examples classes"]:
-        return forward.probabilities(self.network, self.members, dataset)
+    def logits(self, dataset: Dataset) -> Logits:
+        if not len(dataset):
+            return np.zeros((0, self.fitted_task.outputs), np.float32)
+        return forward.logits(self.network, self.members, dataset)
 
-    def require(self, task: Task, user: str) -> None:
-        """Refuses to serve `user` unless the model was trained for that task."""
-        if self.encoding.task != task:
+    def require(self, task: type[_T], user: str) -> _T:
+        """Returns the model's task if it is of that kind, and otherwise refuses to serve `user`."""
+        if not isinstance(self.fitted_task, task):
             raise UserError(
                 f"{user} needs a model trained with --config={task.name}, and this one "
-                + self.encoding.task.use
+                + self.fitted_task.use
             )
+        return self.fitted_task
+
+    def check_confidence(self, least: float) -> None:
+        if not 0 <= least <= 1:
+            raise UserError(f"min_confidence is {least}; make it from 0 to 1")
+        if least and type(self.fitted_task).confidence is Task.confidence:
+            raise UserError(f"the task {self.task} gives no confidence; leave out min_confidence")
 
     def stream(
+        self,
+        examples: Iterable[Sequence[Text]],
+        min_confidence: float = 0.0,
+        paused: Callable[[], bool] = bool,
+    ) -> Iterator[Result]:
+        """Yields each example's result, in constant memory."""
+        for logits in self.stream_logits(examples, paused):
+            yield from self.fitted_task.results(logits, min_confidence)
+
+    def stream_logits(
         self, examples: Iterable[Sequence[Text]], paused: Callable[[], bool] = bool
-    ) -> Iterator[Float[np.ndarray, " classes"]]:
-        """Yields each example's probabilities in constant memory, with NaN if a text is empty.
+    ) -> Iterator[Logits]:
+        """Yields the examples' logits, a chunk at a time.
 
         While `paused` says that the next example would be waited for, none is held back.
         """
         cut = 0
         for chunk in chunks(examples, lambda texts: "".join(map(as_string, texts)), paused):
-            dataset = self.encoding.encode(self.parser.parse_groups(chunk))
+            dataset = self.preprocessor.encode(self.parser.parse_groups(chunk))
             cut += dataset.cut
-            yield from self.probabilities(dataset)
+            yield self.logits(dataset)
         if cut:
-            log.warning(self.encoding.describe_cut(cut))
+            log.warning(self.preprocessor.describe_cut(cut))
 
     def _checked(self, texts: TextsOrPairs) -> Sequence[Sequence[Text]]:
-        if self.encoding.task.pairs:
+        if self.fitted_task.is_for_pairs():
             return [self._checked_pair(number, pair) for number, pair in enumerate(texts, 1)]
         return list(zip(checked(texts, self.parser)))  # type: ignore[arg-type]
 
@@ -153,8 +174,3 @@ class Model:
             if not isinstance(pair, list | tuple | np.ndarray) or len(pair) != 2:
                 raise UserError(f"expected two texts, not {pair!r:.40}; give a list of pairs")
             return checked(pair, self.parser)
-
-
-def check_confidence(least: float) -> None:
-    if not 0 <= least <= 1:
-        raise UserError(f"min_confidence is {least}; make it from 0 to 1")

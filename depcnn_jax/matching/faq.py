@@ -7,12 +7,13 @@ from typing import TypedDict
 import numpy as np
 from jaxtyping import Bool, Float
 
-from depcnn_jax.data.examples import plain
-from depcnn_jax.data.tasks import CLASSIFY, DUPLICATES
 from depcnn_jax.errors import UserError
 from depcnn_jax.inference.model import Model
 from depcnn_jax.matching.pool import Pool, choose_threshold, kept
 from depcnn_jax.matching.recall import Recall, shortlist
+from depcnn_jax.tasks.classify import Classify
+from depcnn_jax.tasks.duplicates import Duplicates
+from depcnn_jax.text.example import plain
 from depcnn_jax.text.parsers.base import checked
 from depcnn_jax.text.tree import Text, Tree, as_string, chunks
 
@@ -80,7 +81,7 @@ class Faq:
         texts = [self._questions[row] for row in self._rows]
         trees = model.parser.parse(texts, cache=True)
         self._pool = Pool.encode(model, trees, keep=True)
-        self._recall = Recall(trees, model.encoding.vocabulary)
+        self._recall = Recall(trees, model.preprocessor.vocabulary)
         self._types = self._classify(texts, trees, keep=True).argmax(1)
 
     def answer(
@@ -162,8 +163,8 @@ class Faq:
             trees = model.parser.parse(texts, cache=keep)
 
         def run() -> np.ndarray:
-            dataset = model.encoding.encode([(tree,) for tree in trees])
-            return model.probabilities(dataset)
+            dataset = model.preprocessor.encode([(tree,) for tree in trees])
+            return model.require(Classify, "`answer`").probabilities(model.logits(dataset))
 
         return kept(model, trees, run) if keep else run()
 
@@ -173,9 +174,9 @@ class Faq:
 
 
 def check_models(model: Model, classifier: Model | None) -> None:
-    model.require(DUPLICATES, "`answer`")
+    model.require(Duplicates, "`answer`")
     if classifier:
-        classifier.require(CLASSIFY, "the classifier of `answer`")
+        classifier.require(Classify, "the classifier of `answer`")
 
 
 def check_top(top: int) -> None:

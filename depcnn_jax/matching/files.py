@@ -6,15 +6,15 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
-from depcnn_jax.data.reader import Layout, read_examples
-from depcnn_jax.data.tasks import DUPLICATES
 from depcnn_jax.errors import UserError, located
+from depcnn_jax.files.outputs import check_output, write_records
+from depcnn_jax.files.reader import Layout, read_examples
 from depcnn_jax.inference.files import read_checked
 from depcnn_jax.inference.model import Model
-from depcnn_jax.inference.outputs import check_output, write_records
 from depcnn_jax.matching.faq import MAX_SOLVED, Faq, check_models, check_top
 from depcnn_jax.matching.groups import MAX_TEXTS, dedupe
 from depcnn_jax.matching.pool import choose_threshold
+from depcnn_jax.tasks.duplicates import Duplicates
 from depcnn_jax.text.lines import would_wait
 from depcnn_jax.text.tree import as_string
 
@@ -60,7 +60,7 @@ def answer_file(
 
 def dedupe_file(model: Model, source: File, output: str, threshold: float | None) -> None:
     """Writes a line of JSON for each text, with its group and the group's size."""
-    model.require(DUPLICATES, "`dedupe`")
+    model.require(Duplicates, "`dedupe`")
     threshold = choose_threshold(model, threshold)
     check_output(output, [source[0]], ["jsonl"])
     examples = itertools.islice(read_checked([model.parser], *source), MAX_TEXTS + 1)

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 from jaxtyping import Float, Int
 
-from depcnn_jax.data.tasks import DUPLICATES
 from depcnn_jax.errors import UserError
 from depcnn_jax.inference.model import Model
 from depcnn_jax.matching.pool import Pool, choose_threshold, spelling
 from depcnn_jax.matching.recall import Recall, shortlist
 from depcnn_jax.progress import progress
+from depcnn_jax.tasks.duplicates import Duplicates
 from depcnn_jax.text.parsers.base import checked
 from depcnn_jax.text.tree import Text
 
@@ -32,7 +32,7 @@ def dedupe(model: Model, texts: Iterable[Text], threshold: float | None = None) 
     Returns:
         For each text, the place of the first text of its group; None for an empty text.
     """
-    model.require(DUPLICATES, "`dedupe`")
+    model.require(Duplicates, "`dedupe`")
     threshold, texts = choose_threshold(model, threshold), checked(texts, model.parser)
     if len(texts) > MAX_TEXTS:
         raise UserError(f"the limit is {MAX_TEXTS:,} texts; split them by topic")
@@ -56,7 +56,7 @@ def dedupe(model: Model, texts: Iterable[Text], threshold: float | None = None) 
 def _neighbours(pool: Pool) -> Pairs:
     """Pairs each text with those most like it."""
     pairs = []
-    recall = Recall(pool.trees, pool.model.encoding.vocabulary)
+    recall = Recall(pool.trees, pool.model.preprocessor.vocabulary)
     with progress("Texts to compare", len(pool.trees)) as advance:
         for row, similar in enumerate(recall.similarities(pool.trees)):
             similar[row] = -np.inf

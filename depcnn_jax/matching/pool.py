@@ -11,10 +11,11 @@ from jaxtyping import Float, Int
 
 from depcnn_jax.data.dataset import Dataset
 from depcnn_jax.errors import UserError
-from depcnn_jax.inference.forward import head_probabilities, text_vectors
+from depcnn_jax.inference.forward import head_logits, text_vectors
 from depcnn_jax.inference.model import Model
-from depcnn_jax.models.encoder import PLUGINS
+from depcnn_jax.models.encoder import ENCODERS
 from depcnn_jax.storage import atomic, cache_dir, digest
+from depcnn_jax.tasks.duplicates import Duplicates
 from depcnn_jax.text.tree import Tree
 
 log = logging.getLogger(__name__)
@@ -39,15 +40,15 @@ class Pool:
     @classmethod
     def encode(cls, model: Model, trees: Sequence[Tree], keep: bool = False) -> "Pool":
         """Encodes one or more texts. With `keep`, the result is stored in the cache."""
-        encoding = model.encoding
-        [max_length] = encoding.max_lengths
+        preprocessor = model.preprocessor
+        [max_length] = preprocessor.max_lengths
         if cut := sum(len(tree.tokens) > max_length for tree in trees):
-            log.warning(encoding.describe_cut(cut))
-        if encoding.settings["overlap_embedding"] or encoding.settings["soft_matches"]:
+            log.warning(preprocessor.describe_cut(cut))
+        if preprocessor.settings.overlap_embedding or preprocessor.settings.soft_matches:
             return cls(model, trees, None)
 
         def run() -> np.ndarray:
-            corpus = encoding.corpus(trees, max_length)
+            corpus = preprocessor.corpus(trees, max_length)
             return text_vectors(model.network, model.members, Dataset.of(corpus))
 
         return cls(model, trees, kept(model, trees, run) if keep else run())
@@ -56,17 +57,18 @@ class Pool:
         self, rows: Int[np.ndarray, " pairs"], other: "Pool", others: Int[np.ndarray, " pairs"]
     ) -> Float[np.ndarray, " pairs"]:
         """Scores our texts against another pool's as `predict` would, but equal words score 1."""
-        model, parts = self.model, [np.zeros(0)]
+        model, task, parts = self.model, self.model.require(Duplicates, "a pool"), [np.zeros(0)]
         for start in range(0, len(rows), _PAIRS_AT_ONCE):
             ours, theirs = (picks[start : start + _PAIRS_AT_ONCE] for picks in (rows, others))
             pairs = [(self.trees[i], other.trees[j]) for i, j in zip(ours, theirs, strict=True)]
             if self.vectors is None or other.vectors is None:
-                found = model.probabilities(model.encoding.encode(pairs))
+                logits = model.logits(model.preprocessor.encode(pairs))
             else:
                 texts = [self.vectors[:, ours], other.vectors[:, theirs]]
-                features = model.encoding.features(pairs)
-                found = head_probabilities(model.network, model.members, texts, features)
-            parts.append(np.where([spelling(a) == spelling(b) for a, b in pairs], 1, found[:, 1]))
+                features = model.preprocessor.features(pairs)
+                logits = head_logits(model.network, model.members, texts, features)
+            scores = task.probabilities(logits)[:, 1]
+            parts.append(np.where([spelling(a) == spelling(b) for a, b in pairs], 1, scores))
         return np.concatenate(parts)
 
 
@@ -80,10 +82,11 @@ def kept(model: Model, trees: Sequence[Tree], compute: Callable[[], np.ndarray])
     weights = hashlib.sha256(
         b"".join(np.asarray(a).tobytes() for a in jax.tree.leaves(model.members))
     )
-    settings = model.encoding.settings
-    plugin = PLUGINS.get(settings["encoder"])
-    texts = [(tree.words, tree.parents, tree.relations) for tree in trees]
-    key = digest([_FORMAT, weights.hexdigest(), settings, plugin and plugin.source, texts])
+    settings = model.preprocessor.settings
+    plugin = ENCODERS.plugins.get(settings.encoder)
+    texts = [(tree.words, tree.parents, tree.relations, tree.tags) for tree in trees]
+    described = [settings.to_dict(), model.fitted_task.to_dict(), plugin and plugin.source]
+    key = digest([_FORMAT, weights.hexdigest(), described, texts])
     path = cache_dir("encoded") / f"{key}.npy"
     try:
         return np.load(path)

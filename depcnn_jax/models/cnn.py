@@ -5,12 +5,13 @@ from typing import ClassVar
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from depcnn_jax.data.batch import Batch
 from depcnn_jax.models.encoder import Encoder, register_encoder
 from depcnn_jax.ops.depth import depth_weights
-from depcnn_jax.ops.window_conv import pooled_dependency_conv
+from depcnn_jax.ops.window_conv import dependency_conv, pooled_dependency_conv
 
 _SMALL = nn.initializers.normal(0.005)  # Better on dev than a start scaled by fan-in.
 
@@ -31,10 +32,29 @@ class CNN(Encoder):
 
     unpenalized: ClassVar[tuple[str, ...]] = ("conv",)
 
-    @nn.compact
     def __call__(
         self, rows: Float[Array, "distinct dim"], batch: Batch, train: bool = False
     ) -> Float[Array, "texts features"]:
+        """Equals the maximum of `node_vectors`, in one product and with a cheaper gradient."""
+        words, kernel, bias = self._operands(rows, batch, train)
+        pooled = pooled_dependency_conv(*words, kernel, bias, batch.texts, self.windows)
+        # ReLU and the maximum commute, and there are fewer texts than windows.
+        return nn.relu(pooled)
+
+    def node_vectors(
+        self, rows: Float[Array, "distinct dim"], batch: Batch, train: bool = False
+    ) -> Float[Array, "nodes features"]:
+        """Gives each word the features of the windows that start at it."""
+        words, kernel, bias = self._operands(rows, batch, train)
+        kernels = jnp.split(kernel, np.cumsum(self.windows)[:-1])
+        widths = zip(kernels, jnp.split(bias, len(kernels)), strict=True)
+        return nn.relu(jnp.hstack([dependency_conv(*words, *width) for width in widths]))
+
+    @nn.compact
+    def _operands(
+        self, rows: Float[Array, "distinct dim"], batch: Batch, train: bool
+    ) -> tuple[tuple[Array, Array, Array, Array], Array, Array]:
+        """Returns the convolution's four arguments that describe the words, its kernel and bias."""
         index = batch.index
         if train and self.embedding_dropout:  # Each use of a word then has a vector of its own.
             rows = nn.Dropout(self.embedding_dropout, deterministic=False)(rows[index])
@@ -44,11 +64,7 @@ class CNN(Encoder):
         # Stored with `dim` last, the order in which it is read and its gradient is written.
         kernel = self.param("conv_kernel", _SMALL, (sum(self.windows), self.filters, rows.shape[1]))
         bias = self.param("conv_bias", nn.initializers.zeros, (len(self.windows) * self.filters,))
-        pooled = pooled_dependency_conv(
-            rows, index, weights, batch.segments, kernel.mT, bias, batch.texts, self.windows
-        )
-        # ReLU and the maximum commute, and there are fewer texts than windows.
-        return nn.relu(pooled)
+        return (rows, index, weights, batch.segments), kernel.mT, bias
 
     def word_weights(self, batch: Batch) -> Float[Array, " nodes"]:
         return jnp.ones(batch.index.shape)

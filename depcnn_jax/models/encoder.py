@@ -1,23 +1,24 @@
 """The encoder contract, and the table of encoders by name."""
 
 import dataclasses
-import linecache
-import sys
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
 
 import flax.linen as nn
 from jaxtyping import Array, Float
 
 from depcnn_jax.data.batch import Batch
-from depcnn_jax.errors import UserError
+from depcnn_jax.ops.pooling import max_pool
+from depcnn_jax.registry import Registry
+from depcnn_jax.settings import ModelSettings
 from depcnn_jax.text.tree import TreeKind
 
 
 class Encoder(nn.Module):
     """Turns each text of a batch into one vector, which must not depend on the other texts.
 
-    A subclass's fields are filled from the `model.*` config keys of the same names.
+    A subclass defines `node_vectors`, and perhaps `pool`, or else just `__call__`. Its fields are
+    filled from the `model.*` config keys of the same names.
 
     Attributes:
         trees: The kind of tree that the encoder reads.
@@ -34,7 +35,19 @@ class Encoder(nn.Module):
 
         Node `i` has the vector `rows[batch.index[i]]`. `train` switches dropout on.
         """
-        raise NotImplementedError
+        return self.pool(self.node_vectors(rows, batch, train), batch)
+
+    def node_vectors(
+        self, rows: Float[Array, "distinct dim"], batch: Batch, train: bool = False
+    ) -> Float[Array, "nodes width"]:
+        """Returns a vector for each node, before pooling. Those of padding mean nothing."""
+        raise NotImplementedError(f"{type(self).__name__} defines no node_vectors")
+
+    def pool(
+        self, vectors: Float[Array, "nodes width"], batch: Batch
+    ) -> Float[Array, "texts features"]:
+        """Makes one vector of each text's node vectors: by default their maximum."""
+        return max_pool(vectors, batch.segments, batch.texts)
 
     @nn.nowrap
     def pretrainer(self) -> "Encoder | None":
@@ -45,51 +58,27 @@ class Encoder(nn.Module):
         return None
 
 
-class Plugin(NamedTuple):
-    """The file or notebook cell that registered an encoder from outside the package."""
-
-    file: str
-    source: str
-
-
-ENCODERS: dict[str, type[Encoder]] = {}
-PLUGINS: dict[str, Plugin] = {}
+ENCODERS = Registry[type[Encoder]]("encoder")
 
 _E = TypeVar("_E", bound=type[Encoder])
 
 
 def register_encoder(name: str) -> Callable[[_E], _E]:
     """Makes a subclass of `Encoder` available as `model.encoder=name`. Use it as a decorator."""
-
-    file = sys._getframe(1).f_code.co_filename
+    add = ENCODERS.adder(name)
 
     def register(cls: _E) -> _E:
         if not issubclass(cls, Encoder):
             raise TypeError(f"{cls.__name__} must subclass depcnn_jax.Encoder")
-        # The same class may come again, from a file or notebook cell that is run twice.
-        if ENCODERS.get(name, cls).__qualname__ != cls.__qualname__:
-            raise UserError(f"the name {name!r} belongs to {ENCODERS[name].__name__}; pick another")
-        ENCODERS[name] = cls
-        if not cls.__module__.startswith("depcnn_jax."):
-            linecache.checkcache(file)
-            PLUGINS[name] = Plugin(file, "".join(linecache.getlines(file)))
+        add(cls)
         return cls
 
     return register
 
 
-def encoder_class(name: str) -> type[Encoder]:
-    if name not in ENCODERS:
-        raise UserError(
-            f"unknown encoder {name!r}; choose from {', '.join(ENCODERS)}, or for one of your own, "
-            "import its file first (--plugin=FILE.py on the command line)"
-        )
-    return ENCODERS[name]
-
-
 def encoder_fields(name: str) -> dict[str, Any]:
     """Returns the settings that an encoder takes, with their defaults."""
-    fields = dataclasses.fields(encoder_class(name))
+    fields = dataclasses.fields(ENCODERS[name])
     # A config key has its default's type, so `rate: float = 1` would refuse 0.5.
     return {
         f.name: float(f.default)
@@ -100,13 +89,9 @@ def encoder_fields(name: str) -> dict[str, Any]:
     }
 
 
-def build_encoder(settings: Mapping[str, Any]) -> Encoder:
-    """Builds the encoder that `settings["encoder"]` names, from the settings that it takes."""
-    name = settings["encoder"]
-    values: dict[str, Any] = {
-        # JSON turns tuples into lists, and a module must be hashable.
-        key: tuple(value) if isinstance(value, list) else value
-        for key, value in settings.items()
-        if key in encoder_fields(name)
-    }
-    return encoder_class(name)(**values)
+def build_encoder(settings: ModelSettings) -> Encoder:
+    """Builds the encoder that the settings name, from those of them that it takes."""
+    fields = encoder_fields(settings.encoder)
+    return ENCODERS[settings.encoder](
+        **{k: v for k, v in settings.to_dict().items() if k in fields}
+    )

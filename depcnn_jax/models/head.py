@@ -8,13 +8,13 @@ from jaxtyping import Array, Float
 
 
 class Head(nn.Module):
-    """Joins what is known of an example, and gives a logit for each class.
+    """Joins what is known of an example, and gives its logits.
 
         one text:  logits = W u + b
         a pair:    logits = W [u1, u2, s, overlap features] + b,  with s = u1 M u2
 
     Attributes:
-        classes: The number of logits.
+        outputs: The number of logits.
         hidden: The width of a layer with ReLU before the output, or 0 for none.
         dropout: The rate on the texts' vectors and on the hidden layer.
         bilinear: Whether a pair has the score `s`.
@@ -23,7 +23,7 @@ class Head(nn.Module):
             replaced by its symmetric part.
     """
 
-    classes: int
+    outputs: int
     hidden: int = 0
     dropout: float = 0.0
     bilinear: bool = False
@@ -36,7 +36,7 @@ class Head(nn.Module):
         texts: Sequence[Float[Array, "examples encoded"]],
         overlap: Float[Array, "examples features"],
         train: bool = False,
-    ) -> Float[Array, "examples classes"]:
+    ) -> Float[Array, "examples outputs"]:
         dropout = nn.Dropout(self.dropout, deterministic=not train)
         thinned = [dropout(text) for text in texts]
         parts = [(thinned[0] + thinned[1]) / 2] if self.symmetric else list(thinned)
@@ -51,4 +51,4 @@ class Head(nn.Module):
         joined = jnp.concatenate([*parts, overlap], axis=1)
         if self.hidden:
             joined = dropout(nn.relu(nn.Dense(self.hidden, name="hidden")(joined)))
-        return nn.Dense(self.classes, name="output")(joined)
+        return nn.Dense(self.outputs, name="output")(joined)

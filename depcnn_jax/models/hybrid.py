@@ -8,7 +8,6 @@ from jaxtyping import Array, Float
 from depcnn_jax.data.batch import Batch
 from depcnn_jax.models.encoder import Encoder, register_encoder
 from depcnn_jax.models.tbcnn import commonest_relations
-from depcnn_jax.ops.pooling import max_pool
 
 Nodes = Float[Array, "nodes filters"]
 
@@ -41,9 +40,9 @@ class HybridCNN(Encoder):
     word_dropout: float = 0.0
 
     @nn.compact
-    def __call__(
+    def node_vectors(
         self, rows: Float[Array, "distinct dim"], batch: Batch, train: bool = False
-    ) -> Float[Array, "texts features"]:
+    ) -> Nodes:
         batch = batch.replace(relations=commonest_relations(batch, self.relations))
         rows = nn.Dropout(self.embedding_dropout, deterministic=not train)(rows)
         words = nn.Dense(self.filters, name="words")(rows)[batch.index]
@@ -53,7 +52,7 @@ class HybridCNN(Encoder):
             own = nn.LayerNorm(name=f"norm{layer}")(features)
             seen = jnp.hstack([own, *self.window(own, batch), *self.tree(own, batch, layer)])
             features += nn.glu(nn.Dense(2 * self.filters, name=f"conv{layer}")(seen))
-        return max_pool(features, batch.segments, batch.texts)
+        return features
 
     def window(self, features: Nodes, batch: Batch) -> list[Nodes]:
         joined = (batch.segments[1:] == batch.segments[:-1])[:, None]

@@ -1,5 +1,6 @@
 """The whole network: word vectors, any encoder, and the head."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,8 +12,8 @@ from flax import traverse_util
 from jaxtyping import Array, Float
 
 from depcnn_jax.data.batch import SMALL, Batch
-from depcnn_jax.data.dataset import Encoding, Packed, distinct_vectors
-from depcnn_jax.data.tasks import DUPLICATES
+from depcnn_jax.data.dataset import Packed, distinct_vectors
+from depcnn_jax.data.preprocessor import Preprocessor
 from depcnn_jax.models.encoder import Encoder, build_encoder
 from depcnn_jax.models.head import Head
 from depcnn_jax.text.tree import Tree
@@ -64,12 +65,12 @@ class Network(nn.Module):
 
     embedding: Embedding
     encoder: Encoder
-    head: Head
+    head: nn.Module
     query_encoder: Encoder | None = None
 
     def __call__(
         self, vectors: Sequence[Float[Array, "distinct dim"]], packed: Packed, train: bool = False
-    ) -> Float[Array, "examples classes"]:
+    ) -> Float[Array, "examples outputs"]:
         texts = self.encode(self.embed(vectors, packed), packed, train)
         return self.head(texts, packed.features, train)
 
@@ -98,7 +99,7 @@ class Network(nn.Module):
         return self.clone(
             encoder=encoder,
             query_encoder=self.query_encoder and self.query_encoder.pretrainer(),
-            head=self.head.clone(hidden=0),
+            head=self.head.clone(hidden=0) if isinstance(self.head, Head) else self.head,
         )
 
     @nn.nowrap
@@ -112,29 +113,30 @@ class Network(nn.Module):
         return total
 
 
-def build_network(encoding: Encoding, classes: int) -> Network:
-    """Builds the network that an encoding's task and settings describe."""
-    task, settings = encoding.task, encoding.settings
+def build_network(preprocessor: Preprocessor, head: nn.Module) -> Network:
+    """Builds the network that reads a preprocessor's output, and ends in a task's head."""
+    settings = preprocessor.settings
     # Frozen vectors need no table, so networks for different data can share their programs.
-    words = 0 if settings["embedding"] == "static" else len(encoding.vocabulary.words)
-    *query, encoder = (build_encoder({**settings, "max_length": n}) for n in encoding.max_lengths)
-    head = Head(
-        classes,
-        settings["hidden"],
-        settings["dropout"],
-        bilinear=task.pairs and settings["bilinear"],
-        differences=settings["differences"],
-        symmetric=task == DUPLICATES,
+    words = 0 if settings.embedding == "static" else len(preprocessor.vocabulary.words)
+    *query, encoder = (
+        build_encoder(dataclasses.replace(settings, max_length=length))
+        for length in preprocessor.max_lengths
     )
-    embedding = Embedding(settings["embedding"], words, settings["overlap_embedding"])
+    embedding = Embedding(settings.embedding, words, settings.overlap_embedding)
     return Network(embedding, encoder, head, *query)
 
 
-def init_params(network: Network, encoding: Encoding, key: Array) -> Params:
+def init_params(network: Network, preprocessor: Preprocessor, key: Array) -> Params:
     """Draws the starting parameters, whose shapes depend on no batch."""
-    dataset = encoding.encode([[Tree((), ())] * len(encoding.task.roles)])
+    dataset = preprocessor.encode([[Tree((), ())] * preprocessor.texts])
     packed = dataset.pack(np.array([0]), [SMALL] * len(dataset.corpora))
     return _init(network, key, distinct_vectors(dataset.vectors, packed), packed)["params"]
+
+
+def merge_params(*parts: Params) -> Params:
+    """Joins parameter trees. Where two hold the same parameter, the later one wins."""
+    flat = (traverse_util.flatten_dict(part) for part in parts)
+    return traverse_util.unflatten_dict({path: v for part in flat for path, v in part.items()})
 
 
 _init = jax.jit(Network.init, static_argnums=0)

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from depcnn_jax.data.batch import Batch
 from depcnn_jax.models.encoder import Encoder, register_encoder
@@ -23,15 +23,13 @@ class _OnWords(Encoder):
     embedding_dropout: float = 0.0
 
     @nn.compact
-    def __call__(
+    def node_vectors(
         self, rows: Float[Array, "distinct dim"], batch: Batch, train: bool = False
-    ) -> Float[Array, "texts features"]:
+    ) -> Float[Array, "nodes width"]:
         dropout = nn.Dropout(self.embedding_dropout, deterministic=not train)
         return self.read(dropout(rows[batch.index]), batch)
 
-    def read(
-        self, words: Float[Array, "nodes dim"], batch: Batch
-    ) -> Float[Array, "texts features"]:
+    def read(self, words: Float[Array, "nodes dim"], batch: Batch) -> Float[Array, "nodes width"]:
         raise NotImplementedError
 
 
@@ -39,8 +37,11 @@ class _OnWords(Encoder):
 class Average(_OnWords):
     """The mean of a text's word vectors."""
 
-    def read(self, words: Float[Array, "nodes dim"], batch: Batch) -> Float[Array, "texts dim"]:
-        totals = jax.ops.segment_sum(words, batch.segments, batch.texts)
+    def read(self, words: Float[Array, "nodes dim"], batch: Batch) -> Float[Array, "nodes dim"]:
+        return words
+
+    def pool(self, vectors: Float[Array, "nodes dim"], batch: Batch) -> Float[Array, "texts dim"]:
+        totals = jax.ops.segment_sum(vectors, batch.segments, batch.texts)
         return totals / jnp.maximum(batch.lengths, 1)[:, None]
 
 
@@ -57,14 +58,18 @@ class RNN(_OnWords):
     cell: ClassVar[Any] = nn.SimpleCell
     directions: ClassVar[tuple[str, ...]] = ("forward",)
 
-    def read(
-        self, words: Float[Array, "nodes dim"], batch: Batch
-    ) -> Float[Array, "texts features"]:
-        return jnp.hstack([self._last_states(words, batch, name) for name in self.directions])
+    def read(self, words: Float[Array, "nodes dim"], batch: Batch) -> Float[Array, "nodes width"]:
+        return jnp.hstack([self._states(words, batch, name) for name in self.directions])
 
-    def _last_states(
+    def pool(
+        self, vectors: Float[Array, "nodes width"], batch: Batch
+    ) -> Float[Array, "texts width"]:
+        states = zip(self.directions, jnp.hsplit(vectors, len(self.directions)), strict=True)
+        return jnp.hstack([at_roots(own, _next_words(batch, name), batch) for name, own in states])
+
+    def _states(
         self, words: Float[Array, "nodes dim"], batch: Batch, direction: str
-    ) -> Float[Array, "texts filters"]:
+    ) -> Float[Array, "nodes filters"]:
         cell = self.cell(self.filters, parent=None)
         start = cell.initialize_carry(jax.random.key(0), words[:1].shape)
         params = self.param(direction, lambda key: cell.init(key, start, words[:1])["params"])
@@ -74,12 +79,17 @@ class RNN(_OnWords):
             carry = jax.tree.unflatten(layout, jnp.hsplit(before, len(parts)))
             return jnp.hstack(jax.tree.leaves(cell.apply({"params": params}, carry, inputs)[0]))
 
-        shift, real = 1 if direction == "forward" else -1, batch.segments >= 0
-        place = batch.positions + shift
-        goes_on = real & (place >= 0) & (place < jnp.asarray(batch.lengths)[batch.segments])
-        parents = jnp.where(goes_on, jnp.arange(len(words)) + shift, -1)
+        parents, real = _next_words(batch, direction), batch.segments >= 0
         states = fold_trees(step, params, words, parents, real, len(parts) * self.filters)
-        return at_roots(states[:, -self.filters :], parents, batch)
+        return states[:, -self.filters :]
+
+
+def _next_words(batch: Batch, direction: str) -> Int[Array, " nodes"]:
+    """Returns the chain in which each word's head is the one that is read after it."""
+    shift = 1 if direction == "forward" else -1
+    place, lengths = batch.positions + shift, jnp.asarray(batch.lengths)[batch.segments]
+    goes_on = (batch.segments >= 0) & (place >= 0) & (place < lengths)
+    return jnp.where(goes_on, jnp.arange(len(place)) + shift, -1)
 
 
 @register_encoder("gru")
@@ -107,7 +117,7 @@ class TreeLSTM(_OnWords):
 
     filters: int = 150
 
-    def read(self, words: Float[Array, "nodes dim"], batch: Batch) -> Float[Array, "texts filters"]:
+    def read(self, words: Float[Array, "nodes dim"], batch: Batch) -> Float[Array, "nodes filters"]:
         width = self.filters
         own, forget = jnp.split(nn.Dense(4 * width, name="words")(words), [3 * width], axis=1)
         kernels = [
@@ -116,8 +126,12 @@ class TreeLSTM(_OnWords):
         ]
         inputs = jnp.hstack([own, forget[batch.parents]])  # What a root's -1 reads is not used.
         real, parents = batch.segments >= 0, jnp.asarray(batch.parents)
-        states = fold_trees(_child_sum, kernels, inputs, parents, real, 2 * width)
-        return at_roots(states[:, width:], parents, batch)
+        return fold_trees(_child_sum, kernels, inputs, parents, real, 2 * width)[:, width:]
+
+    def pool(
+        self, vectors: Float[Array, "nodes width"], batch: Batch
+    ) -> Float[Array, "texts width"]:
+        return at_roots(vectors, batch.parents, batch)
 
 
 def _child_sum(

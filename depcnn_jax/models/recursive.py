@@ -45,8 +45,10 @@ class RecursiveNet(Encoder):
     trees: ClassVar[TreeKind] = "constituency"
 
     @nn.compact
-    def __call__(
+    def node_vectors(
         self, rows: Float[Array, "distinct dim"], batch: Batch, train: bool = False
-    ) -> Float[Array, "texts dim"]:
-        vectors = Composition(name="composition")(rows, batch)
+    ) -> Float[Array, "nodes dim"]:
+        return Composition(name="composition")(rows, batch)
+
+    def pool(self, vectors: Float[Array, "nodes dim"], batch: Batch) -> Float[Array, "texts dim"]:
         return at_roots(vectors, batch.parents, batch)

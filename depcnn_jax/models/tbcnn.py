@@ -47,7 +47,7 @@ class _TBCNN(Encoder):
         matrices: int,
         batch: Batch,
         train: bool,
-    ) -> Float[Array, "texts features"]:
+    ) -> Float[Array, "nodes filters"]:
         features = nn.Dropout(self.embedding_dropout, deterministic=not train)(vectors)
         for layer in range(self.layers):
             shape = (features.shape[1], self.filters)
@@ -65,7 +65,7 @@ class _TBCNN(Encoder):
             wins = (jax.grad(lambda f: self.pool(f, batch).sum())(features) * (features > 0)).sum(1)
             totals = jax.ops.segment_sum(wins, batch.segments, batch.texts)[batch.segments]
             self.sow("intermediates", "pooled_shares", wins / jnp.maximum(totals, 1))
-        return self.pool(features, batch)
+        return features
 
     @nn.nowrap
     def pool(
@@ -93,9 +93,9 @@ class DTBCNN(_TBCNN):
     relations: int = 15
 
     @nn.compact
-    def __call__(
+    def node_vectors(
         self, rows: Float[Array, "distinct dim"], batch: Batch, train: bool = False
-    ) -> Float[Array, "texts features"]:
+    ) -> Float[Array, "nodes filters"]:
         relations = commonest_relations(batch, self.relations)
         return self.convolve(rows[batch.index], relations, self.relations + 1, batch, train)
 
@@ -109,9 +109,9 @@ class CTBCNN(_TBCNN):
     trees: ClassVar[TreeKind] = "constituency"
 
     @nn.compact
-    def __call__(
+    def node_vectors(
         self, rows: Float[Array, "distinct dim"], batch: Batch, train: bool = False
-    ) -> Float[Array, "texts features"]:
+    ) -> Float[Array, "nodes filters"]:
         vectors = Composition(name="composition")(rows, batch)
         return self.convolve(vectors, sides(batch), 2, batch, train)
 

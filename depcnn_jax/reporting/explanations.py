@@ -57,14 +57,14 @@ class Explanation:
         prediction: With `probabilities`, as `predict` gives them.
         texts: The text, or the pair's two. With an empty text there is none.
         overlap: What the overlap features add to the log-odds, if the model has them.
-        label: The right class, where it is known.
+        label: The right answer, where it is known.
     """
 
-    prediction: str | None
+    prediction: Any
     probabilities: Mapping[str, float] | None
     texts: Sequence[ExplainedText]
     overlap: float | None = None
-    label: str | None = None
+    label: Any = None
 
     def _repr_html_(self) -> str:
         return Explanations([self])._repr_html_()

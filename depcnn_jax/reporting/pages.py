@@ -13,6 +13,11 @@ def render(template: str, **values: Any) -> str:
     return repair(_environment().get_template(template).render(values))
 
 
+def shown(value: Any) -> str:
+    """Spells a label, a prediction or a table's cell for a reader."""
+    return "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
 @functools.cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -27,5 +32,5 @@ def _environment() -> jinja2.Environment:
         "lay_out_chart": geometry.chart,
         "lay_out_strips": geometry.strips,
     }
-    environment.filters |= {"percent": "{:.1%}".format, "count": "{:,}".format}
+    environment.filters |= {"percent": "{:.1%}".format, "count": "{:,}".format, "cell": shown}
     return environment

@@ -1,1 +1,1 @@
-"""One step and one loop for every model, and the run around them."""
+"""Learning alone, with no file or signal: train state, step, epoch and early stopping."""

@@ -1,43 +1,38 @@
-"""The one training loop: stages, epochs, selection on dev, early stopping and checkpoints."""
+"""The one training loop: pretraining stages, epochs, and the choice of the best epoch on dev."""
 
 import contextlib
 import dataclasses
+import enum
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 import jax
 import numpy as np
 from flax import traverse_util
-from jaxtyping import Int
 
-from depcnn_jax.data.dataset import Dataset, Encoding
+from depcnn_jax.data.preprocessor import Preprocessor
 from depcnn_jax.errors import UserError
-from depcnn_jax.inference.model import Model
 from depcnn_jax.models.network import Network, Params, init_params
-from depcnn_jax.progress import progress
-from depcnn_jax.training import hosts
-from depcnn_jax.training.checkpoints import Checkpoint
-from depcnn_jax.training.signals import HeldSignals
-from depcnn_jax.training.step import Settings
-from depcnn_jax.training.trainer import Trainer
+from depcnn_jax.progress import progress as progress_bar
+from depcnn_jax.settings import TrainSettings
+from depcnn_jax.training.history import MAIN_STAGE, EarlyStopping, TrainingProgress
+from depcnn_jax.training.trainer import Trainer, TrainingSet
 
 log = logging.getLogger(__name__)
 
 
-@dataclasses.dataclass(frozen=True)
-class Problem:
-    """What to learn from, and how to score a network on dev."""
+class Pause(enum.Enum):
+    """What has just ended, where the loop can be saved or left."""
 
-    encoding: Encoding
-    dataset: Dataset
-    labels: Int[np.ndarray, " examples"]
-    score: Callable[[Network, Params], dict[str, float]]
+    STEPS = enum.auto()
+    EPOCH = enum.auto()
+    STAGE = enum.auto()  # An epoch too.
 
 
 @dataclasses.dataclass(frozen=True)
-class Fit:
-    """The best epoch's weights and dev scores, and the time that all epochs took."""
+class TrainResult:
+    """The best epoch with its parameters and dev scores, and the time that all epochs took."""
 
     params: Params
     dev: dict[str, float]
@@ -47,146 +42,119 @@ class Fit:
 
 
 class Diverged(UserError):
-    """The loss or the weights stopped being finite. `best` is the best epoch before that."""
-
-    best: Fit | None = None
-    model: Model | None = None
+    """The loss or the parameters stopped being finite."""
 
 
-class Journal:
-    """Where a fit keeps its progress. This one keeps nothing, and a workdir's keeps it on disk."""
-
-    def resume(self) -> Checkpoint:
-        return Checkpoint()
-
-    def is_due(self, checkpoint: Checkpoint) -> bool:
-        """Tells whether it is time to save."""
-        return False
-
-    def save(self, checkpoint: Checkpoint) -> None:
-        pass
-
-    def publish(self, checkpoint: Checkpoint) -> None:
-        """Shows the finished epochs to whoever watches the run."""
-
-    def watching(self) -> contextlib.AbstractContextManager:
-        """Goes around each compiled call."""
-        return contextlib.nullcontext()
-
-
-def fit(network: Network, problem: Problem, settings: Settings, seed: int, journal: Journal) -> Fit:
+@dataclasses.dataclass
+class TrainingLoop:
     """Trains a network, after its pretrainer if it has one, and keeps the best epoch on dev.
 
-    SIGTERM and Ctrl-C take effect once the progress is saved.
+    Attributes:
+        evaluate: Gives the dev scores of a stage's network with some parameters.
+        progress: Where to start from. It is kept up to date.
     """
-    settings = dataclasses.replace(settings, goal=settings.goal or problem.encoding.task.goal)
-    stages = [("history", network, settings)]
-    while first := stages[0][1].pretrainer():
-        shorter = dataclasses.replace(settings, epochs=settings.pretrain_epochs)
-        stages.insert(0, ("pre" * len(stages) + "training", first, shorter))
 
-    checkpoint = journal.resume()
-    try:
-        for name, stage_network, stage_settings in stages:
-            if name not in checkpoint.logs:
-                checkpoint.begin(name)
-            if name == checkpoint.stage and not _is_over(checkpoint, stage_settings):
+    network: Network
+    preprocessor: Preprocessor
+    data: TrainingSet
+    evaluate: Callable[[Network, Params], dict[str, float]]
+    settings: TrainSettings
+    seed: int
+    progress: TrainingProgress = dataclasses.field(default_factory=TrainingProgress)
+
+    def run(
+        self, around_steps: Callable[[], contextlib.AbstractContextManager] = contextlib.nullcontext
+    ) -> Generator[Pause]:
+        """Trains to the end, and yields after each compiled call and each epoch.
+
+        Args:
+            around_steps: Gives a context for each compiled call, such as a profiler's.
+        """
+        stages = [(MAIN_STAGE, self.network, self.settings)]
+        while first := stages[0][1].pretrainer():
+            shorter = dataclasses.replace(self.settings, epochs=self.settings.pretrain_epochs)
+            stages.insert(0, ("pre" * len(stages) + "training", first, shorter))
+
+        now = self.progress
+        for name, network, settings in stages:
+            if name not in now.logs:
+                now.begin_stage(name)
+            if name == now.stage and not self._early_stopping(settings).should_stop(now.history):
                 if len(stages) > 1:
-                    log.info("Training %s", type(stage_network.encoder).__name__)
-                _train(stage_network, problem, stage_settings, seed, checkpoint, journal)
-    except Diverged as error:
-        if checkpoint.logs.get("history"):
-            error.best = _result(checkpoint, settings)
-        raise
-    return _result(checkpoint, settings)
+                    log.info("Training %s", type(network.encoder).__name__)
+                yield from self._run_stage(network, settings, around_steps)
 
+    def snapshot(self) -> TrainingProgress:
+        """At a pause, returns the progress with the train state copied off the devices."""
+        state = self._trainer.state()
+        self._check_finite(state["params"])
+        self.progress.state = state
+        return self.progress
 
-def _train(
-    network: Network,
-    problem: Problem,
-    settings: Settings,
-    seed: int,
-    now: Checkpoint,
-    journal: Journal,
-) -> None:
-    """Takes the current stage to its end, and keeps `now` up to date."""
-    params = _without(init_params(network, problem.encoding, jax.random.key(seed)), now.frozen)
-    trainer = Trainer(
-        network, params, now.frozen, problem.dataset, problem.labels, settings, seed, now.state
-    )
+    def result(self) -> TrainResult | None:
+        """Returns the best epoch so far, if the main stage has finished one."""
+        now = self.progress
+        if not now.logs.get(MAIN_STAGE):
+            return None
+        best = self._early_stopping(self.settings).best(now.history)
+        seconds = sum(line["train_seconds"] for lines in now.logs.values() for line in lines)
+        params = jax.device_put(now.best_params)
+        return TrainResult(params, best["dev"], best["epoch"], now.compile_seconds, seconds)
 
-    def pause(must_save: bool = False) -> None:
-        signal, due = hosts.largest(signals.received, journal.is_due(now))
-        if signal or due or must_save:
-            now.state = _finite(trainer.state(), now)
-            journal.save(now)
-        if signal:
-            log.warning("Stopped after %s", now.place)
-            signals.deliver(signal)
+    def _run_stage(
+        self, network: Network, settings: TrainSettings, around_steps: Callable
+    ) -> Iterator[Pause]:
+        now, stopping = self.progress, self._early_stopping(settings)
+        params = init_params(network, self.preprocessor, jax.random.key(self.seed))
+        trained = _without(params, now.frozen)
+        self._trainer = Trainer(
+            network, trained, self.data, settings, self.seed, now.frozen, now.state
+        )
+        while not stopping.should_stop(now.history):
+            yield from self._run_steps(around_steps)
 
-    with HeldSignals() as signals:
-        while not _is_over(now, settings):
-            epoch = len(now.history) + 1
-            calls = trainer.calls(epoch, now.steps)
-            with progress(f"Steps of epoch {epoch}", trainer.steps_per_epoch, now.steps) as advance:
-                while now.steps < trainer.steps_per_epoch:
-                    with journal.watching():
-                        call = next(calls)
-                    if bad := np.flatnonzero(~np.isfinite(call.losses)).tolist():
-                        raise _diverged("the loss is", now.steps + bad[0] + 1, now)
-                    now.steps += len(call.losses)
-                    now.loss += float(call.losses.sum(dtype=float))
-                    now.seconds += call.seconds
-                    now.compile_seconds += call.compile_seconds
-                    advance(len(call.losses))
-                    pause()
+            self._check_finite(params := self._trainer.params())
+            line = now.end_epoch(self.evaluate(network, params))
+            values = line["epoch"], line["loss"], stopping.goal, line["dev"][stopping.goal]
+            log.info("Epoch %d: loss %.4f, dev %s %.4f, %.2f s", *values, line["train_seconds"])
+            if (best := stopping.best(now.history)) is line:
+                now.best_params = params
+            is_over = stopping.should_stop(now.history)
+            if is_over and line["epoch"] < stopping.epochs:
+                log.info("Stopping early: no gain since epoch %d", best["epoch"])
+            yield Pause.STAGE if is_over else Pause.EPOCH
 
-            weights = _finite(trainer.weights(), now)
-            # One process scores for all, so that all choose the same epoch.
-            dev = hosts.on_first(problem.score)(network, jax.device_put(weights))
-            _end_epoch(now, settings, weights, dev)
-            journal.publish(now)
-            pause(must_save=_is_over(now, settings))
-        [signals.received] = hosts.largest(signals.received)  # One may have come in the last save.
+    def _run_steps(self, around_steps: Callable) -> Iterator[Pause]:
+        """Takes the steps that are left of the current epoch."""
+        now, total = self.progress, self._trainer.steps_per_epoch
+        calls = self._trainer.calls(epoch := len(now.history) + 1, now.steps)
+        with progress_bar(f"Steps of epoch {epoch}", total, now.steps) as advance:
+            while now.steps < total:
+                with around_steps():
+                    call = next(calls)
+                if bad := np.flatnonzero(~np.isfinite(call.losses)).tolist():
+                    raise self._diverged("the loss is", now.steps + bad[0] + 1)
+                now.steps += len(call.losses)
+                now.loss += float(call.losses.sum(dtype=float))
+                now.seconds += call.seconds
+                now.compile_seconds += call.compile_seconds
+                advance(len(call.losses))
+                yield Pause.STEPS
 
+    def _early_stopping(self, settings: TrainSettings) -> EarlyStopping:
+        goal = settings.goal or self.data.task.goals[0]
+        return EarlyStopping(goal, settings.epochs, settings.patience)
 
-def _end_epoch(now: Checkpoint, settings: Settings, weights: Params, dev: dict[str, float]) -> None:
-    epoch, loss, goal = len(now.history) + 1, now.loss / now.steps, settings.goal
-    log.info("Epoch %d: loss %.4f, dev %s %.4f, %.2f s", epoch, loss, goal, dev[goal], now.seconds)
-    now.history.append({"epoch": epoch, "loss": loss, "dev": dev, "train_seconds": now.seconds})
-    now.steps, now.loss, now.seconds = 0, 0.0, 0.0
-    if (best := _best_line(now, settings)["epoch"]) == epoch:
-        now.best = weights
-    if epoch < settings.epochs and _is_over(now, settings):
-        log.info("Stopping early: no gain since epoch %d", best)
+    def _check_finite(self, params: dict[str, Any]) -> None:
+        """A step can have a finite loss and still ruin the parameters."""
+        if not all(np.isfinite(array).all() for array in jax.tree.leaves(params)):
+            raise self._diverged("the weights are", self.progress.steps)
 
-
-def _best_line(now: Checkpoint, settings: Settings) -> dict[str, Any]:
-    return max(now.history, key=lambda line: line["dev"][settings.goal])
-
-
-def _is_over(now: Checkpoint, settings: Settings) -> bool:
-    epochs = len(now.history)
-    waited = epochs - _best_line(now, settings)["epoch"] if epochs else 0
-    return epochs >= settings.epochs or 0 < settings.patience <= waited
-
-
-def _result(now: Checkpoint, settings: Settings) -> Fit:
-    best = _best_line(now, settings)
-    seconds = sum(line["train_seconds"] for lines in now.logs.values() for line in lines)
-    return Fit(jax.device_put(now.best), best["dev"], best["epoch"], now.compile_seconds, seconds)
-
-
-def _finite(tree: dict[str, Any], now: Checkpoint) -> dict[str, Any]:
-    """A step can have a finite loss and still ruin the weights."""
-    if not all(np.isfinite(array).all() for array in jax.tree.leaves(tree)):
-        raise _diverged("the weights are", now.steps, now)
-    return tree
-
-
-def _diverged(what: str, step: int, now: Checkpoint) -> Diverged:
-    place = dataclasses.replace(now, steps=step).place
-    return Diverged(f"{what} not finite at {place}; lower train.learning_rate, in a new workdir")
+    def _diverged(self, what: str, step: int) -> Diverged:
+        place = dataclasses.replace(self.progress, steps=step).place
+        return Diverged(
+            f"{what} not finite at {place}; lower train.learning_rate, in a new workdir"
+        )
 
 
 def _without(params: Params, frozen: Params) -> Params:

@@ -1,19 +1,33 @@
-"""An epoch of steps: which examples they see, and how they reach the devices."""
+"""A network's epochs: which examples each step sees, and how they reach the pure step."""
 
 import math
 import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
-from jaxtyping import Float, Int
+from flax import serialization
+from jaxtyping import Array, Float, Int, Shaped
 
-from depcnn_jax.data.dataset import Dataset, Packed
-from depcnn_jax.data.schedule import deal, usual_sizes
-from depcnn_jax.models.network import Network, Params
-from depcnn_jax.training.step import Settings, shared_stepper
+from depcnn_jax.data.batching import shuffled_batches, usual_sizes
+from depcnn_jax.data.dataset import Dataset
+from depcnn_jax.models.network import Network, Params, merge_params
+from depcnn_jax.settings import TrainSettings
+from depcnn_jax.tasks import Task
+from depcnn_jax.training.network_step import Constants, NetworkBatch, NetworkStep
+from depcnn_jax.training.state import replicated
 
 STEPS_PER_CALL = 64
+_TABLE_ROWS = 4096
+
+
+class TrainingSet(NamedTuple):
+    """The encoded training examples, their targets, and the task that has their loss."""
+
+    dataset: Dataset
+    targets: Shaped[np.ndarray, "examples ..."]
+    task: Task
 
 
 class Call(NamedTuple):
@@ -25,66 +39,87 @@ class Call(NamedTuple):
 
 
 class Trainer:
-    """Trains one network on one dataset, from the start or from a saved `state`.
+    """Trains one network on every device, from its starting parameters or from a `saved` state.
 
     The order of the data and the dropout masks follow from the seed and the step alone.
+    The `frozen` parameters are used and not trained.
     """
 
     def __init__(
         self,
         network: Network,
         params: Params,
-        frozen: Params,
-        dataset: Dataset,
-        labels: Int[np.ndarray, " examples"],
-        settings: Settings,
+        data: TrainingSet,
+        settings: TrainSettings,
         seed: int,
-        state: dict[str, Any] | None = None,
+        frozen: Params | None = None,
+        saved: dict[str, Any] | None = None,
     ) -> None:
-        self.stepper = shared_stepper(network, settings)
-        costs = np.ones(network.head.classes, np.float32)
-        if settings.class_weights:  # Each class's rows then have the same weight in total.
-            counts = np.bincount(labels, minlength=len(costs))
-            costs *= len(labels) / np.count_nonzero(counts) / np.maximum(counts, 1)
-        self._state, self._fixed = self.stepper.start(
-            params, frozen, dataset.vectors, costs, seed, state
-        )
-        self._dataset, self._labels = dataset, labels
-        self._batch_size, self._seed = min(settings.batch_size, len(dataset)), seed
-        self._sizes = usual_sizes(dataset, self._batch_size, self.stepper.devices)
-        self.steps_per_epoch = math.ceil(len(dataset) / self._batch_size)
+        self._data, self._weights, self._seed = data, data.task.weights(data.targets), seed
+        self._batch_size = min(settings.batch_size, len(data.dataset))
+        self._sizes = usual_sizes(data.dataset, self._batch_size, jax.device_count())
+        self.steps_per_epoch = math.ceil(len(data.dataset) / self._batch_size)
+        self._compile_seconds = 0.0
+
+        self._step = NetworkStep.shared(network, data.task, settings)
+        state = self._step.first_state(params)
+        if saved:  # It may come from any number of devices.
+            state = serialization.from_state_dict(state, saved)
+        # Rounded up, the tables of similar data have one shape, and so share their programs.
+        tables = [np.pad(v, ((0, -len(v) % _TABLE_ROWS), (0, 0))) for v in data.dataset.vectors]
+        constants = Constants(tables, frozen or {}, np.uint32(seed))
+        self._state, self._constants = replicated((state, constants))
 
     def calls(self, epoch: int, done: int = 0) -> Iterator[Call]:
         """Takes an epoch's steps after the first `done`. Between calls, the state can be saved."""
-        start, compiled = time.perf_counter(), self.stepper.compile_seconds
+        start, compiled = time.perf_counter(), self._compile_seconds
         rng = np.random.default_rng([self._seed, epoch])
-        picks = deal(self._dataset.lengths, self._batch_size, self.stepper.devices, rng)
-        size = math.ceil(self.steps_per_epoch / math.ceil(self.steps_per_epoch / STEPS_PER_CALL))
-        firsts = range(done, self.steps_per_epoch, size)
+        lengths, steps = self._data.dataset.lengths, self.steps_per_epoch
+        picks = shuffled_batches(lengths, self._batch_size, jax.device_count(), rng)
+        size = math.ceil(steps / math.ceil(steps / STEPS_PER_CALL))
+        firsts = range(done, steps, size)
         stacks = (self._pack(picks[:, first : first + size], size) for first in firsts)
 
         stack = next(stacks, None)
-        while stack:
-            self._state, losses = self.stepper.run(self._state, self._fixed, *stack)
+        for first in firsts:
+            count = min(size, steps - first)
+            losses = self.start_steps(stack, count)
             stack = next(stacks, None)  # The call returns at once, so this overlaps it.
-            values, compiling = losses(), self.stepper.compile_seconds - compiled
+            values, compiling = _on_host(losses)[:count], self._compile_seconds - compiled
             yield Call(values, time.perf_counter() - start - compiling, compiling)
-            start, compiled = time.perf_counter(), self.stepper.compile_seconds
+            start, compiled = time.perf_counter(), self._compile_seconds
+
+    def start_steps(self, stack: NetworkBatch | None, steps: int) -> Float[Array, " steps"]:
+        """Starts one compiled call, and returns its losses before they are ready."""
+        start, is_new = time.perf_counter(), self._step.is_new(self._state, stack, self._constants)
+        self._state, losses = self._step.epoch(self._state, stack, self._constants, steps)
+        if is_new:  # A call returns once it has compiled, and before it has run.
+            self._compile_seconds += time.perf_counter() - start
+        return losses
 
     def run_epoch(self, epoch: int) -> float:
         """Trains on every example once, and returns the mean loss of the steps."""
         return float(np.concatenate([call.losses for call in self.calls(epoch)]).mean())
 
-    def weights(self) -> Params:
-        return self.stepper.weights(self._state, self._fixed)
+    def params(self) -> Params:
+        """Returns a copy of the parameters to score and to keep: the average, if there is one."""
+        state = _on_host(self._state.replace(opt_state=None)).caught_up()
+        trained = jax.device_get(state.averaged_params or state.params)
+        return merge_params(trained, _on_host(self._constants.frozen))
 
     def state(self) -> dict[str, Any]:
-        return self.stepper.saved(self._state)
+        """Returns a copy of the train state as plain dicts of arrays, to be `saved`."""
+        return serialization.to_state_dict(_on_host(self._state))
 
-    def _pack(
-        self, picks: Int[np.ndarray, "devices some places"], steps: int
-    ) -> tuple[Packed, Int[np.ndarray, "devices steps places"]]:
-        # Every process packs for all devices, so that all arrive at the same shapes.
+    def _pack(self, picks: Int[np.ndarray, "devices some places"], steps: int) -> NetworkBatch:
+        """A short last stack is padded with empty batches, so that it needs no other program."""
         picks = np.pad(picks, ((0, 0), (0, steps - picks.shape[1]), (0, 0)), constant_values=-1)
-        labels = np.where(picks < 0, -1, self._labels[picks]).astype(np.int32)
-        return self._dataset.pack(picks, self._sizes), labels
+        weights = np.where(picks < 0, 0, self._weights[picks]).astype(np.float32)
+        stack = self._data.dataset.pack(picks, self._sizes), self._data.targets[picks], weights
+        # Every process packs for all devices, so that all arrive at the same shapes.
+        first = jax.process_index() * jax.local_device_count()
+        return jax.tree.map(lambda array: array[first : first + jax.local_device_count()], stack)
+
+
+def _on_host(tree: Any) -> Any:
+    return jax.tree.map(lambda array: np.array(array.addressable_data(0)), tree)

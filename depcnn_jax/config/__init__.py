@@ -1,0 +1,1 @@
+"""The flat config, which only entry points read: recipes, loading, and checks."""

@@ -1,0 +1,123 @@
+"""From a config to typed settings, with every check that needs no data."""
+
+import math
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from depcnn_jax.baselines import BASELINES
+from depcnn_jax.config.loading import default_config, flatten
+from depcnn_jax.config.recipes import MATCHING
+from depcnn_jax.data.controls import CONTROLS
+from depcnn_jax.data.splits import UNITS
+from depcnn_jax.errors import UserError, check_choice
+from depcnn_jax.models.encoder import ENCODERS, encoder_fields
+from depcnn_jax.models.network import EMBEDDINGS
+from depcnn_jax.models.tbcnn import POOLINGS
+from depcnn_jax.settings import NETWORK, DataSettings, RunSettings
+from depcnn_jax.tasks import TASKS, Task
+from depcnn_jax.training.optimizers import OPTIMIZERS
+
+_CHOICES = {
+    "learner": (NETWORK, *BASELINES),
+    "data.split": UNITS,
+    "model.trees": CONTROLS,
+    "model.embedding": EMBEDDINGS,
+    "model.pooling": POOLINGS,
+    "train.optimizer": OPTIMIZERS,
+    "train.dtype": ("float32", "bfloat16"),
+}
+# The least value that a key takes, and the first that is too large.
+_RANGES = {
+    **dict.fromkeys(["seed", "data.seed"], (0, 2**32)),
+    **dict.fromkeys(["model.dropout", "model.embedding_dropout", "model.word_dropout"], (0, 1)),
+    **dict.fromkeys(["model.hidden", "model.relations", "train.patience"], (0, math.inf)),
+    **dict.fromkeys(["train.learning_rate", "train.l2", "data.folds"], (0, math.inf)),
+    **dict.fromkeys(["model.dim", "model.filters", "model.layers", "model.slots"], (1, math.inf)),
+    **dict.fromkeys(["train.epochs", "train.pretrain_epochs", "train.batch_size"], (1, math.inf)),
+    "train.average": (0, 1),
+    "ensemble": (1, 101),
+    "job.checkpoint_seconds": (0, math.inf),
+    "job.checkpoint_epochs": (1, math.inf),
+    "data.random_negatives": (0, 100),
+    "model.max_length": (1, 10_001),
+    "model.depth_span": (1, 1001),
+    "review.errors": (0, 1001),
+    "model.query_length": (0, 10_001),
+}
+
+
+def run_settings(config: ConfigDict) -> RunSettings:
+    """Returns a config's settings, or refuses unknown keys and impossible values.
+
+    A config from before a key existed has it at its default.
+    """
+    defaults, given = flatten(default_config()), flatten(config)
+    encoder, task = ENCODERS[config.model.encoder], TASKS[config.task]
+    own = [f"model.{field}" for name in ENCODERS for field in encoder_fields(name)]
+    known = dict.fromkeys([*defaults, *own])
+    for key in given:
+        check_choice("config key", key, known)
+    _check_values(defaults | given)
+    _check_options(defaults | given, task)
+
+    settings = RunSettings.from_dict(config.to_dict())
+    task.from_settings(settings)
+    _check_learner(settings, task)
+    model, windows = settings.model, settings.model.windows
+    if model.soft_matches and not model.overlap_features:
+        raise UserError("model.soft_matches needs model.overlap_features; set both, or neither")
+    if model.trees != "parsed" and encoder.trees != "dependency":
+        raise UserError("model.trees replaces only dependency trees; leave it at parsed")
+    valid = all(type(width) is int and width > 0 for width in windows)
+    if not (windows and valid and len(set(windows)) == len(windows)):
+        raise UserError(
+            f"model.windows is {windows}; give different widths from 1 up, as '(3,4,5)'"
+        )
+    _check_data(settings.data)
+    return settings
+
+
+def _check_values(values: dict[str, Any]) -> None:
+    for key, choices in _CHOICES.items():
+        check_choice(key, values[key], choices)
+    for key, (least, too_large) in _RANGES.items():
+        if values[key] is None or not least <= values[key] < too_large:
+            below = f" and below {too_large:,}" if too_large < math.inf else ""
+            raise UserError(f"{key} is {values[key]}; make it at least {least}{below}")
+
+
+def _check_options(values: dict[str, Any], task: type[Task]) -> None:
+    """Keys that only some tasks take must stay off in the others."""
+    options = {name: _options(other) for name, other in TASKS.items()}
+    for key in sorted(set().union(*options.values()) - _options(task)):
+        if values[key]:
+            takers = " or ".join(name for name in options if key in options[name])
+            raise UserError(f"{key} is only for the task {takers}; leave it out")
+    if values["train.goal"]:
+        check_choice("train.goal", values["train.goal"], task.goals)
+
+
+def _options(task: type[Task]) -> set[str]:
+    of_pairs = [*MATCHING, "model.differences"] * task.is_for_pairs()
+    return {*task.options, *of_pairs, *["model.query_length"] * (task.encoders > 1)}
+
+
+def _check_learner(settings: RunSettings, task: type[Task]) -> None:
+    learner = settings.learner
+    if learner not in (NETWORK, *task.baselines):
+        takers = " or ".join(name for name in TASKS if learner in TASKS[name].baselines)
+        raise UserError(f"{learner} is only for the task {takers}; pick another recipe")
+    if settings.ensemble > 1 and learner != NETWORK:
+        raise UserError(f"only networks make an ensemble; leave it at 1 for {learner}")
+    if not settings.vectors and settings.reads_vectors:
+        raise UserError("vectors is empty; name some, or set model.embedding to rand")
+
+
+def _check_data(data: DataSettings) -> None:
+    if not data.train:
+        raise UserError("there is no training data; name a file with --config.data.train=FILE")
+    if data.folds == 1 or (data.folds and data.test):
+        raise UserError("data.folds must be 0, or 2 or more with an empty data.test")
+    if not -1 <= data.fold < data.folds:
+        raise UserError(f"data.fold is {data.fold}; make it -1, or below data.folds ({data.folds})")

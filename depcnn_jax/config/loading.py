@@ -1,0 +1,134 @@
+"""Configs: their defaults, and loading and changing them by name."""
+
+import contextlib
+import inspect
+import runpy
+import traceback
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+from flax import traverse_util
+from ml_collections import ConfigDict, config_flags
+
+from depcnn_jax.config.recipes import RECIPES
+from depcnn_jax.errors import UserError, brief, check_choice
+from depcnn_jax.models.encoder import ENCODERS, encoder_fields
+from depcnn_jax.settings import RunSettings
+from depcnn_jax.tasks import TASKS
+
+
+def default_config(recipe: str = "depcnn", task: str = "classify") -> ConfigDict:
+    """Returns every key at its default, for a recipe or an encoder of your own, and a task.
+
+    docs/configuration.md explains the recipes and the keys.
+    """
+    check_choice("recipe", recipe, [*RECIPES, *ENCODERS.plugins])
+    if recipe in RECIPES and recipe in ENCODERS.plugins:
+        raise UserError(f"the name {recipe!r} belongs to a recipe; give your encoder another")
+    recipe = TASKS[task].recipe_aliases.get(recipe, recipe)
+    config = ConfigDict(RunSettings(task).to_dict())
+    config.update_from_flattened_dict(RECIPES.get(recipe, {"model.encoder": recipe}))
+    for field, default in encoder_fields(config.model.encoder).items():
+        is_own = recipe not in RECIPES or field not in config.model
+        if is_own and isinstance(default, int | float | str | tuple):
+            with config.model.ignore_type():
+                config.model[field] = default
+    return config
+
+
+def shipped_configs() -> dict[str, Path]:
+    # Inside the package once it is installed from a wheel, and beside it in a clone.
+    package = Path(__file__).parent.parent
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    return {path.stem: path for path in sorted(folder.glob("*.py"))}
+
+
+def split_name(name: str) -> tuple[str, list[str]]:
+    """Splits `FILE_OR_NAME[:RECIPE]`."""
+    file, colon, recipe = name.rpartition(":")
+    return (file, [recipe]) if colon and not recipe.endswith(".py") else (name, [])
+
+
+def load_config(name: str) -> ConfigDict:
+    """Loads a config file, or a shipped config by its bare name, with an optional `:RECIPE`.
+
+    The name of a task that has no config gives that task the settings of `classify`.
+    """
+    file, recipe = split_name(name)
+    path = Path(file).expanduser()
+    if not file.endswith(".py"):
+        check_choice("config", file, dict.fromkeys([*shipped_configs(), *TASKS]))
+        if file not in shipped_configs():  # A task with no config of its own takes that of files.
+            config = load_config(":".join(["classify", *recipe]))
+            config.task, config.train.goal = file, ""
+            return config
+        path = shipped_configs()[file]
+    get_config = run_file(path).get("get_config")
+    if get_config and recipe and not inspect.signature(get_config).parameters:
+        raise UserError(f"the get_config() of {file} takes no recipe; leave out :{recipe[0]}")
+    with _users_code(path):
+        config = get_config(*recipe) if get_config else None
+    if not isinstance(config, ConfigDict):
+        raise UserError(f"{file} is not a config; give it a get_config() that returns one")
+    return config
+
+
+def changed_config(name: str, changes: Mapping[str, Any]) -> ConfigDict:
+    """Loads a config and sets some keys. A value may be spelt as on the command line."""
+    config = load_config(name)
+    for key, value in changes.items():
+        check_choice("config key", key, known := flatten(config))
+        if isinstance(value, bool) and not isinstance(known[key], bool):
+            raise UserError(f"{key} is not a switch; write --config.{key}=VALUE")
+    values = flags.FlagValues()
+    argv = ["depcnn", *(f"--config.{key}={value}" for key, value in changes.items())]
+    try:
+        config_flags.DEFINE_config_dict("config", config, flag_values=values, sys_argv=argv)
+        values(argv)
+    except (flags.Error, TypeError, SyntaxError) as error:
+        raise UserError(
+            f"{brief(error)}; write --config.KEY=VALUE, with a value of the default's type"
+        ) from None
+    return config
+
+
+def run_file(path: Path) -> dict[str, Any]:
+    """Runs a config or a plugin, and returns what it defines."""
+    if not path.is_file():
+        raise UserError(f"there is no file {path}; check the path")
+    with _users_code(path):
+        return runpy.run_path(str(path))
+
+
+@contextlib.contextmanager
+def _users_code(path: Path) -> Iterator[None]:
+    """Turns a failure of the code in a file into one line that points at it."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
+        cause = f"{type(error).__name__}: {brief(error)}"
+        raise UserError(f"{path}{''.join(lines[-1:])}: {cause}; mend that file") from error
+
+
+def flatten(config: ConfigDict) -> dict[str, Any]:
+    """Returns the values by dotted key."""
+    return traverse_util.flatten_dict(config.to_dict(), sep=".")
+
+
+def non_defaults(config: ConfigDict, *left_out: str) -> dict[str, Any]:
+    """Returns the values that name a run, without those whose keys start as in `left_out`.
+
+    A key that a later version adds is at its default, and so changes no name.
+    """
+    defaults = flatten(default_config())
+    return {
+        key: value
+        for key, value in flatten(config).items()
+        if not key.startswith(left_out) and value != defaults.get(key)
+    }

@@ -1,0 +1,33 @@
+"""The recipes: each names one model, with the keys that it changes."""
+
+from typing import Any
+
+from depcnn_jax.baselines import BASELINES
+
+# Tree models need no fixed length; this one only bounds a batch.
+_TREES = {"model.max_length": 1000, "train.l2": 1e-5}
+_TBCNN = {**_TREES, "model.filters": 300, "model.hidden": 200, "model.embedding_dropout": 0.4}
+_RECURRENT = {"model.filters": 150, "model.embedding_dropout": 0.3}
+_RECURRENT |= {"train.l2": 1e-5, "train.average": 0.99, "train.patience": 5}
+_GATED = {**_RECURRENT, "train.learning_rate": 0.004}
+_AVERAGE = {"model.dropout": 0.0, "train.l2": 1e-4, "train.learning_rate": 0.01}
+_BEST = {**_TREES, "model.encoder": "hybrid", "model.filters": 96, "model.layers": 2}
+_BEST |= {"model.relations": 40, "model.embedding_dropout": 0.3, "model.word_dropout": 0.1}
+_BEST |= {"train.learning_rate": 0.002, "train.l2": 0.0, "train.average": 0.99}
+_BEST |= {"train.patience": 4, "train.goal": "likelihood"}
+# On pairs, dev gained from telling depCNN which words match, and not from the hybrid encoder.
+MATCHING = ("model.overlap_features", "model.overlap_embedding", "model.soft_matches")
+RECIPES: dict[str, dict[str, Any]] = {
+    "best": _BEST,
+    "soft_match": dict.fromkeys(MATCHING, True),
+    "depcnn": {},
+    "cnn": {"model.encoder": "cnn"},
+    "dtbcnn": {**_TBCNN, "model.encoder": "dtbcnn", "model.pooling": "k_slot"},
+    "ctbcnn": {**_TBCNN, "model.encoder": "ctbcnn", "model.pooling": "three_slot"},
+    "recursive": {**_TREES, "model.encoder": "recursive"},
+    "average": {"model.encoder": "average", **_AVERAGE},
+    "rnn": {**_RECURRENT, "model.encoder": "rnn"},
+    **{name: {**_GATED, "model.encoder": name} for name in ("gru", "lstm", "bilstm")},
+    "tree_lstm": {**_TREES, **_GATED, "model.encoder": "tree_lstm"},
+    **{name: {"learner": name, "review.baseline": name != "svm_tfidf"} for name in BASELINES},
+}

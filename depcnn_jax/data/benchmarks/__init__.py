@@ -1,0 +1,1 @@
+"""The public benchmarks: their source files, and their TensorFlow Datasets builders."""

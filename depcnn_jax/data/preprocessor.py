@@ -1,0 +1,85 @@
+"""From parsed examples to a network's inputs."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from depcnn_jax.data.batch import Corpus
+from depcnn_jax.data.controls import controlled
+from depcnn_jax.data.dataset import Dataset
+from depcnn_jax.data.overlap import Overlap
+from depcnn_jax.data.soft_matches import soft_matches
+from depcnn_jax.settings import ModelSettings
+from depcnn_jax.text.tree import Tree
+from depcnn_jax.text.vocabulary import Vocabulary
+
+
+@dataclasses.dataclass(frozen=True)
+class Preprocessor:
+    """Turns parsed examples into a `Dataset`, with all that was fitted on the training data.
+
+    Attributes:
+        settings: The `model.*` config keys.
+        vocabulary: The words, relations and pretrained vectors.
+        overlap: What the overlap features were fitted to, if the model has them.
+        texts: The number of texts in an example.
+        encoders: How many encoders those are divided among.
+    """
+
+    settings: ModelSettings
+    vocabulary: Vocabulary
+    overlap: Overlap | None = None
+    texts: int = 1
+    encoders: int = 1
+
+    @property
+    def max_lengths(self) -> list[int]:
+        """The words that each encoder reads of a text."""
+        longest = self.settings.max_length
+        return [self.settings.query_length or longest, longest][-self.encoders :]
+
+    def encode(self, examples: Sequence[Sequence[Tree]]) -> Dataset:
+        trees = [tree for example in examples for tree in example]
+        others = [tree for example in examples for tree in reversed(example)]
+        corpora = []
+        for number, max_length in enumerate(self.max_lengths):
+            own = slice(number, None, self.encoders)
+            corpus = self.corpus(trees[own], max_length)
+            if self.settings.overlap_embedding:
+                shared = _shared_nodes(trees[own], others[own], corpus.lengths)
+                corpus = dataclasses.replace(corpus, shared=shared)
+            corpora.append(corpus)
+        features = self.features(examples)
+        if self.overlap and self.settings.soft_matches:
+            features = np.hstack([features, soft_matches(examples, corpora, self.overlap.rarity)])
+        return Dataset(tuple(corpora), features)
+
+    def corpus(self, trees: Sequence[Tree], max_length: int) -> Corpus:
+        return Corpus.encode(list(map(self.seen, trees)), self.vocabulary, max_length)
+
+    def seen(self, tree: Tree) -> Tree:
+        """Returns the tree that the encoder gets for a parsed one."""
+        return controlled(tree, self.settings.trees, self.vocabulary.seed)
+
+    def features(
+        self, examples: Sequence[Sequence[Tree]]
+    ) -> Float[np.ndarray, "examples features"]:
+        if self.overlap:
+            return self.overlap.features(examples)
+        return np.zeros((len(examples), 0), np.float32)
+
+    def describe_cut(self, count: int) -> str:
+        lengths = " and ".join(map(str, dict.fromkeys(self.max_lengths)))
+        return f"Texts cut to the model's {lengths} words: {count}"
+
+
+def _shared_nodes(
+    trees: Sequence[Tree], others: Sequence[Tree], lengths: Int[np.ndarray, " texts"]
+) -> Bool[np.ndarray, " nodes"]:
+    texts = zip(trees, (other.word_set for other in others), lengths, strict=True)
+    return np.fromiter(
+        (word.lower() in known for tree, known, length in texts for word in tree.words[:length]),
+        bool,
+    )

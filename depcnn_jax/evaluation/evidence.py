@@ -1,0 +1,41 @@
+"""What a test part showed, as `evidence.json` holds it."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Evidence:
+    """Lists that can be joined across folds.
+
+    Attributes:
+        labels: With `guesses`, the predictions, and `lengths`, an entry for each test example.
+        confidence: The same, if the task has any.
+        outcomes: What the task's main score is the mean of, if it is a mean; see `Task.outcomes`.
+        dev_outcomes: The same on dev.
+        identities: The hashes of the dev and the test examples.
+        baseline: The linear yardstick's outcomes, if it was fitted.
+        errors: The explanations of the worst errors.
+    """
+
+    labels: list[Any]
+    guesses: list[Any]
+    confidence: list[float]
+    lengths: list[int]
+    outcomes: list[float]
+    dev_outcomes: list[float]
+    identities: list[str]
+    baseline: list[float]
+    errors: list[dict[str, Any]]
+
+    @classmethod
+    def join(cls, folds: Sequence[dict[str, list]]) -> Self:
+        return cls(**{name: [x for fold in folds for x in fold[name]] for name in folds[0]})
+
+    @property
+    def right(self) -> Bool[np.ndarray, " examples"]:
+        return np.array([a == b for a, b in zip(self.labels, self.guesses, strict=True)])

@@ -1,0 +1,75 @@
+"""Reads named columns from JSON Lines and JSON arrays."""
+
+import itertools
+import json
+from collections import UserString
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from depcnn_jax.errors import UserError
+from depcnn_jax.files.columns import HEAD, Row, column_key, find_columns
+
+# Numbers stay as they were typed, and pandas writes NaN for an empty cell.
+_JSON = json.JSONDecoder(
+    parse_int=UserString, parse_float=UserString, parse_constant=lambda _: None, strict=False
+)
+
+
+def read_jsonl(
+    lines: Iterator[str], name: str, required: Sequence[str], optional: Sequence[str]
+) -> Iterator[Row]:
+    """Reads an object from each line that is not blank."""
+    records = ((n, _decode(line, name, n)) for n, line in enumerate(lines, 1) if line.strip())
+    return _rows(records, f"{name}, line", name, required, optional)
+
+
+def read_json_array(
+    lines: Iterator[str], name: str, required: Sequence[str], optional: Sequence[str]
+) -> Iterator[Row]:
+    """Reads one array of objects, which are numbered from 1."""
+    records = _decode("".join(lines).strip() or "[]", name, 1)
+    if not isinstance(records, list):
+        raise UserError(f"{name} is not an array of objects; for one object a line, name it .jsonl")
+    return _rows(enumerate(records, 1), f"{name}, record", name, required, optional)
+
+
+def _decode(string: str, name: str, line: int) -> Any:
+    try:
+        return _JSON.decode(string.rstrip())
+    except json.JSONDecodeError as error:
+        raise UserError(
+            f"{name}, line {line + error.lineno - 1}: not valid JSON ({error.msg}); a .jsonl file "
+            "holds one object a line, and a .json file one array of objects"
+        ) from None
+    except RecursionError:
+        raise UserError(f"{name}, line {line}: the JSON is nested too deeply; flatten it") from None
+
+
+def _rows(
+    records: Iterator[tuple[int, Any]],
+    unit: str,
+    name: str,
+    required: Sequence[str],
+    optional: Sequence[str],
+) -> Iterator[Row]:
+    head = list(itertools.islice(records, HEAD))
+    keys = dict.fromkeys(
+        column_key(k) for _, record in head if isinstance(record, dict) for k in record
+    )
+    if head and isinstance(head[0][1], dict):
+        find_columns(list(keys), name, required, optional)
+    for number, record in itertools.chain(head, records):
+        where = f"{unit} {number}"
+        if not isinstance(record, dict):
+            raise UserError(f'{where}: expected an object such as {{"{required[0]}": "..."}}')
+        values = list(record.values())
+        places = find_columns(list(record), where, (), [*required, *optional])
+        if any(isinstance(values[i], list | dict) for i in places if i is not None):
+            raise UserError(f"{where}: a text or label is a list or an object; make it a string")
+        yield Row.pick(number, places, list(record), list(map(_cell, values)))
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, bool | list | dict):
+        return json.dumps(value, ensure_ascii=False, default=lambda number: json.loads(str(number)))
+    return "" if value is None else str(value)

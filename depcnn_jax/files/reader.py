@@ -1,0 +1,237 @@
+"""The one reader of users' files."""
+
+import dataclasses
+import functools
+import itertools
+import logging
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import IO, Any
+
+from depcnn_jax.errors import UserError, check_choice, located
+from depcnn_jax.files.columns import MissingColumn, Row, column_key
+from depcnn_jax.files.csv_tables import read_csv
+from depcnn_jax.files.json_tables import read_json_array, read_jsonl
+from depcnn_jax.files.parquet import read_parquet
+from depcnn_jax.files.workbooks import read_workbook
+from depcnn_jax.text.brackets import read_brackets
+from depcnn_jax.text.conllu_format import read_conllu
+from depcnn_jax.text.example import Example, plain
+from depcnn_jax.text.lines import decode_lines, open_bytes, suffix
+from depcnn_jax.text.normalize import normalize
+from depcnn_jax.text.tree import Text, as_string
+
+log = logging.getLogger(__name__)
+
+FORMATS = {
+    "csv": (".csv", ".tsv"),
+    "raw_tsv": (),
+    "jsonl": (".jsonl", ".ndjson"),
+    "json": (".json",),
+    "xlsx": (".xlsx", ".xlsm"),
+    "parquet": (".parquet", ".pq"),
+    "conllu": (".conllu",),
+    "trees": (".trees", ".ptb", ".mrg"),
+    "lines": (".txt", "", ".train", ".valid", ".test"),
+}
+_SENTENCES = ("conllu", "trees", "lines")
+_TEXT_TABLES: dict[str, Callable[..., Iterator[Row]]] = {
+    "csv": read_csv,
+    "raw_tsv": functools.partial(read_csv, raw_tsv=True),
+    "jsonl": read_jsonl,
+    "json": read_json_array,
+}
+_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """What to read from a file, and how.
+
+    Attributes:
+        roles: What each text of a record is called.
+        renamed: The column of each role, and of `label`, that is not named after it.
+        encoding: The file's encoding.
+        format: One of `FORMATS`, or "" to go by the file's extension.
+        sheet: The sheet of a workbook, or "" for the one that has the columns.
+        keep_fields: Whether examples keep their whole record.
+        prefix: How the flags that set these start, for messages.
+        hint: Something to add to the error for a file that holds other records.
+    """
+
+    roles: tuple[str, ...] = ("text",)
+    renamed: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    encoding: str = "utf-8"
+    format: str = ""
+    sheet: str = ""
+    keep_fields: bool = False
+    prefix: str = "--config.data."
+    hint: str = ""
+
+    @classmethod
+    def of(cls, roles: tuple[str, ...], options: Mapping[str, Any], **others: Any) -> "Layout":
+        """Takes `ROLE_column`, `encoding`, `format` and `sheet` from config keys or flags."""
+        renamed = {role: options.get(f"{role}_column", role) for role in roles}
+        if "label_column" in options:
+            renamed["label"] = options["label_column"]
+        if len(set(map(column_key, renamed.values()))) < len(renamed):
+            keys = ", ".join(f"{role}_column" for role in renamed)
+            raise UserError(f"two of {keys} name the same column; give each its own")
+        reading = {key: options[key] for key in ("encoding", "format", "sheet") if key in options}
+        return cls(roles, renamed, **reading, **others)
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """The column of each role, and last that of the label."""
+        return {role: self.renamed.get(role, role) for role in (*self.roles, "label")}
+
+    def format_of(self, path: str) -> str:
+        if self.format:
+            check_choice("format", self.format, FORMATS)
+            return self.format
+        for name, suffixes in FORMATS.items():
+            if suffix(path) in suffixes:
+                return name
+        raise UserError(
+            f"{path}: cannot read {suffix(path)} files; save it as .xlsx or CSV, or if it is "
+            f"one of {', '.join(FORMATS)}, say so with {self.prefix}format"
+        )
+
+
+def complete(examples: Iterable[Example], name: str) -> Iterator[Example]:
+    """Yields the examples that have a text and a label, and reports the others at the end."""
+    kept, skipped = 0, 0
+    first_places = []
+    for example in examples:
+        if example.label and all(map(plain, example.texts)):
+            kept += 1
+            yield example
+        elif (skipped := skipped + 1) <= 5:
+            first_places.append(example.place)
+    if not kept:
+        raise UserError(f"{name} has no row with both a text and a label; add some")
+    if skipped:
+        places = ", ".join(first_places) + (", ..." if skipped > 5 else "")
+        log.warning("%s: skipped %d rows with no text or no label (%s)", name, skipped, places)
+
+
+def read_examples(path: str, layout: Layout, *, need_labels: bool) -> Iterator[Example]:
+    """Streams an example for each record of a file. `-` is standard input."""
+    with open_bytes(path) as file:
+        name, form = "standard input" if path == "-" else path, layout.format_of(path)
+        read = _sentence_examples if form in _SENTENCES else _table_examples
+        yield from read(file, name, form, layout, need_labels)
+
+
+def _table_examples(
+    file: IO[bytes], name: str, form: str, layout: Layout, need_labels: bool
+) -> Iterator[Example]:
+    columns = list(layout.columns.values())
+    required = len(layout.roles) + (need_labels or layout.columns["label"] != "label")
+    wanted, lines = (name, columns[:required], columns[required:]), _lines(file, name, layout)
+    if form in _TEXT_TABLES:
+        rows = _TEXT_TABLES[form](lines, *wanted)
+    elif not file.seekable():
+        raise UserError(f"{name}: {form} cannot be read from a pipe; name the file")
+    elif form == "xlsx":
+        rows = read_workbook(file, *wanted, layout.sheet, f"{layout.prefix}sheet")
+    else:
+        rows = read_parquet(file, *wanted)
+
+    unit = {"json": "record", "xlsx": "row", "parquet": "row"}.get(form, "line")
+    try:
+        for number, (*texts, label), header, cells in rows:
+            fields = _fields(header, cells) if layout.keep_fields else ()
+            yield Example(tuple(texts), normalize(label), name, f"{unit} {number}", fields)
+    except MissingColumn as error:
+        role = next(role for role, column in layout.columns.items() if column in error.lacking)
+        raise UserError(
+            f"{error}; rename them, or name yours as in {layout.prefix}{role}_column=NAME"
+            + layout.hint
+        ) from None
+
+
+def _fields(header: Sequence[str], cells: Sequence[str]) -> list[tuple[str, str]]:
+    """Cells beyond the header have no name, and empty ones at the end are no cells."""
+    fields = list(itertools.zip_longest(header, cells, fillvalue=""))
+    while len(fields) > len(header) and not fields[-1][1].strip():
+        fields.pop()
+    return fields
+
+
+def _sentence_examples(
+    file: IO[bytes], name: str, form: str, layout: Layout, need_labels: bool
+) -> Iterator[Example]:
+    remedy = (
+        "use a .csv, .xlsx, .jsonl, .conllu or .trees file, or name its format with "
+        f"{layout.prefix}format{layout.hint}"
+    )
+    if form == "lines" and len(layout.roles) > 1:
+        raise UserError(f"{name}: plain lines have no columns; {remedy}")
+    sentences = _sentences(_lines(file, name, layout), name, form, layout, need_labels)
+    labelled = False
+    for number, texts, label in _in_groups(sentences, name, layout):
+        fields = list(zip(layout.roles, map(as_string, texts), strict=True))
+        fields += [("label", label)] * bool(label)
+        labelled |= bool(label)
+        kept = fields if layout.keep_fields else ()
+        yield Example(texts, normalize(label), name, f"line {number}", kept)
+    if form == "lines" and need_labels and not labelled:
+        raise UserError(f"{name} has no labels; start each line with __label__NAME, or {remedy}")
+
+
+def _lines(file: IO[bytes], name: str, layout: Layout) -> Iterator[str]:
+    remedy = f"name its encoding, as in {layout.prefix}encoding=cp1252"
+    return decode_lines(file, name, layout.encoding, remedy)
+
+
+def _sentences(
+    lines: Iterator[str], name: str, form: str, layout: Layout, need_labels: bool
+) -> Iterator[tuple[int, Text, str]]:
+    if form == "conllu":
+        for number, comments, text in read_conllu(lines, name):
+            comments = {key.casefold(): value for key, value in comments.items()}
+            yield number, text, comments.get(layout.columns["label"].casefold(), "")
+    elif form == "trees":
+        for number, string in _bracketed(lines):
+            with located(f"{name}, line {number}"):
+                tree = read_brackets(string)
+            yield number, tree, tree.tags[tree.parents.index(-1)]
+    else:
+        for number, line in enumerate(lines, 1):
+            labels = dict.fromkeys(_FASTTEXT_LABEL.findall(line))
+            if need_labels and len(labels) > 1:
+                raise UserError(f"{name}, line {number}: it has {len(labels)} labels; keep one")
+            text = _FASTTEXT_LABEL.sub("", line).strip() if labels else line.rstrip("\r\n")
+            yield number, text, " ".join(labels)
+
+
+def _in_groups(
+    sentences: Iterator[tuple[int, Text, str]], name: str, layout: Layout
+) -> Iterator[tuple[int, tuple[Text, ...], str]]:
+    """A pair is two sentences in a row, and has the label of the first."""
+    for number, text, label in sentences:
+        others = [next(sentences, None) for _ in layout.roles[1:]]
+        if None in others:
+            raise UserError(
+                f"{name}, line {number}: the last sentence has no partner; "
+                f"give each {' and '.join(layout.roles)} in turn{layout.hint}"
+            )
+        yield number, (text, *(other[1] for other in others if other)), label
+
+
+def _bracketed(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+    """Joins the lines of each tree. One goes on while it is open and its next line is indented."""
+    start, depth = 0, 0
+    parts: list[str] = []
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        if parts and (depth <= 0 or line.startswith("(")):
+            yield start, "".join(parts)
+            parts, depth = [], 0
+        start = start if parts else number
+        parts.append(line)
+        depth += line.count("(") - line.count(")")
+    if parts:
+        yield start, "".join(parts)

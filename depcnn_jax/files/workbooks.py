@@ -1,0 +1,99 @@
+"""Reads named columns from an .xlsx workbook."""
+
+import datetime
+import itertools
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import IO, Any
+
+from depcnn_jax.errors import UserError, check_choice, located, unreadable
+from depcnn_jax.files.columns import HEAD, Row, filled, find_header
+
+_REMEDY = "save it again as an .xlsx workbook with no password, or as CSV"
+_FIXED_DIGITS = re.compile(r"0+(?:\.(0+))?")  # Formats that show a code, as in 007 or 1.10.
+_NEVER_COMPUTED = 124519  # The calculation id that pandas' writers leave, with 0 for each result.
+
+
+def read_workbook(
+    file: IO[bytes],
+    name: str,
+    required: Sequence[str],
+    optional: Sequence[str],
+    sheet: str,
+    sheet_flag: str,
+) -> Iterator[Row]:
+    """Reads the named sheet, or else the one visible sheet that has the required columns."""
+    book = _open(file, name, results=False)
+    if sheet:
+        with located(name):
+            check_choice("sheet", sheet, [page.title for page in book.worksheets])
+    pages = [book[sheet]] if sheet else [p for p in book.worksheets if p.sheet_state == "visible"]
+    headers = {}
+    for page in pages:
+        head = itertools.islice(_rows(file, name, page), HEAD)
+        headers[page] = find_header([list(map(_as_typed, row)) for row in head], required, optional)
+    if len(fitting := [repr(page.title) for page in pages if not headers[page].lacking]) > 1:
+        raise UserError(
+            f"{name}: the sheets {', '.join(fitting)} each have the columns; "
+            f"name one with {sheet_flag}=NAME"
+        )
+    if not any(header.cells for header in headers.values()):
+        return
+    page, header = max(headers.items(), key=lambda choice: choice[1].merit)
+    places = header.places(name, required, optional)
+    for number, row in enumerate(_rows(file, name, page), 1):
+        if number > header.number and filled(cells := list(map(_as_typed, row))):
+            # An error, such as a failed lookup's #N/A, is no text or label.
+            failed = {place for place, cell in enumerate(row) if cell.data_type == "e"}
+            yield Row.pick(
+                number, [None if p in failed else p for p in places], header.cells, cells
+            )
+
+
+def _open(file: IO[bytes], name: str, results: bool) -> Any:
+    import openpyxl
+
+    # The warnings are about styles and extensions, which would be lost only on saving.
+    with unreadable(name, _REMEDY), warnings.catch_warnings(action="ignore"):
+        book = openpyxl.load_workbook(file, read_only=True, data_only=results)
+    for page in book.worksheets:
+        page.reset_dimensions()  # Some programs state a wrong size, which would hide rows.
+    return book
+
+
+def _rows(file: IO[bytes], name: str, page: Any) -> Iterator[Sequence[Any]]:
+    """Yields each row's cells, with the saved result in place of each formula that has one.
+
+    Libraries store a text such as `=) thanks` as a formula, which then stays as it was typed.
+    """
+    results = None  # A second pass over the sheet, which starts at the first formula.
+    placeholder = 0 if getattr(page.parent.calculation, "calcId", 0) == _NEVER_COMPUTED else None
+    with unreadable(name, _REMEDY):
+        for number, row in enumerate(page.iter_rows()):
+            if not results and any(cell.data_type == "f" for cell in row):
+                saved = _open(file, name, results=True)[page.title].iter_rows()
+                results = itertools.islice(saved, number, None)
+            yield [
+                cell if result.data_type == "n" and result.value in (None, placeholder) else result
+                for cell, result in zip(row, next(results) if results else row, strict=True)
+            ]
+
+
+def _as_typed(cell: Any) -> str:
+    match value := cell.value:
+        case None:
+            return ""
+        case str():  # Excel writes a carriage return as _x000D_, and a real _x as _x005F_x.
+            return re.sub("_x(00[01][0-9A-F]|005F)_", lambda code: chr(int(code[1], 16)), value)
+        case bool():
+            return str(value).upper()
+        case datetime.datetime() if value.time() == datetime.time():
+            return value.date().isoformat()
+        case int() | float():
+            digits = str(int(value)) if value == int(value) else f"{value:.15g}"
+            if fixed := _FIXED_DIGITS.fullmatch(cell.number_format):
+                shown = f"{value:0{len(fixed[0])}.{len(fixed[1] or '')}f}"
+                return shown if float(shown) == value else digits
+            return digits
+    return str(value)

@@ -1,0 +1,179 @@
+"""From a run's settings to its data, with every quick check before any slow work."""
+
+import copy
+import dataclasses
+import logging
+from collections.abc import Sequence
+
+from depcnn_jax.data.dataset import Dataset
+from depcnn_jax.data.negatives import with_random_negatives
+from depcnn_jax.data.overlap import Overlap
+from depcnn_jax.data.phrases import with_phrases
+from depcnn_jax.data.preprocessor import Preprocessor
+from depcnn_jax.data.sources import keep_examples, load_examples, plain_form
+from depcnn_jax.data.splits import Splits, Splitter, warn_of_repeats
+from depcnn_jax.errors import located
+from depcnn_jax.files.reader import Layout
+from depcnn_jax.models.encoder import ENCODERS
+from depcnn_jax.registry import Plugin, Registry
+from depcnn_jax.settings import RunSettings
+from depcnn_jax.storage import digest
+from depcnn_jax.tasks import TASKS
+from depcnn_jax.text.embedders import (
+    embedder_class,
+    identify_vectors,
+    open_embedder,
+    prepared_vectors,
+)
+from depcnn_jax.text.example import Example
+from depcnn_jax.text.parsers import get_parser
+from depcnn_jax.text.tree import Tree
+from depcnn_jax.text.vocabulary import Vocabulary
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class ParsedPart:
+    """The train, dev or test examples, with their trees."""
+
+    examples: Sequence[Example]
+    trees: Sequence[Sequence[Tree]]
+
+    @property
+    def identity(self) -> str:
+        return _hash(self.examples)
+
+
+@dataclasses.dataclass(frozen=True)
+class EncodedPart(ParsedPart):
+    """The same, with the arrays that a network reads."""
+
+    dataset: Dataset
+
+
+class Inputs:
+    """The labelled examples, parser and vectors that a run's settings name.
+
+    Examples that are `given` take the place of the files.
+
+    Attributes:
+        task: The task, which has surveyed the labels and is yet to be fitted to a split.
+    """
+
+    def __init__(self, settings: RunSettings, given: Splits | None = None) -> None:
+        self.settings, data = settings, settings.data
+        task = TASKS[settings.task].from_settings(settings)
+        self.parser = get_parser(settings.parser, ENCODERS[settings.model.encoder].trees)
+        self.parser.check_installed_or_cached()
+        self._vectors = settings.vectors if settings.reads_vectors else ""
+        vectors_identity = identify_vectors(self._vectors)
+
+        self._layout = layout = Layout.of(task.roles, vars(data))
+        names = {part: getattr(data, part) for part in Splits._fields}
+        self._as_read = given or Splits(
+            *(load_examples(name, part, layout) if name else [] for part, name in names.items())
+        )
+        self.given = Splits(*(list(task.read_labels(part)) for part in self._as_read))
+        for example in (example for part in self.given for example in part):
+            with located(example.where):
+                for text in example.texts:
+                    self.parser.check_text(text)
+        self.task = task.survey(self.given.train)
+        self.splitter = Splitter(data.seed, data.split, task.stratified)
+        self.task.fit(self.splits(0).train)  # Fails now if the rows are too few, or unfit.
+        if self.given.dev or self.given.test:
+            warn_of_repeats(self.given)
+
+        hashes = {name: _hash(part) for name, part in self.given._asdict().items() if part}
+        self._identities = {**hashes, "parser": self.parser.identity, "vectors": vectors_identity}
+
+    @property
+    def identities(self) -> dict[str, str]:
+        """The hashes of all that the run reads. Edited code of the user's makes another run."""
+        own = {kind: digest(plugin.source) for kind, plugin in plugins(self.settings).items()}
+        return self._identities | own
+
+    @staticmethod
+    def key(settings: RunSettings) -> str:
+        """Is the same for runs that can share their inputs."""
+        task = TASKS[settings.task].from_settings(settings)
+        parser = [settings.parser, ENCODERS[settings.model.encoder].trees]
+        vectors = settings.reads_vectors and settings.vectors
+        return digest([settings.task, task.to_dict(), vars(settings.data), *parser, vectors])
+
+    def under(self, settings: RunSettings) -> "Inputs":
+        """Returns these inputs for a run with the same `key`, or for another of its folds."""
+        other = copy.copy(self)
+        other.settings = settings
+        return other
+
+    def splits(self, fold: int) -> Splits:
+        return self.splitter.fill(self.given, self.settings.data.folds, max(fold, 0))
+
+    def parts(self, splits: Splits) -> list[ParsedPart]:
+        """Adds any phrases and random negatives to the training part, and parses all three."""
+        settings, splits = self.settings, self._with_phrases(splits)
+        if rate := settings.data.random_negatives:
+            splits = splits._replace(train=with_random_negatives(splits.train, rate, settings.seed))
+        parsed = self.parse(splits)
+        log.info("Examples: %s to train on, %s dev, %s test", *(f"{len(p):,}" for p in splits))
+        return list(map(ParsedPart, splits, parsed))
+
+    def encode(self, splits: Splits) -> tuple[Preprocessor, list[EncodedPart]]:
+        """Fits a preprocessor on the training part, and encodes all three parts with it."""
+        model, task, parsed = self.settings.model, self.task, self.parts(splits)
+        vocabulary = Vocabulary.fit(
+            [tree for trees in parsed[0].trees for tree in trees],
+            self._vectors,
+            dim=model.dim,
+            relations=model.relations,
+            seed=self.settings.seed,
+        )
+        overlap = Overlap.fit(parsed[0].trees) if model.overlap_features else None
+        preprocessor = Preprocessor(model, vocabulary, overlap, len(task.roles), task.encoders)
+        parts = [EncodedPart(p.examples, p.trees, preprocessor.encode(p.trees)) for p in parsed]
+        if cut := sum(part.dataset.cut for part in parts):
+            log.warning(preprocessor.describe_cut(cut))
+        return preprocessor, parts
+
+    def parse(self, splits: Splits) -> list[list[Sequence[Tree]]]:
+        """Returns the trees of each part's examples. A text that recurs is parsed once."""
+        if not embedder_class(self._vectors).reads_training_texts:
+            open_embedder(self._vectors)  # A bad file should not wait for the parser.
+        texts = [example.texts for part in splits for example in part]
+        trees = iter(self.parser.parse_groups(texts, cache=True))
+        return [[next(trees) for _ in part] for part in splits]
+
+    def prepare(self) -> Splits:
+        """Puts all that any run on these inputs reads into the cache. Returns what was parsed."""
+        data, given = self.settings.data, self._with_phrases(self.given)
+        parsed = self.parse(given)
+        if embedder_class(self._vectors).reads_training_texts:
+            for fold in data.folds_to_run:
+                self.encode(self.splits(fold))
+        else:
+            everything = [tree for part in parsed for trees in part for tree in trees]
+            open_embedder(self._vectors).prepare(everything)
+        if self._vectors:
+            prepared_vectors(self._vectors).record(self._identities["vectors"])
+        self.parser.source.record(self.parser.identity)
+        for part, examples in self._as_read._asdict().items():
+            if examples:
+                keep_examples(examples, getattr(data, part), part, self._layout)
+        return given
+
+    def _with_phrases(self, splits: Splits) -> Splits:
+        if not self.settings.data.phrases:
+            return splits
+        return splits._replace(train=with_phrases(splits.train, self.task.to_dict()["classes"]))
+
+
+def plugins(settings: RunSettings) -> dict[str, Plugin]:
+    """Returns the user's own code that a run calls, by its kind."""
+    named: list[tuple[Registry, str]] = [(ENCODERS, settings.model.encoder), (TASKS, settings.task)]
+    return {table.kind: table.plugins[name] for table, name in named if name in table.plugins}
+
+
+def _hash(examples: Sequence[Example]) -> str:
+    return digest([(*map(plain_form, e.texts), e.label) for e in examples])

@@ -1,0 +1,107 @@
+"""After training: how good the model is, beside a simple one, and where it fails."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from depcnn_jax.evaluation.evidence import Evidence
+from depcnn_jax.evaluation.significance import LEVEL, interval, sign_test
+from depcnn_jax.pipeline.inputs import Inputs
+from depcnn_jax.pipeline.learners import LearnerOutput, learn_baseline
+from depcnn_jax.reporting.pages import render
+from depcnn_jax.settings import RunSettings
+from depcnn_jax.tasks import Task
+
+log = logging.getLogger(__name__)
+
+_YARDSTICK = "svm_tfidf"
+
+
+def gather_evidence(inputs: Inputs, learnt: LearnerOutput) -> Evidence:
+    (_, dev, test), (dev_logits, logits), task = learnt.parts, learnt.logits, learnt.task
+    review, labels = inputs.settings.review, list(map(task.shown_label, test.examples))
+    worst = task.errors(test.examples, logits)[: review.errors]
+    explanations = (
+        learnt.model.explain_trees([test.trees[n] for n in worst]) if learnt.model else []
+    )
+    baseline: Sequence[float] = []
+    if review.baseline and _YARDSTICK in task.baselines:
+        log.info("Fitting TF-IDF with a linear SVM, for comparison")
+        simple = learn_baseline(_YARDSTICK, inputs, learnt.parts)
+        baseline = simple.task.outcomes(test.examples, simple.logits[1])
+    confidence = task.confidence(logits)
+    return Evidence(
+        labels=labels,
+        guesses=[result["prediction"] for result in task.results(logits)],
+        confidence=[] if confidence is None else confidence.tolist(),
+        lengths=[sum(len(tree.tokens) for tree in trees) for trees in test.trees],
+        outcomes=list(map(float, task.outcomes(test.examples, logits))),
+        dev_outcomes=list(map(float, task.outcomes(dev.examples, dev_logits))),
+        identities=[dev.identity, test.identity],
+        baseline=list(baseline),
+        errors=[
+            dataclasses.asdict(explanation) | {"label": labels[row]}
+            for row, explanation in zip(worst, explanations, strict=False)
+        ],
+    )
+
+
+def conclusions(task: Task, evidence: Evidence) -> dict[str, Any]:
+    """Returns the `yardstick` of `metrics.json`, and the task's own entries."""
+    yardstick: dict[str, Any] = {"score": task.goals[0]}
+    for name, outcomes in {"model": evidence.outcomes, "baseline": evidence.baseline}.items():
+        if outcomes and 0 <= min(outcomes) <= max(outcomes) <= 1:  # As Wilson's interval needs.
+            yardstick[name] = {"value": float(np.mean(outcomes)), "interval": [*interval(outcomes)]}
+    if "baseline" in yardstick:
+        p_value = sign_test(evidence.outcomes, evidence.baseline)
+        lead = yardstick["model"]["value"] - yardstick["baseline"]["value"]
+        yardstick |= {"p_value": p_value, "verdict": verdict(lead, p_value)}
+    return {"yardstick": yardstick, **task.conclusions(evidence)}
+
+
+def verdict(lead: float, p_value: float) -> str:
+    if not lead:
+        return "This model and the simple one are level."
+    winner = "This model beats the simple one" if lead > 0 else "The simple model wins"
+    doubt = "which is more than chance" if p_value < LEVEL else "but that could be chance"
+    points = f"{100 * abs(lead):.1f}" if abs(lead) >= 0.001 else "under 0.1"
+    return f"{winner} by {points} points, {doubt} (p = {p_value:.2g})."
+
+
+def report(
+    settings: RunSettings,
+    task: Task,
+    metrics: dict[str, Any],
+    history: Sequence[dict],
+    evidence: Evidence,
+) -> str:
+    """Returns the run's page. In cross-validation, the history is that of fold 0."""
+    first = metrics.get("folds", [metrics])[0]
+    goal = settings.train.goal or task.goals[0]
+    errors = sorted(evidence.errors, key=lambda e: -max((e["probabilities"] or {0: 0}).values()))
+    task_part, its_values = task.report(evidence)
+    return render(
+        "report.html",
+        encoder=settings.model_name,
+        data=Path(settings.data.train).name,
+        parser=settings.parser,
+        vectors="random" if settings.model.embedding == "rand" else settings.vectors,
+        phrases=settings.data.phrases,
+        rows=len(evidence.labels),
+        folds=len(metrics.get("folds", ())),
+        metrics=metrics,
+        yardstick=metrics["yardstick"],
+        task_part=task_part,
+        goal=goal,
+        epoch=first.get("epoch"),
+        setting=first.get("setting"),
+        losses=[(line["epoch"], line["loss"]) for line in history],
+        dev_scores=[(e["epoch"], e["dev"][goal]) for e in history if np.isfinite(e["dev"][goal])],
+        has_confidence=bool(evidence.confidence),
+        explanations=errors[: settings.review.errors],
+        **its_values,
+    )

@@ -1,0 +1,58 @@
+"""Tables of encoders, tasks, losses and optimisers by name, which users' code can add to."""
+
+import linecache
+import sys
+from collections.abc import Callable
+from typing import NamedTuple, NoReturn, TypeVar
+
+from depcnn_jax.errors import UserError
+
+_T = TypeVar("_T")
+_PACKAGE = "depcnn_jax."
+
+
+class Plugin(NamedTuple):
+    """The file or notebook cell that registered something from outside the package."""
+
+    file: str
+    source: str
+
+
+class Registry(dict[str, _T]):
+    """Entries of one `kind` by name. Looking up another name raises a `UserError`.
+
+    Attributes:
+        plugins: Where each entry from outside the package came from.
+    """
+
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
+        self.plugins: dict[str, Plugin] = {}
+
+    def __missing__(self, name: str) -> NoReturn:
+        raise UserError(
+            f"unknown {self.kind} {name!r}; choose from {', '.join(self)}, or for one of your own, "
+            "import its file first (--plugin=FILE.py on the command line)"
+        )
+
+    def adder(self, name: str) -> Callable[[_T], None]:
+        """Returns a function that adds an entry, on behalf of whoever called the caller."""
+        if not isinstance(name, str):
+            raise TypeError(f'name the {self.kind}, as in @register_{self.kind}("mine")')
+        frame = sys._getframe(2)
+        file, module = frame.f_code.co_filename, frame.f_globals.get("__name__", "")
+
+        def add(entry: _T) -> None:
+            # The same definition may come again, from a file or notebook cell that is run twice.
+            if name in self and _title(self[name]) != _title(entry):
+                raise UserError(f"the name {name!r} belongs to {_title(self[name])}; pick another")
+            self[name] = entry
+            if not (module.startswith(_PACKAGE) or entry.__module__.startswith(_PACKAGE)):
+                linecache.checkcache(file)
+                self.plugins[name] = Plugin(file, "".join(linecache.getlines(file)))
+
+        return add
+
+
+def _title(entry: object) -> str:
+    return getattr(entry, "__qualname__", type(entry).__name__)

@@ -1,0 +1,164 @@
+"""A run's settings as small typed values, with the default of every config key.
+
+Entry points turn a config into these, and each part of the package takes only its own.
+docs/configuration.md explains the keys. Stored runs and models lack the keys that came after them,
+so a new key's default must do what was done without it.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Self
+
+NETWORK = "network"
+
+
+@dataclasses.dataclass(frozen=True)
+class DataSettings:
+    """The `data.*` keys: which examples to read, and how to split them."""
+
+    train: str = ""
+    dev: str = ""
+    test: str = ""
+    text_column: str = "text"
+    text1_column: str = "text1"
+    text2_column: str = "text2"
+    query_column: str = "query"
+    candidate_column: str = "candidate"
+    label_column: str = "label"
+    encoding: str = "utf-8"
+    format: str = ""
+    sheet: str = ""
+    split: str = "row"
+    folds: int = 0
+    fold: int = -1
+    seed: int = 0
+    phrases: bool = False
+    random_negatives: float = 0.0
+    negative: tuple[str, ...] = ()
+    positive: tuple[str, ...] = ()
+
+    @property
+    def folds_to_run(self) -> list[int]:
+        """Every fold of a whole cross-validation, or else just `fold`, which may be -1."""
+        return [*range(self.folds)] if self.folds and self.fold < 0 else [self.fold]
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelSettings:
+    """The `model.*` keys. `own` holds those that only a user's encoder has."""
+
+    encoder: str = "depcnn"
+    trees: str = "parsed"
+    embedding: str = "static"
+    dim: int = 300
+    max_length: int = 50
+    depth_span: int = 50
+    windows: tuple[int, ...] = (3, 4, 5)
+    filters: int = 100
+    layers: int = 1
+    relations: int = 15
+    pooling: str = "global"
+    slots: int = 2
+    hidden: int = 0
+    embedding_dropout: float = 0.0
+    word_dropout: float = 0.0
+    dropout: float = 0.5
+    query_length: int = 0
+    bilinear: bool = True
+    differences: bool = False
+    overlap_features: bool = False
+    overlap_embedding: bool = False
+    soft_matches: bool = False
+    own: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> Self:
+        own = {key: as_tuples(value) for key, value in values.items()}
+        stock = {key: own.pop(key) for key in cls().to_dict() if key in own}
+        return cls(**stock, own=own)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "own"} | {**self.own}
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainSettings:
+    """The `train.*` keys: the loss, the optimiser and early stopping."""
+
+    epochs: int = 30
+    batch_size: int = 50
+    patience: int = 0
+    optimizer: str = "adam"
+    learning_rate: float = 1e-3
+    l2: float = 0.01
+    average: float = 0.0
+    pretrain_epochs: int = 10
+    goal: str = ""
+    class_weights: bool = False
+    dtype: str = "float32"
+
+
+@dataclasses.dataclass(frozen=True)
+class JobSettings:
+    """The `job.*` keys, which change no result."""
+
+    checkpoint_seconds: float = 300.0
+    checkpoint_epochs: int = 1
+    profile: bool = False
+    keep_weights: bool = True
+
+
+@dataclasses.dataclass(frozen=True)
+class ReviewSettings:
+    """The `review.*` keys: what the report holds."""
+
+    baseline: bool = True
+    errors: int = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class RunSettings:
+    """Every setting of one run."""
+
+    task: str = "classify"
+    learner: str = NETWORK
+    seed: int = 0
+    ensemble: int = 1
+    parser: str = "stanza:en"
+    vectors: str = "glove:6B.300d"
+    data: DataSettings = dataclasses.field(default_factory=DataSettings)
+    model: ModelSettings = dataclasses.field(default_factory=ModelSettings)
+    train: TrainSettings = dataclasses.field(default_factory=TrainSettings)
+    job: JobSettings = dataclasses.field(default_factory=JobSettings)
+    review: ReviewSettings = dataclasses.field(default_factory=ReviewSettings)
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> Self:
+        sections: dict[str, Any] = {
+            "data": DataSettings(**values["data"]),
+            "model": ModelSettings.from_dict(values["model"]),
+            "train": TrainSettings(**values["train"]),
+            "job": JobSettings(**values["job"]),
+            "review": ReviewSettings(**values["review"]),
+        }
+        return cls(**{**values, **sections})
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self) | {"model": self.model.to_dict()}
+
+    def at_fold(self, fold: int) -> Self:
+        return dataclasses.replace(self, data=dataclasses.replace(self.data, fold=fold))
+
+    @property
+    def model_name(self) -> str:
+        name = self.model.encoder if self.learner == NETWORK else self.learner
+        return name if self.ensemble == 1 else f"ensemble of {self.ensemble} {name}"
+
+    @property
+    def reads_vectors(self) -> bool:
+        return self.learner == NETWORK and self.model.embedding != "rand"
+
+
+def as_tuples(value: Any) -> Any:
+    """Undoes JSON's turning of tuples into lists, since `jit` must hash what it is given."""
+    return tuple(map(as_tuples, value)) if isinstance(value, list) else value

@@ -1,0 +1,290 @@
+"""The task contract, and the table of tasks by name."""
+
+import dataclasses
+import json
+import typing
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Self, TypeVar
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, Shaped
+
+from depcnn_jax.errors import UserError, brief
+from depcnn_jax.evaluation.evidence import Evidence
+from depcnn_jax.models.head import Head
+from depcnn_jax.registry import Registry
+from depcnn_jax.settings import ModelSettings, RunSettings, as_tuples
+from depcnn_jax.text.example import Example
+from depcnn_jax.text.tree import as_string, quote
+
+ROLES = (("text",), ("text1", "text2"), ("query", "candidate"))
+
+Logits = Float[np.ndarray, "examples outputs"]  # A row is NaN if one of its texts has no words.
+Scores = dict[str, float]
+Result = dict[str, Any]  # What `predict` gives for one example.
+
+
+@typing.dataclass_transform(frozen_default=True, kw_only_default=True)
+class Task:
+    """All that depends on the kind of label: targets, head, loss, decoding, calibration, scores.
+
+    A subclass is a frozen dataclass, as a Flax module is. Its fields hold what `fit` and
+    `calibrate` find, have defaults, and are saved with the model as JSON.
+    docs/new-task.md has an example, and lists the members that are public.
+
+    Attributes:
+        roles: What each text of an example is called, as a column and in results. One of `ROLES`.
+        goals: The scores that can pick the best epoch, where higher is better. The first is the
+            task's main score.
+        stratified: Whether splits spread each label evenly, as suits classes.
+        name: The value of the config key `task`, which `register_task` sets.
+        encoders: How many encoders the texts are divided among.
+        options: Which of the config keys that only some tasks take are this one's.
+        baselines: The linear baselines that can learn its targets.
+        recipe_aliases: Recipes that go by another name for this task.
+        use: Which commands take its models, for messages.
+        suggestions: The commands to try after a run.
+        file_names: The workdir's files that `files` fills.
+    """
+
+    roles: ClassVar[tuple[str, ...]] = ("text",)
+    goals: ClassVar[tuple[str, ...]] = ()
+    stratified: ClassVar[bool] = False
+
+    name: ClassVar[str] = ""
+    encoders: ClassVar[int] = 1
+    options: ClassVar[tuple[str, ...]] = ()
+    baselines: ClassVar[tuple[str, ...]] = ()
+    recipe_aliases: ClassVar[Mapping[str, str]] = {}
+    use: ClassVar[str] = "has a task of its own, and is used with `predict`"
+    suggestions: ClassVar[tuple[str, ...]] = ("{depcnn} predict {model} --input=NEW.csv",)
+    file_names: ClassVar[tuple[str, ...]] = ()
+
+    # Labels and learning.
+
+    @classmethod
+    def from_settings(cls, settings: RunSettings) -> Self:
+        """Returns the task before it has seen data, or refuses settings that do not suit it."""
+        return cls()
+
+    def read_label(self, label: str) -> Any:
+        """Turns a file's cell into an example's label, or raises a `ValueError` that says why."""
+        return label
+
+    def survey(self, examples: Sequence[Example]) -> Self:
+        """Returns the task with what all folds share, such as class names, before any split."""
+        return self
+
+    def fit(self, examples: Sequence[Example]) -> Self:
+        """Returns the task with what it needs to know of the training part's labels."""
+        return self
+
+    @property
+    def outputs(self) -> int:
+        """The number of logits for each example."""
+        return 1
+
+    def head(self, settings: ModelSettings) -> nn.Module:
+        """Returns the module that maps `(texts' vectors, overlap features, train)` to logits."""
+        bilinear = self.is_for_pairs() and settings.bilinear
+        return Head(self.outputs, settings.hidden, settings.dropout, bilinear, settings.differences)
+
+    def targets(self, examples: Sequence[Example]) -> Shaped[np.ndarray, "examples ..."]:
+        """Returns the training examples' labels as the array that `loss` takes."""
+        raise NotImplementedError
+
+    def weights(
+        self, targets: Shaped[np.ndarray, "examples ..."]
+    ) -> Float[np.ndarray, " examples"]:
+        """Returns each training example's weight in the loss."""
+        return np.ones(len(targets), np.float32)
+
+    def loss(
+        self, logits: Float[Array, "examples outputs"], targets: Shaped[Array, "examples ..."]
+    ) -> Float[Array, " examples"]:
+        """Returns each example's loss. This runs under `jit`."""
+        raise NotImplementedError
+
+    def calibrate(self, examples: Sequence[Example], logits: Logits) -> Self:
+        """Returns the task with what is chosen on dev, such as a temperature or a threshold."""
+        return self
+
+    # Predictions.
+
+    def decode(self, logits: Logits) -> Mapping[str, Any]:
+        """Returns a list or an array for `prediction`, and for any other field of a result."""
+        raise NotImplementedError
+
+    def confidence(self, logits: Logits) -> Float[np.ndarray, " examples"] | None:
+        """Returns the probability that each prediction is right, if the task can tell."""
+        return None
+
+    def results(self, logits: Logits, min_confidence: float = 0.0) -> list[Result]:
+        """Returns a result for each example. Where a text is empty, every field is None."""
+        empty, filled = np.isnan(logits).any(1), np.nan_to_num(logits)
+        columns = {name: _listed(values) for name, values in self.decode(filled).items()}
+        rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        if min_confidence and (confidence := self.confidence(filled)) is not None:
+            for row in np.flatnonzero(confidence < min_confidence):
+                rows[row]["prediction"] = None
+        return [dict.fromkeys(row) if no else row for row, no in zip(rows, empty, strict=True)]
+
+    def cells(self, result: Result) -> dict[str, Any]:
+        """Returns a result as the columns that a CSV file gets."""
+        return {
+            name: json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value
+            for name, value in result.items()
+        }
+
+    def explained(
+        self, logits: Float[Array, "examples outputs"], actual: Float[Array, "examples outputs"]
+    ) -> Float[Array, " examples"]:
+        """Returns what an explanation divides among the words, which gave the `actual` logits."""
+        return jnp.take_along_axis(logits, actual.argmax(1, keepdims=True), 1)[:, 0]
+
+    # Scores and the report.
+
+    def scores(self, examples: Sequence[Example], logits: Logits) -> Scores:
+        """Returns the `goals`, and any other scores."""
+        raise NotImplementedError
+
+    def scores_in_chunks(
+        self, chunks: Iterable[tuple[Sequence[Example], Logits]], name: str = ""
+    ) -> Scores:
+        """Scores a stream of examples. With their file's `name`, it may warn about their labels."""
+        examples, logits = zip(*chunks, strict=True)
+        scores = self.scores([e for some in examples for e in some], np.concatenate(logits))
+        if lacking := [goal for goal in self.goals if goal not in scores]:
+            raise UserError(
+                f"{type(self).__name__}.scores gives no {lacking[0]!r}, one of its goals"
+            )
+        return {name: float(score) for name, score in scores.items()}
+
+    def outcomes(self, examples: Sequence[Example], logits: Logits) -> Sequence[float]:
+        """Returns what the main score is the mean of, for tests over examples; or else nothing."""
+        return []
+
+    def errors(self, examples: Sequence[Example], logits: Logits) -> Int[np.ndarray, " wrong"]:
+        """Returns the places of the wrong predictions, with the worst first if it can tell."""
+        guesses = [result["prediction"] for result in self.results(logits)]
+        pairs = zip(guesses, examples, strict=True)
+        wrong = np.flatnonzero([guess not in (None, example.label) for guess, example in pairs])
+        if len(outcomes := np.array(self.outcomes(examples, logits))) == len(examples):
+            return wrong[np.argsort(outcomes[wrong], kind="stable")]
+        return wrong
+
+    def tables(
+        self, labels: Sequence[Any], predictions: Sequence[Any]
+    ) -> Mapping[str, Sequence[Mapping[str, Any]]]:
+        """Returns tables about the test part for the report: by title, a dict for each row."""
+        return {}
+
+    def report(self, evidence: Evidence) -> tuple[str, dict[str, Any]]:
+        """Returns the template of the task's part of the report, and its values."""
+        return "tables.html", {"tables": self.tables(evidence.labels, evidence.guesses)}
+
+    def conclusions(self, evidence: Evidence) -> dict[str, Any]:
+        """Returns the task's own entries of `metrics.json`."""
+        return {}
+
+    def summary(self, metrics: Mapping[str, Any]) -> list[str]:
+        """Returns the task's own lines of what a run prints."""
+        return []
+
+    def by_length(self, evidence: Evidence) -> list[dict[str, Any]]:
+        """Returns the accuracy in bands of length, if predictions are right or wrong."""
+        return []
+
+    def files(self, records: Sequence[Result]) -> Sequence[str]:
+        """Returns the content of each of `file_names`, from the lines of `predictions.jsonl`."""
+        return []
+
+    # What every task does alike.
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True, eq=False, kw_only=True)(cls)
+
+    def __post_init__(self) -> None:
+        # As JSON will give them back, so that a saved model is the one that was scored.
+        for name, value in json.loads(self._json()).items():
+            object.__setattr__(self, name, as_tuples(value))
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self._json() == other._json()
+
+    def __hash__(self) -> int:
+        return hash((type(self), self._json()))
+
+    def replace(self, **fields: Any) -> Self:
+        """Returns a copy with other values in some fields."""
+        return type(self)(**self.to_dict() | fields)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in (f.name for f in dataclasses.fields(self))}  # type: ignore[arg-type]
+
+    @classmethod
+    def is_for_pairs(cls) -> bool:
+        return len(cls.roles) == 2
+
+    def read_labels(self, examples: Iterable[Example], strict: bool = True) -> Iterator[Example]:
+        """Reads each label that is there. One that cannot be read stays, unless `strict`."""
+        for example in examples:
+            try:
+                label = example.label and self.read_label(example.label)
+            except ValueError as error:
+                if strict:
+                    cause = f"the label is {quote(example.label)}; {brief(error)}"
+                    raise UserError(f"{example.where}: {cause}") from None
+                label = example.label
+            yield example if label is example.label else dataclasses.replace(example, label=label)
+
+    def shown_label(self, example: Example) -> Any:
+        """Returns an example's label as results spell it."""
+        return example.label
+
+    def record(self, example: Example, result: Result) -> Result:
+        """Returns one line of `predict`'s output, or of a run's `predictions.jsonl`."""
+        fields = dict(zip(self.roles, map(as_string, example.texts), strict=True))
+        if example.label != "":
+            fields["label"] = self.shown_label(example)
+        return fields | result
+
+    def _json(self) -> str:
+        return json.dumps(self.to_dict(), default=_listed)
+
+
+TASKS = Registry[type[Task]]("task")
+
+_T = TypeVar("_T", bound=type[Task])
+
+
+def register_task(name: str) -> Callable[[_T], _T]:
+    """Makes a subclass of `Task` available as `task=name`. Use it as a decorator."""
+    add = TASKS.adder(name)
+
+    def register(cls: _T) -> _T:
+        if not issubclass(cls, Task):
+            raise TypeError(f"{cls.__name__} must subclass depcnn_jax.Task")
+        for method in ("targets", "loss", "decode", "scores"):
+            if getattr(cls, method) is getattr(Task, method):
+                raise UserError(f"the task {cls.__name__} has no method {method}; define one")
+        if isinstance(cls.goals, str) or not cls.goals:
+            raise UserError(f'give {cls.__name__} a tuple of goals, as in goals = ("accuracy",)')
+        if cls.roles not in ROLES:
+            raise UserError(f"the roles of {cls.__name__} must be {' or '.join(map(str, ROLES))}")
+        add(cls)
+        cls.name = name
+        return cls
+
+    return register
+
+
+def _listed(values: Any) -> Any:
+    """Turns arrays and NumPy's numbers into Python's, which JSON can hold."""
+    if isinstance(values, list | tuple):
+        return [value.tolist() if hasattr(value, "tolist") else value for value in values]
+    if not hasattr(values, "tolist"):
+        raise UserError(f"a task holds a {type(values).__name__}, which JSON cannot; use a list")
+    return values.tolist()

@@ -1,0 +1,157 @@
+"""What all tasks with one class an example share: softmax, cross-entropy and a temperature."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, Self
+
+import jax
+import numpy as np
+import optax
+import scipy.special
+from jaxtyping import Array, Float, Int
+
+from depcnn_jax.data.labels import class_ids, class_names, warn_of_rare_classes
+from depcnn_jax.evaluation import breakdown
+from depcnn_jax.evaluation.calibration import Reliability, coverage, fit_temperature
+from depcnn_jax.evaluation.evidence import Evidence
+from depcnn_jax.evaluation.metrics import ClassScorer, PairScorer, Rows
+from depcnn_jax.settings import RunSettings
+from depcnn_jax.tasks.base import Logits, Result, Scores, Task
+from depcnn_jax.text.example import Example
+
+
+class SoftmaxTask(Task):
+    """Gives a probability to each class.
+
+    Attributes:
+        classes: Their names, in the order of the logits.
+        temperature: What the logits are divided by, as chosen on dev.
+        class_weights: Whether each class's examples have the same weight in total.
+    """
+
+    classes: tuple[str, ...] = ()
+    temperature: float = 1.0
+    class_weights: bool = False
+
+    stratified = True
+    options: ClassVar[tuple[str, ...]] = ("train.class_weights",)
+    baselines: ClassVar[tuple[str, ...]] = (
+        "svm",
+        "svm_tags",
+        "svm_tfidf",
+        "naive_bayes",
+        "paragraph_vectors",
+    )
+
+    @classmethod
+    def from_settings(cls, settings: RunSettings) -> Self:
+        return cls(class_weights=settings.train.class_weights)
+
+    def survey(self, examples: Sequence[Example]) -> Self:
+        classes = class_names(examples)
+        warn_of_rare_classes(examples, classes)
+        return self.replace(classes=classes)
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes)
+
+    def targets(self, examples: Sequence[Example]) -> Int[np.ndarray, " examples"]:
+        """A label that is no class gets -1."""
+        return np.array(class_ids((example.label for example in examples), self.classes), np.int32)
+
+    def weights(self, targets: Int[np.ndarray, " examples"]) -> Float[np.ndarray, " examples"]:
+        if not self.class_weights:
+            return super().weights(targets)
+        counts = np.bincount(targets)
+        return (len(targets) / np.count_nonzero(counts) / counts[targets]).astype(np.float32)
+
+    def loss(
+        self, logits: Float[Array, "examples classes"], targets: Int[Array, " examples"]
+    ) -> Float[Array, " examples"]:
+        return optax.softmax_cross_entropy_with_integer_labels(logits, targets)
+
+    def calibrate(self, examples: Sequence[Example], logits: Logits) -> Self:
+        return self.replace(temperature=fit_temperature(logits, self.targets(examples)))
+
+    def probabilities(self, logits: Logits) -> Rows:
+        # Eight places keep what float32 knows, without the noise of its conversion. Scores are
+        # taken after this, so that they follow from the written predictions, ties included.
+        return scipy.special.softmax((logits / self.temperature).astype(float), axis=1).round(8)
+
+    def decode(self, logits: Logits) -> dict[str, Any]:
+        rows = self.probabilities(logits)
+        return {
+            "prediction": [self.classes[best] for best in rows.argmax(1).tolist()],
+            "probabilities": [dict(zip(self.classes, row, strict=True)) for row in rows.tolist()],
+        }
+
+    def confidence(self, logits: Logits) -> Float[np.ndarray, " examples"]:
+        return np.nan_to_num(self.probabilities(logits)).max(1)
+
+    def cells(self, result: Result) -> dict[str, Any]:
+        chances = result["probabilities"] or {}
+        numbers = {"confidence": max(chances.values(), default=None)}
+        numbers |= {column: chances.get(name) for column, name in self.chance_columns().items()}
+        shown = {column: None if n is None else f"{n:.8f}" for column, n in numbers.items()}
+        return {"prediction": result["prediction"], **shown}
+
+    def chance_columns(self) -> dict[str, str]:
+        """Returns the class whose probability each further column of a CSV file holds."""
+        return {f"probability_{name}": name for name in self.classes}
+
+    def explained(
+        self, logits: Float[Array, "examples classes"], actual: Float[Array, "examples classes"]
+    ) -> Float[Array, " examples"]:
+        """Returns the log-odds of the predicted class."""
+        chosen = jax.nn.one_hot(actual.argmax(1), self.outputs, dtype=bool)
+        logits /= self.temperature
+        return logits.sum(1, where=chosen) - jax.nn.logsumexp(logits, 1, where=~chosen)
+
+    def scorer(self) -> ClassScorer | PairScorer:
+        return ClassScorer(self.classes)
+
+    def scores(self, examples: Sequence[Example], logits: Logits) -> Scores:
+        return self.scores_in_chunks([(examples, logits)])
+
+    def scores_in_chunks(
+        self, chunks: Iterable[tuple[Sequence[Example], Logits]], name: str = ""
+    ) -> Scores:
+        scorer = self.scorer()
+        for examples, logits in chunks:
+            scorer.add(examples, self.probabilities(logits))
+        if name and isinstance(scorer, ClassScorer):
+            scorer.report_unknown(name)
+        return scorer.scores()
+
+    def outcomes(self, examples: Sequence[Example], logits: Logits) -> list[float]:
+        rows = self.probabilities(logits)
+        right = (rows.argmax(1) == self.targets(examples)) & ~np.isnan(rows).any(1)
+        return right.astype(float).tolist()
+
+    def errors(self, examples: Sequence[Example], logits: Logits) -> Int[np.ndarray, " wrong"]:
+        """The most confident come first."""
+        guesses, confidence = self.probabilities(logits).argmax(1), self.confidence(logits)
+        wrong = np.flatnonzero((guesses != self.targets(examples)) & (confidence > 0))
+        return wrong[np.argsort(-confidence[wrong], kind="stable")]
+
+    def report(self, evidence: Evidence) -> tuple[str, dict[str, Any]]:
+        reliability = Reliability()
+        reliability.add(np.array(evidence.confidence), evidence.right)
+        return "classes.html", {
+            "classes": breakdown.by_class(evidence.labels, evidence.guesses),
+            "confusion": breakdown.confusion(evidence.labels, evidence.guesses),
+            "lengths": self.by_length(evidence),
+            "calibration": [(band["confidence"], band["accuracy"]) for band in reliability.bands()],
+            "band_shares": [band["rows"] / len(evidence.labels) for band in reliability.bands()],
+            "calibration_error": reliability.error(),
+        }
+
+    def conclusions(self, evidence: Evidence) -> dict[str, Any]:
+        return {"coverage": coverage(np.array(evidence.confidence), evidence.right)}
+
+    def by_length(self, evidence: Evidence) -> list[dict[str, Any]]:
+        return breakdown.by_length(np.array(evidence.lengths), evidence.right)
+
+    def shown_label(self, example: Example) -> str:
+        [known] = class_ids([example.label], self.classes)
+        return self.classes[known] if known >= 0 else example.label

@@ -1,0 +1,43 @@
+"""Word vectors by name. A new kind is an `Embedder` in a file here, and an entry in the table."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from depcnn_jax.prepared import Source
+from depcnn_jax.text.embedders.base import Embedder
+from depcnn_jax.text.embedders.static import StaticEmbedder
+from depcnn_jax.text.embedders.trained import RandomEmbedder, SkipgramEmbedder
+from depcnn_jax.text.embedders.transformer import TransformerEmbedder
+from depcnn_jax.text.tree import Tree
+
+# The first that accepts a name gets it, and the last takes any name for a file's.
+EMBEDDERS: tuple[type[Embedder], ...] = (
+    RandomEmbedder,
+    TransformerEmbedder,
+    SkipgramEmbedder,
+    StaticEmbedder,
+)
+
+
+def embedder_class(name: str) -> type[Embedder]:
+    """Returns the kind of embedder for a value of `vectors`, or for "", which is none."""
+    return next(kind for kind in EMBEDDERS if kind.accepts(name))
+
+
+def prepared_vectors(name: str) -> Source:
+    return Source(f"the vectors {name}", embedder_class(name).locate(name))
+
+
+def identify_vectors(name: str) -> str:
+    """Returns a hash of the vectors, or of the copy that was prepared where they are absent."""
+    return prepared_vectors(name).identify(lambda: embedder_class(name).identify(name))
+
+
+def open_embedder(name: str, trees: Sequence[Tree] = (), dim: int = 0) -> Embedder:
+    """Opens the named vectors. Only those with no pretraining read the training trees and `dim`."""
+    return embedder_class(name).open(name, identify_vectors(name), trees, dim)
+
+
+def load_embedder(folder: Path, stored_as: str | None, dim: int) -> Embedder:
+    """Opens the vectors of a saved model."""
+    return {kind.stored_as: kind for kind in EMBEDDERS}[stored_as].load(folder, dim)

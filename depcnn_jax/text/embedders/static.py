@@ -1,0 +1,129 @@
+"""Static word vectors. Each table is converted once, to a file that is read word by word."""
+
+import collections
+import contextlib
+import logging
+import sqlite3
+import threading
+import weakref
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from depcnn_jax.errors import UserError
+from depcnn_jax.storage import DAY, atomic, cache_dir, digest, link_or_copy, remove_scratch
+from depcnn_jax.text.embedders.base import Embedder, Pretrained
+from depcnn_jax.text.embedders.static_sources import get_source
+from depcnn_jax.text.embedders.vector_files import Entry
+from depcnn_jax.text.normalize import normalize
+from depcnn_jax.text.tree import Tree
+
+log = logging.getLogger(__name__)
+
+_FORMAT = 1
+_FILE = "vectors.sqlite"
+_SCHEMA = """
+    PRAGMA page_size = 16384;
+    PRAGMA journal_mode = OFF;
+    CREATE TABLE vectors (id INTEGER PRIMARY KEY, vector BLOB);  -- little-endian float32
+    CREATE TABLE words (word TEXT PRIMARY KEY, id INTEGER) WITHOUT ROWID;
+"""
+
+
+class StaticEmbedder(Embedder):
+    """A read-only SQLite file with a vector for each word.
+
+    A word keeps its capitals only if the table has it as written.
+    """
+
+    stored_as = _FILE
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._lock = path.absolute(), threading.Lock()
+        # Immutable means no locks, which read-only and network file systems may lack.
+        uri = f"{self.path.as_uri()}?mode=ro&immutable=1"
+        self._database = database = sqlite3.connect(uri, uri=True, check_same_thread=False)
+        weakref.finalize(self, database.close)
+        self.dim = database.execute("SELECT length(vector) / 4 FROM vectors").fetchone()[0]
+
+    def __reduce__(self) -> tuple:
+        return type(self), (self.path,)
+
+    @classmethod
+    def accepts(cls, name: str) -> bool:
+        return True
+
+    @classmethod
+    def locate(cls, name: str) -> str:
+        return get_source(name).name
+
+    @classmethod
+    def identify(cls, name: str) -> str:
+        return get_source(name).identify()
+
+    @classmethod
+    def open(cls, name: str, identity: str, trees: Sequence[Tree], dim: int) -> Self:
+        return cls(indexed(name, [identity], get_source(name).entries()))
+
+    def save(self, folder: Path) -> None:
+        link_or_copy(self.path, folder / _FILE)
+
+    @classmethod
+    def load(cls, folder: Path, dim: int) -> Self:
+        return cls(folder / _FILE)
+
+    def find(self, words: Sequence[str]) -> tuple[list[str], Pretrained]:
+        found = self.as_written(words)
+        spellings = [word if word in found else word.lower() for word in words]
+        return spellings, found | self.as_written(set(spellings) - found.keys())
+
+    def spell(self, words: Sequence[str]) -> list[str]:
+        return self.find(words)[0]
+
+    def as_written(self, words: Iterable[str]) -> Pretrained:
+        """Returns the vectors of those words that have one exactly as written."""
+        query = "SELECT vector FROM words JOIN vectors USING (id) WHERE word = ?"
+        with self._lock:
+            found = [(word, self._database.execute(query, (word,)).fetchone()) for word in words]
+        return {word: np.frombuffer(row[0], "<f4") for word, row in found if row}
+
+    def log_coverage(self, counts: collections.Counter[str]) -> None:
+        spellings, found = self.find(list(counts))
+        covered = [n for n, word in zip(counts.values(), spellings, strict=True) if word in found]
+        log.info(
+            "Vectors cover %.1f%% of the distinct training words and %.1f%% of all",
+            100 * len(covered) / max(len(counts), 1),
+            100 * sum(covered) / max(counts.total(), 1),
+        )
+
+
+def indexed(name: str, key: Sequence[Any], entries: Iterable[Entry]) -> Path:
+    """Returns the cache's file for a table, and reads its entries only if there is none yet."""
+    path = cache_dir("vectors") / f"{digest([_FORMAT, *key])}.sqlite"
+    if not path.exists():
+        log.info("Preparing the vectors %s; this is done once", name)
+        remove_scratch(path.parent, older_than=DAY)
+        try:
+            with atomic(path) as scratch, contextlib.closing(sqlite3.connect(scratch)) as database:
+                _fill(database, name, entries)
+        except sqlite3.OperationalError as error:  # How SQLite reports a full disk.
+            raise OSError(f"cannot write {path}: {error}") from error
+    return path
+
+
+def _fill(database: sqlite3.Connection, name: str, entries: Iterable[Entry]) -> None:
+    database.executescript(_SCHEMA)
+    as_written: list[tuple[str, int]] = []
+    respelt: list[tuple[str, int]] = []
+    for row, (words, vector) in enumerate(entries):
+        database.execute("INSERT INTO vectors VALUES (?, ?)", (row, vector.astype("<f4").tobytes()))
+        for word in words:
+            spelling = normalize(word)
+            (as_written if spelling == word else respelt).append((spelling, row))
+    if not as_written and not respelt:
+        raise UserError(f"{name} holds no word vectors; name others")
+    # The first entry of a word wins, and "dog" wins over "dog" with a no-break space after it.
+    database.executemany("INSERT OR IGNORE INTO words VALUES (?, ?)", as_written + respelt)
+    database.commit()

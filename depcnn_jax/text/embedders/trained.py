@@ -1,0 +1,86 @@
+"""Word vectors with no pretraining: random ones for the network to train, and skip-gram's."""
+
+import dataclasses
+import importlib.metadata
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from depcnn_jax.errors import UserError, require
+from depcnn_jax.storage import digest
+from depcnn_jax.text.embedders.base import Embedder
+from depcnn_jax.text.embedders.static import StaticEmbedder, indexed
+from depcnn_jax.text.embedders.static_sources import ALTERNATIVE
+from depcnn_jax.text.embedders.vector_files import Entry
+from depcnn_jax.text.tree import Tree
+
+# The depCNN paper's window and count. One worker makes the vectors the same every time.
+_WORD2VEC = {"sg": 1, "window": 5, "min_count": 5, "workers": 1, "seed": 0}
+_SKIPGRAM_WORDS = 5_000_000
+
+
+@dataclasses.dataclass(frozen=True)
+class RandomEmbedder(Embedder):
+    """Starts every word from its random vector."""
+
+    dim: int
+
+    @classmethod
+    def accepts(cls, name: str) -> bool:
+        return not name
+
+    @classmethod
+    def identify(cls, name: str) -> str:
+        return ""
+
+    @classmethod
+    def open(cls, name: str, identity: str, trees: Sequence[Tree], dim: int) -> Self:
+        return cls(dim)
+
+    @classmethod
+    def load(cls, folder: Path, dim: int) -> Self:
+        return cls(dim)
+
+
+class SkipgramEmbedder(StaticEmbedder):
+    """A table that word2vec learns from the training texts."""
+
+    reads_training_texts = True
+
+    @classmethod
+    def accepts(cls, name: str) -> bool:
+        return name == "skipgram"
+
+    @classmethod
+    def locate(cls, name: str) -> str:
+        return name
+
+    @classmethod
+    def identify(cls, name: str) -> str:
+        require("gensim", "gensim", ALTERNATIVE)
+        return digest([importlib.metadata.version("gensim"), _WORD2VEC])
+
+    @classmethod
+    def open(cls, name: str, identity: str, trees: Sequence[Tree], dim: int) -> Self:
+        sentences = list(dict.fromkeys(tree.tokens for tree in trees))
+        return cls(indexed(name, [identity, dim, sentences], _skipgram(sentences, dim)))
+
+
+def _skipgram(texts: Sequence[Sequence[str]], dim: int) -> Iterator[Entry]:
+    require("gensim", "gensim", ALTERNATIVE)
+    from gensim.models import Word2Vec
+
+    sentences = [[word.lower() for word in text] for text in texts]
+    model = Word2Vec(vector_size=dim, **_WORD2VEC)
+    model.build_vocab(sentences)
+    if not model.wv.index_to_key:
+        raise UserError(
+            f"no word occurs {model.min_count} times in the training texts, as skipgram "
+            f"needs; add texts, or {ALTERNATIVE}"
+        )
+    # A small corpus needs many passes to see enough words.
+    passes = np.clip(_SKIPGRAM_WORDS // model.corpus_total_words, 5, 50)
+    model.train(sentences, total_examples=len(sentences), epochs=int(passes))
+    yield from (([word], model.wv[word]) for word in model.wv.index_to_key)

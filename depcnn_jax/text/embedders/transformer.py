@@ -1,0 +1,233 @@
+"""Contextual vectors: the last states of a frozen transformer, one for each word of a text."""
+
+import functools
+import itertools
+import logging
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import psutil
+from jaxtyping import Float
+
+from depcnn_jax.errors import UserError, require, unreadable
+from depcnn_jax.progress import progress
+from depcnn_jax.storage import (
+    DAY,
+    atomic,
+    cache_dir,
+    copy_folder,
+    digest,
+    files_digest,
+    read_json,
+    remove_scratch,
+    write_json,
+)
+from depcnn_jax.text.cache import TextCache
+from depcnn_jax.text.embedders.base import EmbeddedTexts, Embedder, Pretrained
+from depcnn_jax.text.tree import Tree, chunks
+
+log = logging.getLogger(__name__)
+
+_FORMAT = 1
+_PREFIX, _FOLDER = "hf:", "transformer"
+_WINDOW = 512  # Pieces. Attention's cost grows with the square of this.
+_PIECES_PER_CALL = 2048
+_COPIES = 3  # Of a corpus's states, while a trainer puts them on its device.
+_ALTERNATIVE = "set vectors to glove:6B.300d or spacy:en_core_web_lg"
+_REMEDY = f"check the name and the network, name a model's folder, or {_ALTERNATIVE}"
+
+Words = tuple[str, ...]
+States = Float[np.ndarray, "words dim"]
+
+
+class TransformerEmbedder(Embedder):
+    """A converted model. PyTorch is imported only for texts that `cache` does not have."""
+
+    stored_as = _FOLDER
+
+    def __init__(self, path: Path, cache: TextCache | None = None) -> None:
+        self.path, self._cache, self._lock = path.absolute(), cache, threading.Lock()
+        sizes = read_json(path / "sizes.json")
+        self.dim = sizes["dim"]
+        self._window: int = sizes["window"]
+
+    def __reduce__(self) -> tuple:
+        return TransformerEmbedder, (self.path, self._cache)
+
+    @classmethod
+    def accepts(cls, name: str) -> bool:
+        return name.startswith(_PREFIX)
+
+    @classmethod
+    def locate(cls, name: str) -> str:
+        return _PREFIX + _hub_name_or_folder(name)
+
+    @classmethod
+    def identify(cls, name: str) -> str:
+        """Returns a hash of the folder's files, or the commit in the hub's local cache."""
+        _check_installed(_ALTERNATIVE)
+        if Path(model := _hub_name_or_folder(name)).is_absolute():
+            if not Path(model, "config.json").is_file():
+                raise UserError(f"there is no config.json in {model}; {_REMEDY}")
+            return files_digest(filter(Path.is_file, Path(model).iterdir()))
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+        with unreadable(name, _REMEDY):
+            config = try_to_load_from_cache(model, "config.json")
+            return Path(config or hf_hub_download(model, "config.json")).parent.name
+
+    @classmethod
+    def open(cls, name: str, identity: str, trees: Sequence[Tree], dim: int) -> Self:
+        path = cache_dir("vectors") / digest([_FORMAT, identity])
+        if not path.exists():
+            log.info("Preparing the transformer %s; this is done once", name)
+            remove_scratch(path.parent, older_than=DAY)
+            try:
+                with atomic(path) as scratch:
+                    _convert(cls.locate(name), cls.identify(name), scratch)
+            except OSError:
+                if not path.exists():  # Otherwise another job was quicker.
+                    raise
+        return cls(path, TextCache("states", identity, compress=False))
+
+    def save(self, folder: Path) -> None:
+        copy_folder(self.path, folder / _FOLDER)
+
+    @classmethod
+    def load(cls, folder: Path, dim: int) -> Self:
+        _check_installed("use a model with static vectors")
+        return cls(folder / _FOLDER)
+
+    def find(self, words: Sequence[str]) -> tuple[list[str], Pretrained]:
+        """Reads each word as a text of its own."""
+        spellings = self.spell(words)
+        states = self.states([(word,) for word in spellings if word])
+        return spellings, {text[0]: rows[0] for text, rows in states.items() if text}
+
+    def embed(self, trees: Sequence[Tree], lengths: Sequence[int], seed: int) -> EmbeddedTexts:
+        """A word has a row for each place that it has in a distinct text."""
+        texts = [tree.tokens for tree in trees]
+        states = self.states(texts)
+        row_words, blocks = [""], [np.zeros((1, self.dim), np.float32)]
+        starts, places = dict[Words, int](), []
+        for text, tree, length in zip(texts, trees, lengths, strict=True):
+            words = tree.words[:length]
+            if text not in starts:
+                starts[text], count = len(row_words), sum(map(bool, words))
+                row_words += text[:count]
+                blocks.append(states[text][:count])
+            row = itertools.count(starts[text])
+            places += [next(row) if word else 0 for word in words]
+        rows = np.array(places, np.int32)
+        return EmbeddedTexts(self.spell(row_words), np.concatenate(blocks), rows)
+
+    def prepare(self, trees: Sequence[Tree]) -> None:
+        self.states([tree.tokens for tree in trees])
+
+    def states(self, texts: Sequence[Words]) -> dict[Words, States]:
+        """Returns a vector for each word of each text: the mean of its pieces' states."""
+        wanted = [text for text in dict.fromkeys(texts) if text]
+        self._check_room(sum(map(len, wanted)))
+        found: dict[Any, States] = {(): np.zeros((0, self.dim), np.float32)}
+        for text, value in self._cache.read(wanted) if self._cache else ():
+            found[text] = np.frombuffer(value, "<f4").reshape(-1, self.dim)
+
+        missing = sorted((text for text in wanted if text not in found), key=len)
+        with progress("Texts through the transformer", len(missing)) as advance:
+            for chunk in chunks(missing):
+                with self._lock:  # A tokenizer keeps the options of its last call.
+                    states = _word_states(*self._loaded, self._window, chunk)
+                found |= zip(chunk, states, strict=True)
+                if self._cache:
+                    self._cache.write({text: found[text].astype("<f4").tobytes() for text in chunk})
+                advance(len(chunk))
+        return found
+
+    @functools.cached_property
+    def _loaded(self) -> tuple[Any, Any]:
+        _check_installed("prepare these texts on a machine that has it")
+        with unreadable(str(self.path), "delete it from the cache, or copy the model again"):
+            return _load(str(self.path), trust_remote_code=False)
+
+    def _check_room(self, words: int) -> None:
+        needed, memory = _COPIES * words * self.dim * 4, psutil.virtual_memory().total
+        if needed > memory:
+            raise UserError(
+                f"the contextual vectors of {words:,} words need {needed / 1e9:.1f} GB, and there "
+                f"are {memory / 1e9:.1f}; use fewer texts or a narrower model, or {_ALTERNATIVE}"
+            )
+
+
+def _hub_name_or_folder(name: str) -> str:
+    model = name.removeprefix(_PREFIX)
+    folder = Path(model).expanduser()
+    return str(folder.absolute()) if model and folder.is_dir() else model
+
+
+def _convert(name: str, revision: str, folder: Path) -> None:
+    """Writes the tokenizer and the weights, as safetensors, into a new folder."""
+    with unreadable(name, _REMEDY):
+        options = {"revision": revision, "trust_remote_code": False}
+        tokenizer, model = _load(name.removeprefix(_PREFIX), **options)
+        positions = getattr(model.config, "max_position_embeddings", _WINDOW)
+        window = min(tokenizer.model_max_length, positions, _WINDOW)
+        # A model that is not for text fails here, and not after the parsing.
+        [states] = _word_states(tokenizer, model, window, [("a",)])
+    tokenizer.save_pretrained(folder)
+    model.save_pretrained(folder)
+    write_json(folder / "sizes.json", {"dim": states.shape[1], "window": window})
+
+
+def _check_installed(alternative: str) -> None:
+    for module in ("transformers", "torch"):
+        require(module, "transformers torch", alternative)
+
+
+def _load(name: str, **options: Any) -> tuple[Any, Any]:
+    from transformers import AutoModel, AutoTokenizer
+
+    # Byte-level tokenizers would otherwise take each word for the middle of one.
+    tokenizer = AutoTokenizer.from_pretrained(name, add_prefix_space=True, **options)
+    return tokenizer, AutoModel.from_pretrained(name, dtype="float32", **options).eval()
+
+
+def _word_states(tokenizer: Any, model: Any, window: int, texts: Sequence[Words]) -> list[States]:
+    """A long text is read in windows that overlap. A word with no pieces gets zeros."""
+    encoded = tokenizer(
+        list(map(list, texts)),
+        is_split_into_words=True,
+        split_special_tokens=True,  # A text that says "[SEP]" is only text.
+        truncation=True,
+        max_length=window,
+        stride=window // 4,
+        return_overflowing_tokens=True,
+    )
+    bounds = np.cumsum([0, *map(len, texts)])
+    totals = np.zeros((bounds[-1], model.config.hidden_size), np.float32)
+    counts = np.zeros((bounds[-1], 1), np.float32)
+    for number, states in _piece_states(model, encoded["input_ids"]):
+        words = np.array([-1 if word is None else word for word in encoded.word_ids(number)])
+        rows = bounds[encoded["overflow_to_sample_mapping"][number]] + words[words >= 0]
+        np.add.at(totals, rows, states[words >= 0])
+        np.add.at(counts, rows, 1)
+    return np.split(totals / np.maximum(counts, 1), bounds[1:-1])
+
+
+def _piece_states(
+    model: Any, windows: Sequence[Sequence[int]]
+) -> Iterator[tuple[int, Float[np.ndarray, "pieces dim"]]]:
+    """Yields each window's number and states. Windows of one length go together, unpadded."""
+    import torch
+
+    encoder = model.get_encoder() if model.config.is_encoder_decoder else model
+    lengths = np.array(list(map(len, windows)))
+    for length in np.unique(lengths[lengths > 0]):
+        numbers, step = np.flatnonzero(lengths == length), _PIECES_PER_CALL // length
+        for some in np.split(numbers, range(step, len(numbers), step)):
+            pieces = torch.tensor([windows[number] for number in some])
+            with torch.inference_mode():
+                output = encoder(input_ids=pieces, attention_mask=torch.ones_like(pieces))
+            yield from zip(some.tolist(), output.last_hidden_state.numpy(), strict=True)

@@ -1,0 +1,42 @@
+"""A text or a pair of texts, with its label."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from depcnn_jax.text.normalize import normalize
+from depcnn_jax.text.tree import Text, as_string
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Example:
+    """One text or a pair, its label ("" for none), and where it came from, for messages.
+
+    The label is the file's string, until a task has read it.
+    `fields` is the whole record, as pairs of a column and its cell, where that was asked for.
+    """
+
+    texts: tuple[Text, ...]
+    label: Any
+    source: str = ""
+    place: str = ""
+    fields: Sequence[tuple[str, str]] = ()
+
+    @property
+    def text(self) -> Text:
+        """The only text, or a pair's query."""
+        return self.texts[0]
+
+    @property
+    def where(self) -> str:
+        return f"{self.source}, {self.place}"
+
+
+def plain(text: Text) -> str:
+    """Returns the string by which two texts count as the same."""
+    return normalize(as_string(text))
+
+
+def folded(text: Text) -> str:
+    """Returns the string by which a text counts as a repeat, when parts are split."""
+    return plain(text).casefold()
