@@ -26,6 +26,8 @@ _PUBLIC = {
     "training.state": ["TrainState"],
     "training.step": ["make_train_step"],
     "training.epoch": ["make_train_epoch"],
+    "training.losses": ["register_loss"],
+    "training.optimizers": ["register_optimizer"],
     "inference.folder": ["load"],
     "matching.faq": ["Faq"],
     "matching.groups": ["dedupe"],

@@ -1,13 +1,15 @@
 """Tables of encoders, tasks, losses and optimisers by name, which users' code can add to."""
 
+import difflib
 import linecache
 import sys
 from collections.abc import Callable
-from typing import NamedTuple, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from depcnn_jax.errors import UserError
 
 _T = TypeVar("_T")
+_E = TypeVar("_E")
 _PACKAGE = "depcnn_jax."
 
 
@@ -30,26 +32,33 @@ class Registry(dict[str, _T]):
         self.plugins: dict[str, Plugin] = {}
 
     def __missing__(self, name: str) -> NoReturn:
+        nearest = difflib.get_close_matches(name, self, n=1, cutoff=0.75)
+        hint = f"did you mean {nearest[0]}? Or " if nearest else ""
+        hint = hint or (f"choose from {', '.join(self)}, or " if self else "")
         raise UserError(
-            f"unknown {self.kind} {name!r}; choose from {', '.join(self)}, or for one of your own, "
+            f"unknown {self.kind} {name!r}; {hint}for one of your own, "
             "import its file first (--plugin=FILE.py on the command line)"
         )
 
-    def adder(self, name: str) -> Callable[[_T], None]:
-        """Returns a function that adds an entry, on behalf of whoever called the caller."""
+    def decorator(
+        self, name: str, check: Callable[[Any], None] = lambda entry: None
+    ) -> Callable[[_E], _E]:
+        """Returns a decorator that checks and adds an entry, for whoever called the caller."""
         if not isinstance(name, str):
             raise TypeError(f'name the {self.kind}, as in @register_{self.kind}("mine")')
         frame = sys._getframe(2)
         file, module = frame.f_code.co_filename, frame.f_globals.get("__name__", "")
 
-        def add(entry: _T) -> None:
+        def add(entry: Any) -> Any:
             # The same definition may come again, from a file or notebook cell that is run twice.
             if name in self and _title(self[name]) != _title(entry):
                 raise UserError(f"the name {name!r} belongs to {_title(self[name])}; pick another")
+            check(entry)
             self[name] = entry
             if not (module.startswith(_PACKAGE) or entry.__module__.startswith(_PACKAGE)):
                 linecache.checkcache(file)
                 self.plugins[name] = Plugin(file, "".join(linecache.getlines(file)))
+            return entry
 
         return add
 

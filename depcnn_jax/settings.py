@@ -88,8 +88,14 @@ class TrainSettings:
     epochs: int = 30
     batch_size: int = 50
     patience: int = 0
+    loss: str = ""
+    label_smoothing: float = 0.0
     optimizer: str = "adam"
     learning_rate: float = 1e-3
+    schedule: str = "constant"
+    warmup_epochs: float = 0.0
+    weight_decay: float = 0.01
+    clip_norm: float = 0.0
     l2: float = 0.01
     average: float = 0.0
     pretrain_epochs: int = 10

@@ -1,3 +1,4 @@
+import contextlib
 import functools
 import http.server
 import importlib.util
@@ -5,6 +6,7 @@ import logging
 import os
 import threading
 from pathlib import Path
+from unittest import mock
 
 import jax
 import pytest
@@ -12,6 +14,10 @@ from helpers import ROOT, lacking, python, small_config
 
 import depcnn_jax
 from depcnn_jax.main import main
+from depcnn_jax.models.encoder import ENCODERS
+from depcnn_jax.tasks import TASKS
+from depcnn_jax.training.losses import LOSSES
+from depcnn_jax.training.optimizers import OPTIMIZERS
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_default_matmul_precision", "highest")
@@ -43,6 +49,16 @@ def cache(tmp_path, monkeypatch):
     """An empty cache for one test."""
     monkeypatch.setenv("DEPCNN_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture
+def registries():
+    """Forgets what a test registers."""
+    with contextlib.ExitStack() as stack:
+        for table in (ENCODERS, TASKS, LOSSES, OPTIMIZERS):
+            stack.enter_context(mock.patch.dict(table))
+            stack.enter_context(mock.patch.dict(table.plugins))
+        yield
 
 
 @pytest.fixture

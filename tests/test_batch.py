@@ -95,6 +95,16 @@ def test_prediction_batches_do_not_grow_when_no_word_recurs():
     assert rooms == [(4096, 4096 // 9)] * 2 + [(1024, 1024 // 9)] * 5 + [(1024, 25)]
 
 
+def test_a_batch_carries_parts_of_speech_and_never_a_brackets_label():
+    seen = Tree(["a", "b", "c"], [-1, 0, 0], tags=["VERB", "NOUN", "NOUN"])
+    vocabulary = Vocabulary.fit([seen], dim=2)
+    batch = Corpus.encode([Tree(["d"], [-1], tags=["X"]), seen], vocabulary).batch([0, 1])
+    assert vocabulary.tags == ("", "NOUN", "VERB") and batch.tags[:5].tolist() == [0, 2, 1, 1, 0]
+
+    labelled = [read_brackets("(4 (3 good) (2 film))"), read_brackets("(1 dull)")]
+    assert not Corpus.encode(labelled, Vocabulary.fit(labelled, dim=2)).batch([0, 1]).tags.any()
+
+
 def test_folds_share_no_example_and_spread_each_class():
     examples = [Example((f"text {n}",), "rare" if n < 20 else "common") for n in range(200)]
     folds = [Splitter(0).fill(Splits(examples, [], []), 10, n) for n in range(10)]

@@ -13,6 +13,7 @@ from helpers import write_workbook, write_zip
 from depcnn_jax import UserError
 from depcnn_jax.data.sources import load_examples
 from depcnn_jax.files.reader import Layout, read_examples
+from depcnn_jax.tasks import TASKS
 
 SHEET = "xl/worksheets/sheet1.xml"
 
@@ -112,10 +113,11 @@ def test_pairs_in_a_workbook_and_in_parquet(tmp_path):
     pq.write_table(pa.table(columns), tmp_path / "a.parquet")
     write_workbook(tmp_path / "a.xlsx", One=[list(columns), *zip(*columns.values(), strict=True)])
     for name in ("a.parquet", "a.xlsx"):
-        assert read(tmp_path / name, roles=("text1", "text2")) == [
-            ("a", "b", "true"),
-            ("c", "d", "false"),
-        ]
+        task = TASKS["duplicates"]()
+        rows = task.read_labels(
+            read_examples(str(tmp_path / name), Layout(task.roles), need_labels=True)
+        )
+        assert [(*row.texts, row.label) for row in rows] == [("a", "b", "1"), ("c", "d", "0")]
 
 
 def test_parquet_values_stay_as_typed(tmp_path):

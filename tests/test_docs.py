@@ -48,6 +48,31 @@ def test_the_page_that_uses_only_the_parts(tmp_path):
     assert python("-c", program, cwd=tmp_path).stdout == "[1, 0, 1, 0]\n"
 
 
+def test_the_page_with_your_own_loss_optimiser_and_loop(tmp_path):
+    plugin, loop = blocks("own-training.md", "python")
+    [commands] = blocks("own-training.md", "bash")
+    (tmp_path / "focal.py").write_text(plugin)
+    out = shell(commands.replace("seeds=5", "seeds=2"), tmp_path).stdout
+    assert re.search(r"\| focal +\| 2 .* (than|from) ", out)
+    assert json.loads((tmp_path / "runs/focal/metrics.json").read_text())["test"]["accuracy"] > 0.7
+    runs = json.loads((tmp_path / "runs/compare/results.json").read_text())["cells"]
+    assert runs[0]["dev"] != runs[1]["dev"]
+    assert python("-c", loop, cwd=tmp_path).stdout == "4 40 1.0\n"
+
+
+def test_the_page_that_adds_a_task(tmp_path):
+    [plugin], [commands] = blocks("new-task.md", "python"), blocks("new-task.md", "bash")
+    (tmp_path / "counts.py").write_text(plugin)
+    out = shell(commands, tmp_path).stdout
+    assert round(json.loads(out.splitlines()[-1])["prediction"]) == 3
+
+
+def test_the_examples_are_short_and_use_public_names_alone():
+    for program in [*blocks("own-training.md", "python"), *blocks("new-task.md", "python")]:
+        assert program.count("\n") < 60 and program.count("depcnn_jax") == 1
+        assert set(re.findall(r"\bdj\.(\w+)", program)) <= set(depcnn_jax.__all__)
+
+
 def test_the_page_from_a_spreadsheet_to_a_model(tmp_path, spacy_model):
     def code(language):
         return "\n".join(blocks("own-data.md", language)).replace(

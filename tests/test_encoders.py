@@ -88,6 +88,36 @@ def test_a_text_gives_the_same_alone_and_in_any_batch(case):
         assert np.isfinite(together).all()
 
 
+def test_a_texts_vector_is_its_pooled_node_vectors(case):
+    _, case = case
+    batch = jax.device_put(case.corpus.batch(case.everything, Size(128, 32)))
+    bound = case.encoder.bind({"params": case.params})
+    nodes = bound.node_vectors(case.vectors[batch.vector_rows], batch)
+    wanted = case.encode(case.params, case.vectors, case.everything)
+    assert len(nodes) == len(batch.index)
+    assert_allclose(bound.pool(nodes, batch), wanted, atol=1e-5)
+
+
+def test_an_encoder_that_reads_only_tags_learns_and_is_saved_with_them(tmp_path, registries):
+    @dj.register_encoder("tagged")
+    class Tagged(dj.Encoder):
+        def node_vectors(self, rows, batch, train=False):
+            return jax.nn.one_hot(batch.tags, 64)
+
+    sentence = (
+        "# label = {0}\n1\tw{1}\t_\t{0}\t_\t_\t0\troot\t_\t_\n2\t.\t_\tX\t_\t_\t1\tp\t_\t_\n\n"
+    )
+    path = tmp_path / "a.conllu"
+    path.write_text("".join(sentence.format(["NOUN", "VERB"][n % 2], n) for n in range(60)))
+    keys = {"data.train": str(path), "model.trees": "chain", "train.learning_rate": 0.3}
+    dj.train_and_evaluate(small_config(keys, "tagged"), tmp_path / "run")
+    trees = [dj.Tree(["new", "."], [-1, 0], tags=[tag, "X"]) for tag in ("VERB", "NOUN")]
+    assert [row["prediction"] for row in dj.load(tmp_path / "run").predict(trees)] == [
+        "VERB",
+        "NOUN",
+    ]
+
+
 def test_a_row_with_no_padding_gives_the_same(case):
     _, case = case
     full = Size(int(case.corpus.bounds[-1]), len(case.corpus.words))

@@ -5,10 +5,12 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import write_zip
+from helpers import small_config, write_zip
 
+import depcnn_jax as dj
 from depcnn_jax import Tree, UserError, Vocabulary, parse
 from depcnn_jax.downloads import Download
+from depcnn_jax.text import embedders
 from depcnn_jax.text.embedders import open_embedder, static_sources
 
 GLOVE = "cat 1 2\nnew york 3 4\n2\u00a01/2 5 6e-1\n7 8 9\ncat 0 0\n"
@@ -153,3 +155,20 @@ def test_skipgram_learns_from_the_training_texts_and_is_the_same_every_time(cach
     assert np.array_equal(learn()["猫"], found["猫"])
     with pytest.raises(UserError, match="no word occurs 5 times"):
         Vocabulary.fit(trees[-1:], "skipgram")
+
+
+def test_a_new_kind_of_vectors_is_one_class_and_one_table_entry(tmp_path, monkeypatch):
+    class Lengths(embedders.Embedder):
+        dim, stored_as = 2, "lengths"
+        accepts = staticmethod("lengths".__eq__)
+        identify = staticmethod(str)
+        open = load = classmethod(lambda cls, *_: cls())
+
+        def find(self, words):
+            return list(words), {word: np.array([len(word), 1.0]) for word in words}
+
+    monkeypatch.setattr(embedders, "EMBEDDERS", (Lengths, *embedders.EMBEDDERS))
+    config = small_config({"vectors": "lengths", "model.embedding": "static", "parser": "chain"})
+    dj.train_and_evaluate(config, tmp_path)
+    short, alike, longer = dj.load(tmp_path).predict(["a cat", "I ran", "two cats"])
+    assert short == alike != longer

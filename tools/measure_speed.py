@@ -66,10 +66,11 @@ def depth() -> None:
 
 
 def best() -> None:
-    for name in ("trec", "sst5", "trecqa", "quora"):
-        ours, papers = with_stand_ins(f"{name}:best"), with_stand_ins(name)
+    recipes = {"trec": "best", "sst5": "best", "trecqa": "soft_match", "quora": "soft_match"}
+    for name, recipe in recipes.items():
+        ours, papers = with_stand_ins(f"{name}:{recipe}"), with_stand_ins(name)
         papers.data, papers.train.batch_size = ours.data, ours.train.batch_size
-        print(f"{name}: an epoch of best takes {epoch_ratio(ours, papers):.1f} times depCNN's")
+        print(f"{name}: an epoch of {recipe} takes {epoch_ratio(ours, papers):.1f} times depCNN's")
 
 
 def run() -> None:

@@ -1,5 +1,6 @@
 """From a config to typed settings, with every check that needs no data."""
 
+import logging
 import math
 from typing import Any
 
@@ -14,9 +15,12 @@ from depcnn_jax.errors import UserError, check_choice
 from depcnn_jax.models.encoder import ENCODERS, encoder_fields
 from depcnn_jax.models.network import EMBEDDINGS
 from depcnn_jax.models.tbcnn import POOLINGS
-from depcnn_jax.settings import NETWORK, DataSettings, RunSettings
+from depcnn_jax.settings import NETWORK, DataSettings, RunSettings, TrainSettings
 from depcnn_jax.tasks import TASKS, Task
-from depcnn_jax.training.optimizers import OPTIMIZERS
+from depcnn_jax.training.losses import LOSSES
+from depcnn_jax.training.optimizers import OPTIMIZERS, SCHEDULES, takes_weight_decay
+
+log = logging.getLogger(__name__)
 
 _CHOICES = {
     "learner": (NETWORK, *BASELINES),
@@ -24,7 +28,7 @@ _CHOICES = {
     "model.trees": CONTROLS,
     "model.embedding": EMBEDDINGS,
     "model.pooling": POOLINGS,
-    "train.optimizer": OPTIMIZERS,
+    "train.schedule": SCHEDULES,
     "train.dtype": ("float32", "bfloat16"),
 }
 # The least value that a key takes, and the first that is too large.
@@ -35,7 +39,10 @@ _RANGES = {
     **dict.fromkeys(["train.learning_rate", "train.l2", "data.folds"], (0, math.inf)),
     **dict.fromkeys(["model.dim", "model.filters", "model.layers", "model.slots"], (1, math.inf)),
     **dict.fromkeys(["train.epochs", "train.pretrain_epochs", "train.batch_size"], (1, math.inf)),
-    "train.average": (0, 1),
+    **dict.fromkeys(
+        ["train.warmup_epochs", "train.weight_decay", "train.clip_norm"], (0, math.inf)
+    ),
+    **dict.fromkeys(["train.average", "train.label_smoothing"], (0, 1)),
     "ensemble": (1, 101),
     "job.checkpoint_seconds": (0, math.inf),
     "job.checkpoint_epochs": (1, math.inf),
@@ -74,6 +81,7 @@ def run_settings(config: ConfigDict) -> RunSettings:
         raise UserError(
             f"model.windows is {windows}; give different widths from 1 up, as '(3,4,5)'"
         )
+    _check_training(settings.train)
     _check_data(settings.data)
     return settings
 
@@ -112,6 +120,16 @@ def _check_learner(settings: RunSettings, task: type[Task]) -> None:
         raise UserError(f"only networks make an ensemble; leave it at 1 for {learner}")
     if not settings.vectors and settings.reads_vectors:
         raise UserError("vectors is empty; name some, or set model.embedding to rand")
+
+
+def _check_training(train: TrainSettings) -> None:
+    if train.loss and LOSSES[train.loss] is not None and train.label_smoothing:
+        raise UserError(
+            "train.label_smoothing is part of the task's own loss; leave train.loss out"
+        )
+    is_read = takes_weight_decay(OPTIMIZERS[train.optimizer])
+    if train.weight_decay not in (0, TrainSettings.weight_decay) and not is_read:
+        log.warning("%s takes no train.weight_decay; adamw does", train.optimizer)
 
 
 def _check_data(data: DataSettings) -> None:

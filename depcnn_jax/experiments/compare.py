@@ -9,9 +9,9 @@ from typing import Any
 from depcnn_jax.errors import UserError, brief, check_choice
 from depcnn_jax.experiments import results
 from depcnn_jax.experiments.grid import Cell, Run, describe, plan
-from depcnn_jax.experiments.ledger import Ledger
+from depcnn_jax.experiments.ledger import Ledger, is_from_other_code
+from depcnn_jax.jobs.provenance import SOURCE, versions
 from depcnn_jax.jobs.run import run_on
-from depcnn_jax.jobs.workdir import versions
 from depcnn_jax.reporting import comparison
 from depcnn_jax.storage import write_json, write_text
 from depcnn_jax.tasks import TASKS
@@ -58,6 +58,12 @@ def compare(
     score = score or TASKS[cells[0].config.task].goals[0]
     ledger = Ledger(Path(workdir).expanduser())
 
+    finished = filter(None, (ledger.record(run) for cell in cells for run in cell.runs))
+    if stale := sum(map(is_from_other_code, finished)):
+        log.warning(
+            "Reusing %d runs that other code of depcnn_jax made; a new workdir repeats them",
+            stale,
+        )
     own = [(cell, run) for cell in cells for run in cell.runs][shard[0] :: shard[1]]
     try:
         for number, (cell, run) in enumerate([] if report_only else own, 1):
@@ -90,7 +96,8 @@ def _report(cells: Sequence[Cell], ledger: Ledger, score: str, part: str) -> dic
     # Another task may finish meanwhile, and its fuller report must not be the one that is lost.
     shown = None
     while shown != (shown := state()):
-        found = results.gather(cells, ledger, score, part) | {"versions": versions()}
+        found = results.gather(cells, ledger, score, part)
+        found |= {"source": SOURCE, "versions": versions()}
         write_json(ledger.folder / "results.json", found)
         write_text(ledger.folder / "table.md", comparison.markdown(found))
         write_text(ledger.folder / "table.tex", comparison.latex(found))

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -18,6 +18,7 @@ from depcnn_jax.registry import Plugin
 from depcnn_jax.settings import NETWORK, RunSettings
 from depcnn_jax.storage import digest
 from depcnn_jax.tasks import TASKS
+from depcnn_jax.training.optimizers import OPTIMIZERS, takes_weight_decay
 
 MAX_RUNS = 10_000
 # A comparison needs only the scores, and a grid's weights would fill a disk.
@@ -118,9 +119,12 @@ def _check_grid(
     _check_size(math.prod(map(len, vary.values())) * (seeds or 1))
 
 
-def _check_effect(keys: Iterable[str], configs: Sequence[ConfigDict]) -> None:
+def _check_effect(keys: Collection[str], configs: Sequence[ConfigDict]) -> None:
     """Another encoder's setting would make the same model twice, and so find no difference."""
     used = {config.model.encoder for config in configs if config.learner == NETWORK}
+    optimizers = (OPTIMIZERS[config.train.optimizer] for config in configs)
+    if "train.weight_decay" in keys and not any(map(takes_weight_decay, optimizers)):
+        raise UserError("no optimiser in the grid reads train.weight_decay; it is for adamw")
     for key in keys:
         takers = [name for name in ENCODERS if key in (f"model.{f}" for f in encoder_fields(name))]
         is_theirs = (

@@ -12,10 +12,13 @@ from jaxtyping import Float
 from depcnn_jax.errors import UserError
 from depcnn_jax.evaluation.evidence import Evidence
 from depcnn_jax.experiments.grid import Run
+from depcnn_jax.jobs.provenance import SOURCE
 from depcnn_jax.storage import read_json, read_json_lines, remove, write_json_lines, write_text
 
 FORMAT = 1
 OUTPUTS = ("results.json", "table.md", "table.tex", "results.html")
+
+_KEPT = ("dev", "test", "epoch", "setting", "seconds", "provenance")
 
 Record = dict[str, Any]
 
@@ -81,6 +84,11 @@ class Ledger:
         )
 
 
+def is_from_other_code(record: Record) -> bool:
+    """Tells whether any of the run was made by another source of the package, or an unknown one."""
+    return {maker["source"] for maker in record.get("provenance", ())} != {SOURCE}
+
+
 def outcomes(record: Record, part: str) -> Float[np.ndarray, " examples"]:
     packed = base64.b64decode(record["outcomes"][part])
     return np.frombuffer(zlib.decompress(packed), "<f4").astype(float)
@@ -96,7 +104,7 @@ def _record(run: Run, workdir: Path) -> Record:
         "run": run.name,
         "seed": run.inputs.settings.seed,
         "fold": run.inputs.settings.data.fold,
-        **{k: metrics[k] for k in ("dev", "test", "epoch", "setting", "seconds") if k in metrics},
+        **{key: metrics[key] for key in _KEPT if key in metrics},
         "by_length": [[band["shortest"], band["longest"], band["accuracy"]] for band in bands],
         "examples": dict(zip(found, evidence.identities, strict=True)),
         "outcomes": {

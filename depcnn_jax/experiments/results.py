@@ -9,7 +9,7 @@ import numpy as np
 from depcnn_jax.evaluation.differences import difference, holm, summarize
 from depcnn_jax.evaluation.significance import LEVEL
 from depcnn_jax.experiments.grid import Cell, own_keys
-from depcnn_jax.experiments.ledger import Ledger, Record, outcomes
+from depcnn_jax.experiments.ledger import Ledger, Record, is_from_other_code, outcomes
 from depcnn_jax.tasks import TASKS
 
 FORMAT = 1
@@ -43,12 +43,13 @@ def gather(cells: Sequence[Cell], ledger: Ledger, score: str, part: str) -> dict
 
 def _row(cell: Cell, records: Sequence[Record], ledger: Ledger, part: str) -> dict[str, Any]:
     parts = list(dict.fromkeys(["dev", part]))
-    shown = ["run", "seed", "fold", "epoch", "setting", *parts]
+    shown = ["run", "seed", "fold", "epoch", "setting", "provenance", *parts]
     row: dict[str, Any] = {
         "values": cell.values,
         "config": own_keys(cell.config),
         "planned": len(cell.runs),
         "runs": [{key: record[key] for key in shown if key in record} for record in records],
+        "from_other_code": sum(map(is_from_other_code, records)),
         "failures": {run.name: cause for run in cell.runs if (cause := ledger.failure(run))},
     }
     for name in parts:

@@ -117,7 +117,8 @@ class Model:
 
     @functools.cached_property
     def network(self) -> Network:
-        return build_network(self.preprocessor, self.fitted_task.head(self.preprocessor.settings))
+        head = self.fitted_task.head(self.preprocessor.settings)
+        return build_network(self.preprocessor, head).without_dropout()
 
     def logits(self, dataset: Dataset) -> Logits:
         if not len(dataset):

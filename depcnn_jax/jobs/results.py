@@ -7,6 +7,7 @@ from typing import Any
 
 from depcnn_jax.evaluation.evidence import Evidence
 from depcnn_jax.jobs import hosts
+from depcnn_jax.jobs.provenance import UNRECORDED
 from depcnn_jax.jobs.workdir import Workdir
 from depcnn_jax.pipeline import review
 from depcnn_jax.pipeline.inputs import Inputs
@@ -84,6 +85,9 @@ def _finish(
 ) -> dict[str, Any]:
     workdir.check_lock()
     metrics |= review.conclusions(task, evidence)
+    makers = [m for fold in metrics.get("folds", ()) for m in fold.get("provenance", [UNRECORDED])]
+    makers += workdir.provenance()
+    metrics["provenance"] = [maker for n, maker in enumerate(makers) if maker not in makers[:n]]
     history = [h for h in read_json_lines(workdir.path / "history.jsonl") if not h.get("fold")]
     write_json(workdir.path / "evidence.json", vars(evidence))
     write_text(

@@ -1,10 +1,9 @@
 """A run's folder, which only that run, and one job at a time, may write to."""
 
 import contextlib
-import importlib.metadata
 import json
+import logging
 import os
-import platform
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 from flax import traverse_util
 
 from depcnn_jax.errors import UserError
-from depcnn_jax.jobs import hosts
+from depcnn_jax.jobs import hosts, provenance
 from depcnn_jax.jobs.lock import locked
 from depcnn_jax.settings import RunSettings
 from depcnn_jax.storage import (
@@ -26,11 +25,12 @@ from depcnn_jax.storage import (
 )
 from depcnn_jax.tasks import TASKS
 
+log = logging.getLogger(__name__)
+
 FORMAT = 1
 
 _PROGRESS = ("history.jsonl", "pretraining.jsonl", "checkpoints", "tensorboard")
 _RESULTS = ("metrics.json", "predictions.jsonl", "evidence.json", "report.html")
-_LIBRARIES = ("depcnn_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 _PARTS = ("", "member*/", "fold*/", "fold*/member*/")
 _EPOCHS = "config.train.epochs"
 
@@ -83,10 +83,21 @@ class Workdir:
         self.check_lock()
         for name in self._results:  # In this order, no kill leaves old metrics beside a new config.
             remove(self.path / name)
-        description = {"format": FORMAT, **self._run, "versions": versions()}
+        makers = self.provenance()
+        if any(maker["source"] != provenance.SOURCE for maker in makers):
+            log.warning("Other code of depcnn_jax began this run; its provenance will list both")
+        makers += [provenance.current()] * (provenance.current() not in makers)
+        description = {"format": FORMAT, **self._run, "provenance": makers}
+        description["versions"] = provenance.versions()
         write_json(self.path / "config.json", description)
         for folder in self.members:
             folder.mkdir(exist_ok=True)
+
+    def provenance(self) -> list[dict[str, str | None]]:
+        """Returns each source and backend that has worked on the run."""
+        if not (path := self.path / "config.json").exists():
+            return []
+        return read_json(path).get("provenance", [provenance.UNRECORDED])
 
     @contextlib.contextmanager
     def new_model(self) -> Iterator[Path]:
@@ -131,7 +142,9 @@ class Workdir:
             raise UserError(f"{self.path} is from a newer version; upgrade depcnn_jax")
         if not (self.path / "metrics.json").exists():  # The review comes last.
             differing = [key for key in differing if not key.startswith("config.review.")]
-        if _EPOCHS in differing:
+        if _EPOCHS in differing and self._settings.train.schedule != "constant":
+            differing[differing.index(_EPOCHS)] += " (over which its learning rate decays)"
+        elif _EPOCHS in differing:
             differing.remove(_EPOCHS)
             if self._settings.train.epochs < (done := self._epochs_done()):
                 differing.append(f"{_EPOCHS} (it has done {done})")
@@ -161,14 +174,3 @@ def _differences(*runs: dict[str, Any]) -> list[str]:
     ours, theirs = (older | run for run in flat)
     keys = (key for key in sorted(ours | theirs) if not key.startswith("config.job."))
     return [key for key in keys if ours.get(key) != theirs.get(key)]
-
-
-def versions() -> dict[str, str | None]:
-    return {name: _version(name) for name in _LIBRARIES} | {"python": platform.python_version()}
-
-
-def _version(package: str) -> str | None:
-    try:
-        return importlib.metadata.version(package)
-    except importlib.metadata.PackageNotFoundError:  # Run from a clone that is not installed.
-        return None

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from depcnn_jax.data.batch import Batch
+from depcnn_jax.models.dropout import Dropout, drops
 from depcnn_jax.models.encoder import Encoder, register_encoder
 from depcnn_jax.ops.depth import depth_weights
 from depcnn_jax.ops.window_conv import dependency_conv, pooled_dependency_conv
@@ -56,8 +57,8 @@ class CNN(Encoder):
     ) -> tuple[tuple[Array, Array, Array, Array], Array, Array]:
         """Returns the convolution's four arguments that describe the words, its kernel and bias."""
         index = batch.index
-        if train and self.embedding_dropout:  # Each use of a word then has a vector of its own.
-            rows = nn.Dropout(self.embedding_dropout, deterministic=False)(rows[index])
+        if train and drops(self.embedding_dropout):  # Each use of a word gets its own vector.
+            rows = Dropout(self.embedding_dropout)(rows[index], train)
             index = jnp.arange(len(index))
         weights = self.word_weights(batch)
 

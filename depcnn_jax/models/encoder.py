@@ -65,15 +65,12 @@ _E = TypeVar("_E", bound=type[Encoder])
 
 def register_encoder(name: str) -> Callable[[_E], _E]:
     """Makes a subclass of `Encoder` available as `model.encoder=name`. Use it as a decorator."""
-    add = ENCODERS.adder(name)
 
-    def register(cls: _E) -> _E:
+    def check(cls: type) -> None:
         if not issubclass(cls, Encoder):
             raise TypeError(f"{cls.__name__} must subclass depcnn_jax.Encoder")
-        add(cls)
-        return cls
 
-    return register
+    return ENCODERS.decorator(name, check)
 
 
 def encoder_fields(name: str) -> dict[str, Any]:

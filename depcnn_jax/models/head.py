@@ -1,10 +1,13 @@
 """The head: from the vectors of an example's texts to logits."""
 
+import functools
 from collections.abc import Sequence
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
+
+from depcnn_jax.models.dropout import Dropout
 
 
 class Head(nn.Module):
@@ -37,7 +40,7 @@ class Head(nn.Module):
         overlap: Float[Array, "examples features"],
         train: bool = False,
     ) -> Float[Array, "examples outputs"]:
-        dropout = nn.Dropout(self.dropout, deterministic=not train)
+        dropout = functools.partial(Dropout(self.dropout), train=train)
         thinned = [dropout(text) for text in texts]
         parts = [(thinned[0] + thinned[1]) / 2] if self.symmetric else list(thinned)
         if self.differences:  # Dropout comes after, or equal texts would differ in training.

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from depcnn_jax.data.batch import Batch
+from depcnn_jax.models.dropout import Dropout
 from depcnn_jax.models.encoder import Encoder, register_encoder
 from depcnn_jax.models.tbcnn import commonest_relations
 
@@ -44,10 +45,9 @@ class HybridCNN(Encoder):
         self, rows: Float[Array, "distinct dim"], batch: Batch, train: bool = False
     ) -> Nodes:
         batch = batch.replace(relations=commonest_relations(batch, self.relations))
-        rows = nn.Dropout(self.embedding_dropout, deterministic=not train)(rows)
+        rows = Dropout(self.embedding_dropout)(rows, train)
         words = nn.Dense(self.filters, name="words")(rows)[batch.index]
-        drop_words = nn.Dropout(self.word_dropout, broadcast_dims=(1,), deterministic=not train)
-        features = drop_words(words)
+        features = Dropout(self.word_dropout, whole_rows=True)(words, train)
         for layer in range(self.layers):
             own = nn.LayerNorm(name=f"norm{layer}")(features)
             seen = jnp.hstack([own, *self.window(own, batch), *self.tree(own, batch, layer)])

@@ -1,7 +1,7 @@
 """The whole network: word vectors, any encoder, and the head."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -20,6 +20,7 @@ from depcnn_jax.text.tree import Tree
 
 EMBEDDINGS = ("rand", "static", "non_static", "multi")
 _OVERLAP_DIM = 5
+_ENCODER_RATES = ("embedding_dropout", "word_dropout")
 
 Params = dict[str, Any]
 
@@ -103,6 +104,34 @@ class Network(nn.Module):
         )
 
     @nn.nowrap
+    def dropout_rates(self) -> dict[str, float]:
+        """Returns the rates that can be traced, by their config keys.
+
+        An encoder's rate of 0 is left out, since it saves work. So are the fields of a user's own
+        modules, whose code may need them static.
+        """
+        rates = {"dropout": self.head.dropout} if type(self.head) is Head else {}
+        if type(self.encoder).__module__.startswith(f"{__package__}."):
+            own = {name: getattr(self.encoder, name, 0) for name in _ENCODER_RATES}
+            rates |= {name: rate for name, rate in own.items() if rate}
+        return rates
+
+    @nn.nowrap
+    def with_dropout_rates(self, rates: Mapping[str, Any]) -> "Network":
+        """Returns the network with other values for its `dropout_rates`."""
+        own = {name: rates[name] for name in _ENCODER_RATES if name in rates}
+        return self.clone(
+            encoder=self.encoder.clone(**own),
+            query_encoder=self.query_encoder and self.query_encoder.clone(**own),
+            head=self.head.clone(dropout=rates["dropout"]) if "dropout" in rates else self.head,
+        )
+
+    @nn.nowrap
+    def without_dropout(self) -> "Network":
+        """Returns one network for all rates, so that they share its compiled programs."""
+        return self.with_dropout_rates(dict.fromkeys(self.dropout_rates(), 0.0))
+
+    @nn.nowrap
     def penalty(self, params: Params) -> Float[Array, ""]:
         """Half the squared norm of the head's layers and the encoders, less what those exempt."""
         total = jnp.zeros(())
@@ -130,7 +159,9 @@ def init_params(network: Network, preprocessor: Preprocessor, key: Array) -> Par
     """Draws the starting parameters, whose shapes depend on no batch."""
     dataset = preprocessor.encode([[Tree((), ())] * preprocessor.texts])
     packed = dataset.pack(np.array([0]), [SMALL] * len(dataset.corpora))
-    return _init(network, key, distinct_vectors(dataset.vectors, packed), packed)["params"]
+    return _init(network.without_dropout(), key, distinct_vectors(dataset.vectors, packed), packed)[
+        "params"
+    ]
 
 
 def merge_params(*parts: Params) -> Params:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from depcnn_jax.data.batch import Batch
+from depcnn_jax.models.dropout import Dropout
 from depcnn_jax.models.encoder import Encoder, register_encoder
 from depcnn_jax.models.recursive import at_roots
 from depcnn_jax.ops.fold import fold_trees
@@ -26,8 +27,7 @@ class _OnWords(Encoder):
     def node_vectors(
         self, rows: Float[Array, "distinct dim"], batch: Batch, train: bool = False
     ) -> Float[Array, "nodes width"]:
-        dropout = nn.Dropout(self.embedding_dropout, deterministic=not train)
-        return self.read(dropout(rows[batch.index]), batch)
+        return self.read(Dropout(self.embedding_dropout)(rows[batch.index], train), batch)
 
     def read(self, words: Float[Array, "nodes dim"], batch: Batch) -> Float[Array, "nodes width"]:
         raise NotImplementedError

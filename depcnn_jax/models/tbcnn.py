@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from depcnn_jax.data.batch import Batch
 from depcnn_jax.errors import check_choice
+from depcnn_jax.models.dropout import Dropout
 from depcnn_jax.models.encoder import Encoder, register_encoder
 from depcnn_jax.models.recursive import Composition, RecursiveNet, sides
 from depcnn_jax.ops.pooling import k_slot_pool, max_pool, three_slot_pool
@@ -48,7 +49,7 @@ class _TBCNN(Encoder):
         batch: Batch,
         train: bool,
     ) -> Float[Array, "nodes filters"]:
-        features = nn.Dropout(self.embedding_dropout, deterministic=not train)(vectors)
+        features = Dropout(self.embedding_dropout)(vectors, train)
         for layer in range(self.layers):
             shape = (features.shape[1], self.filters)
             # A node has one child on average, so its input is as wide as two vectors.

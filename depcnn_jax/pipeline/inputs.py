@@ -29,6 +29,8 @@ from depcnn_jax.text.example import Example
 from depcnn_jax.text.parsers import get_parser
 from depcnn_jax.text.tree import Tree
 from depcnn_jax.text.vocabulary import Vocabulary
+from depcnn_jax.training.losses import LOSSES
+from depcnn_jax.training.optimizers import OPTIMIZERS
 
 log = logging.getLogger(__name__)
 
@@ -171,7 +173,12 @@ class Inputs:
 
 def plugins(settings: RunSettings) -> dict[str, Plugin]:
     """Returns the user's own code that a run calls, by its kind."""
-    named: list[tuple[Registry, str]] = [(ENCODERS, settings.model.encoder), (TASKS, settings.task)]
+    named: list[tuple[Registry, str]] = [
+        (ENCODERS, settings.model.encoder),
+        (TASKS, settings.task),
+        (LOSSES, settings.train.loss),
+        (OPTIMIZERS, settings.train.optimizer),
+    ]
     return {table.kind: table.plugins[name] for table, name in named if name in table.plugins}
 
 

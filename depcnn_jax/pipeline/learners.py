@@ -12,7 +12,7 @@ import numpy as np
 from depcnn_jax.data.preprocessor import Preprocessor
 from depcnn_jax.inference import forward
 from depcnn_jax.inference.model import Model
-from depcnn_jax.models.network import Network, Params
+from depcnn_jax.models.network import Network, Params, build_network
 from depcnn_jax.pipeline.inputs import EncodedPart, Inputs, ParsedPart
 from depcnn_jax.storage import digest
 from depcnn_jax.tasks.base import Logits, Scores, Task
@@ -60,6 +60,7 @@ def learn_network(
     """
     task, settings = inputs.task.fit(train.examples), inputs.settings
     untrained = Model(task, inputs.parser, preprocessor, [])
+    network = build_network(preprocessor, task.head(settings.model))
     data = TrainingSet(train.dataset, np.asarray(task.targets(train.examples)), task)
 
     def evaluate(network: Network, params: Params) -> Scores:
@@ -71,7 +72,7 @@ def learn_network(
         if settings.ensemble > 1:
             log.info("Member %d, of 0 to %d", member, settings.ensemble - 1)
         seed = member_seed(settings.seed, member)
-        loop = TrainingLoop(untrained.network, preprocessor, data, evaluate, settings.train, seed)
+        loop = TrainingLoop(network, preprocessor, data, evaluate, settings.train, seed)
         try:
             run(member, loop)
         except Diverged:

@@ -76,6 +76,13 @@ def notes(results: Results) -> list[str]:
     if results["best_on_dev"] is not None:
         values = cells[results["best_on_dev"]]["values"]
         lines.append(f"Best on dev: {', '.join(map('='.join, values.items()))}.")
+    if stale := sum(cell["from_other_code"] for cell in cells):
+        lines.append(f"{stale} of the runs are from other code than this, {results['source']}.")
+    makers = (
+        maker for cell in cells for run in cell["runs"] for maker in run.get("provenance", ())
+    )
+    if len(backends := sorted({maker["backend"] for maker in makers} - {None})) > 1:
+        lines.append(f"The runs are from several backends: {', '.join(backends)}.")
     causes = {cause: run for cell in cells for run, cause in reversed(cell["failures"].items())}
     return lines + [f"{run} failed: {cause}" for cause, run in causes.items()]
 

@@ -262,9 +262,8 @@ _T = TypeVar("_T", bound=type[Task])
 
 def register_task(name: str) -> Callable[[_T], _T]:
     """Makes a subclass of `Task` available as `task=name`. Use it as a decorator."""
-    add = TASKS.adder(name)
 
-    def register(cls: _T) -> _T:
+    def adopt(cls: type) -> None:
         if not issubclass(cls, Task):
             raise TypeError(f"{cls.__name__} must subclass depcnn_jax.Task")
         for method in ("targets", "loss", "decode", "scores"):
@@ -274,11 +273,9 @@ def register_task(name: str) -> Callable[[_T], _T]:
             raise UserError(f'give {cls.__name__} a tuple of goals, as in goals = ("accuracy",)')
         if cls.roles not in ROLES:
             raise UserError(f"the roles of {cls.__name__} must be {' or '.join(map(str, ROLES))}")
-        add(cls)
         cls.name = name
-        return cls
 
-    return register
+    return TASKS.decorator(name, adopt)
 
 
 def _listed(values: Any) -> Any:

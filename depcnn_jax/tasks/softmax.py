@@ -26,14 +26,16 @@ class SoftmaxTask(Task):
         classes: Their names, in the order of the logits.
         temperature: What the logits are divided by, as chosen on dev.
         class_weights: Whether each class's examples have the same weight in total.
+        label_smoothing: The share of each target that is spread evenly over all classes.
     """
 
     classes: tuple[str, ...] = ()
     temperature: float = 1.0
     class_weights: bool = False
+    label_smoothing: float = 0.0
 
     stratified = True
-    options: ClassVar[tuple[str, ...]] = ("train.class_weights",)
+    options: ClassVar[tuple[str, ...]] = ("train.class_weights", "train.label_smoothing")
     baselines: ClassVar[tuple[str, ...]] = (
         "svm",
         "svm_tags",
@@ -44,7 +46,8 @@ class SoftmaxTask(Task):
 
     @classmethod
     def from_settings(cls, settings: RunSettings) -> Self:
-        return cls(class_weights=settings.train.class_weights)
+        train = settings.train
+        return cls(class_weights=train.class_weights, label_smoothing=train.label_smoothing)
 
     def survey(self, examples: Sequence[Example]) -> Self:
         classes = class_names(examples)
@@ -68,7 +71,10 @@ class SoftmaxTask(Task):
     def loss(
         self, logits: Float[Array, "examples classes"], targets: Int[Array, " examples"]
     ) -> Float[Array, " examples"]:
-        return optax.softmax_cross_entropy_with_integer_labels(logits, targets)
+        losses = optax.softmax_cross_entropy_with_integer_labels(logits, targets)
+        if not (share := self.label_smoothing):
+            return losses
+        return (1 - share) * losses - share * jax.nn.log_softmax(logits).mean(1)
 
     def calibrate(self, examples: Sequence[Example], logits: Logits) -> Self:
         return self.replace(temperature=fit_temperature(logits, self.targets(examples)))

@@ -114,7 +114,7 @@ class TrainingLoop:
             yield from self._run_steps(around_steps)
 
             self._check_finite(params := self._trainer.params())
-            line = now.end_epoch(self.evaluate(network, params))
+            line = now.end_epoch(self.evaluate(network.without_dropout(), params))
             values = line["epoch"], line["loss"], stopping.goal, line["dev"][stopping.goal]
             log.info("Epoch %d: loss %.4f, dev %s %.4f, %.2f s", *values, line["train_seconds"])
             if (best := stopping.best(now.history)) is line:

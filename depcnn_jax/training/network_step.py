@@ -2,11 +2,12 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, ArrayLike, Float, Shaped, UInt32
 
@@ -15,13 +16,45 @@ from depcnn_jax.models.network import Network, Params, merge_params
 from depcnn_jax.settings import TrainSettings
 from depcnn_jax.tasks import Task
 from depcnn_jax.training import lazy_rows
-from depcnn_jax.training.epoch import make_train_epoch
+from depcnn_jax.training.epoch import Losses, make_train_epoch
 from depcnn_jax.training.lazy_rows import LazyState
-from depcnn_jax.training.optimizers import OPTIMIZERS
-from depcnn_jax.training.step import Loss, make_train_step
+from depcnn_jax.training.losses import LOSSES
+from depcnn_jax.training.optimizers import (
+    OPTIMIZERS,
+    OptimizerFactory,
+    Scalar,
+    build_optimizer,
+    learning_rate_factor,
+)
+from depcnn_jax.training.step import Loss, LossFn, make_train_step
 
 # The packed examples, their targets and their weights.
 NetworkBatch = tuple[Packed, Shaped[ArrayLike, "..."], Float[ArrayLike, "..."]]
+
+
+class Hyperparameters(NamedTuple):
+    """The settings that are traced, so that a sweep over them compiles once."""
+
+    learning_rate: Scalar
+    l2: Scalar
+    weight_decay: Scalar
+    clip_norm: Scalar | None
+    warmup_steps: Scalar
+    total_steps: Scalar
+    dropout_rates: Mapping[str, Scalar]
+
+    @classmethod
+    def of(cls, settings: TrainSettings, network: Network, steps_per_epoch: int) -> Self:
+        values = cls(
+            settings.learning_rate,
+            settings.l2,
+            settings.weight_decay,
+            settings.clip_norm or None,
+            settings.warmup_epochs * steps_per_epoch,
+            settings.epochs * steps_per_epoch,
+            network.dropout_rates(),
+        )
+        return jax.tree.map(np.float32, values)
 
 
 class Constants(NamedTuple):
@@ -30,23 +63,45 @@ class Constants(NamedTuple):
     vectors: Sequence[Float[ArrayLike, "distinct dim"]]
     frozen: Params
     seed: UInt32[ArrayLike, ""]
+    hyperparameters: Hyperparameters
 
 
+@dataclasses.dataclass(frozen=True)
 class NetworkStep:
-    """The compiled programs that train one network, for any data of the same shapes."""
+    """All that is static in a step, and the programs that are compiled from it."""
 
-    def __init__(self, network: Network, task: Task, settings: TrainSettings) -> None:
-        self._network, self._task, self._settings = network, task, settings
-        self._optimizer = OPTIMIZERS[settings.optimizer](settings.learning_rate)
-        self._shapes: set[tuple] = set()
-        self.first_state = jax.jit(self._first_state)
-        self.epoch = make_train_epoch(self._step)
+    network: Network
+    task: Task
+    loss_fn: LossFn | None  # None for the task's own.
+    optimizer: OptimizerFactory
+    is_lazy: bool
+    schedule: str
+    average: float
+    dtype: str
 
-    @staticmethod
-    def shared(network: Network, task: Task, settings: TrainSettings) -> "NetworkStep":
+    @classmethod
+    def shared(cls, network: Network, task: Task, settings: TrainSettings) -> "NetworkStep":
         """Returns one object for all runs that take the same steps, so that they compile once."""
-        loop: dict[str, Any] = {"epochs": 0, "patience": 0, "pretrain_epochs": 0, "goal": ""}
-        return _recent_steps(network, task, dataclasses.replace(settings, **loop))
+        step = cls(
+            network.without_dropout(),
+            task,
+            LOSSES[settings.loss] if settings.loss else None,
+            OPTIMIZERS[settings.optimizer],
+            settings.optimizer == "lazy_adam",
+            settings.schedule,
+            settings.average,
+            settings.dtype,
+        )
+        return _first_equal(step)
+
+    @functools.cached_property
+    def epoch(self) -> Callable[..., tuple[Any, Losses]]:
+        return make_train_epoch(self._step)
+
+    @jax.jit(static_argnums=0)
+    def first_state(self, params: Params, values: Hyperparameters) -> LazyState:
+        state = LazyState.create(params, self._optimizer(values, 1.0), self.average)
+        return state.with_word_clocks() if self._has_lazy_rows(params) else state
 
     def is_new(self, *arguments: Any) -> bool:
         """Tells whether `epoch` has yet to meet arguments of these shapes."""
@@ -54,18 +109,23 @@ class NetworkStep:
         self._shapes.add(tuple(array.shape for array in jax.tree.leaves(arguments)))
         return len(self._shapes) > before
 
-    def _is_lazy(self, params: Params) -> bool:
-        return self._settings.optimizer == "lazy_adam" and lazy_rows.has_word_table(params)
+    @functools.cached_property
+    def _shapes(self) -> set[tuple]:
+        return set()
 
-    def _first_state(self, params: Params) -> LazyState:
-        state = LazyState.create(params, self._optimizer, self._settings.average)
-        return state.with_word_clocks() if self._is_lazy(params) else state
+    def _has_lazy_rows(self, params: Params) -> bool:
+        return self.is_lazy and lazy_rows.has_word_table(params)
+
+    def _optimizer(self, values: Hyperparameters, factor: Scalar) -> optax.GradientTransformation:
+        rate = values.learning_rate * factor
+        return build_optimizer(self.optimizer, rate, values.weight_decay, values.clip_norm)
 
     def _step(
         self, state: LazyState, batch: NetworkBatch, constants: Constants
     ) -> tuple[LazyState, Loss]:
-        network, (packed, *labelled) = self._network, batch
-        if not self._is_lazy(state.params):
+        network = self.network.with_dropout_rates(constants.hyperparameters.dropout_rates)
+        packed, *labelled = batch
+        if not self._has_lazy_rows(state.params):
             return self._descend(network, state, batch, constants)
 
         rows, packed = lazy_rows.used_rows(packed, network.embedding.words)
@@ -77,6 +137,8 @@ class NetworkStep:
     def _descend(
         self, network: Network, state: LazyState, batch: Any, constants: Constants
     ) -> tuple[Any, Loss]:
+        values = constants.hyperparameters
+
         def apply_fn(
             variables: dict, packed: Packed, rngs: dict
         ) -> Float[Array, "examples logits"]:
@@ -84,18 +146,24 @@ class NetworkStep:
             params = merge_params(variables["params"], constants.frozen)
             params, vectors = optax.tree.cast(
                 (params, distinct_vectors(constants.vectors, packed)),
-                jnp.dtype(self._settings.dtype),
+                jnp.dtype(self.dtype),
             )
             logits = network.apply({"params": params}, vectors, packed, train=True, rngs=rngs)
             return jnp.asarray(logits, jnp.float32)
 
         def penalty_fn(params: Params) -> Loss:
-            return self._settings.l2 * network.penalty(params)
+            return network.penalty(params) * values.l2
 
-        step = make_train_step(apply_fn, self._task.loss, self._optimizer, penalty_fn)
+        lengths = values.warmup_steps, values.total_steps
+        optimizer = self._optimizer(
+            values, learning_rate_factor(self.schedule, state.step, *lengths)
+        )
+        step = make_train_step(apply_fn, self.loss_fn or self.task.loss, optimizer, penalty_fn)
         key = jax.random.key(constants.seed, impl="threefry4x32")  # The fastest kind on a CPU.
         packed, targets, weights = batch
         return step(state, ((packed,), targets, weights), key)
 
 
-_recent_steps = functools.lru_cache(maxsize=16)(NetworkStep)
+@functools.lru_cache(maxsize=16)
+def _first_equal(step: NetworkStep) -> NetworkStep:
+    return step

@@ -1,15 +1,79 @@
-"""Optimisers by name."""
+"""Optimisers by name, and learning-rate schedules."""
 
+import inspect
 from collections.abc import Callable
+from typing import TypeVar
 
+import jax
+import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float, Int
 
-LearningRate = float | Float[Array, ""]
-OptimizerFactory = Callable[[LearningRate], optax.GradientTransformation]
+from depcnn_jax.registry import Registry
 
-OPTIMIZERS: dict[str, OptimizerFactory] = {
-    "adam": optax.adam,
-    "lazy_adam": optax.adam,
-    "sgd": optax.sgd,
+Scalar = Float[ArrayLike, ""]
+OptimizerFactory = Callable[..., optax.GradientTransformation]
+
+OPTIMIZERS = Registry[OptimizerFactory]("optimizer")
+
+# The share of the learning rate that is left, as the decay goes from 0 to 1.
+SCHEDULES: dict[str, Callable[[Array], Scalar]] = {
+    "constant": lambda done: 1.0,
+    "linear": lambda done: 1 - done,
+    "cosine": lambda done: (1 + jnp.cos(jnp.pi * done)) / 2,
 }
+
+_F = TypeVar("_F", bound=OptimizerFactory)
+
+
+def register_optimizer(name: str) -> Callable[[_F], _F]:
+    """Makes a function available as `train.optimizer=name`. Use it as a decorator.
+
+    The function takes the step's learning rate, which is traced, and returns an optax
+    transformation. If it has a parameter `weight_decay`, that gets `train.weight_decay`.
+    """
+    return OPTIMIZERS.decorator(name)
+
+
+def adamw(learning_rate: Scalar, weight_decay: Scalar) -> optax.GradientTransformation:
+    """Decays every matrix, and no bias or other vector."""
+
+    def is_matrix(params: optax.Params) -> optax.Params:
+        return jax.tree.map(lambda array: array.ndim > 1, params)
+
+    return optax.adamw(learning_rate, weight_decay=weight_decay, mask=is_matrix)
+
+
+OPTIMIZERS |= {"adam": optax.adam, "adamw": adamw, "lazy_adam": optax.adam, "sgd": optax.sgd}
+
+
+def takes_weight_decay(factory: OptimizerFactory) -> bool:
+    return "weight_decay" in inspect.signature(factory).parameters
+
+
+def build_optimizer(
+    factory: OptimizerFactory, learning_rate: Scalar, weight_decay: Scalar, clip_norm: Scalar | None
+) -> optax.GradientTransformation:
+    """With a `clip_norm`, gradients are first scaled down to at most that global norm."""
+    options = {"weight_decay": weight_decay} if takes_weight_decay(factory) else {}
+    optimizer = factory(learning_rate, **options)
+    if clip_norm is None:
+        return optimizer
+    return optax.chain(optax.clip_by_global_norm(clip_norm), optimizer)
+
+
+def learning_rate_factor(
+    schedule: str, step: Int[ArrayLike, ""], warmup_steps: Scalar, total_steps: Scalar
+) -> Float[Array, ""]:
+    """Rises in a line to 1 over the warm-up, and then decays towards 0 at `total_steps`.
+
+    Unlike those of optax's schedules, the lengths may be traced. Steps count from 0.
+
+    >>> [float(learning_rate_factor("linear", step, 2, 6)) for step in range(6)]
+    [0.5, 1.0, 1.0, 0.75, 0.5, 0.25]
+    """
+    warmed = jnp.minimum(jnp.add(step, 1) / jnp.maximum(warmup_steps, 1), 1)
+    decay_steps = jnp.maximum(jnp.subtract(total_steps, warmup_steps), 1)
+    return warmed * SCHEDULES[schedule](
+        jnp.clip(jnp.subtract(step, warmup_steps) / decay_steps, 0, 1)
+    )

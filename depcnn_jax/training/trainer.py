@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import serialization
 from jaxtyping import Array, Float, Int, Shaped
@@ -15,7 +16,7 @@ from depcnn_jax.data.dataset import Dataset
 from depcnn_jax.models.network import Network, Params, merge_params
 from depcnn_jax.settings import TrainSettings
 from depcnn_jax.tasks import Task
-from depcnn_jax.training.network_step import Constants, NetworkBatch, NetworkStep
+from depcnn_jax.training.network_step import Constants, Hyperparameters, NetworkBatch, NetworkStep
 from depcnn_jax.training.state import replicated
 
 STEPS_PER_CALL = 64
@@ -62,12 +63,13 @@ class Trainer:
         self._compile_seconds = 0.0
 
         self._step = NetworkStep.shared(network, data.task, settings)
-        state = self._step.first_state(params)
+        hyperparameters = Hyperparameters.of(settings, network, self.steps_per_epoch)
+        state = self._step.first_state(params, hyperparameters)
         if saved:  # It may come from any number of devices.
-            state = serialization.from_state_dict(state, saved)
+            state = jax.tree.map(_as_kind_of, state, serialization.from_state_dict(state, saved))
         # Rounded up, the tables of similar data have one shape, and so share their programs.
         tables = [np.pad(v, ((0, -len(v) % _TABLE_ROWS), (0, 0))) for v in data.dataset.vectors]
-        constants = Constants(tables, frozen or {}, np.uint32(seed))
+        constants = Constants(tables, frozen or {}, np.uint32(seed), hyperparameters)
         self._state, self._constants = replicated((state, constants))
 
     def calls(self, epoch: int, done: int = 0) -> Iterator[Call]:
@@ -122,4 +124,22 @@ class Trainer:
 
 
 def _on_host(tree: Any) -> Any:
-    return jax.tree.map(lambda array: np.array(array.addressable_data(0)), tree)
+    """Copies each array from its first device. A random key, which optax may hold, is its bits."""
+
+    def copy(array: Array) -> np.ndarray:
+        own = array.addressable_data(0)
+        return np.array(jax.random.key_data(own) if _is_key(own) else own)
+
+    return jax.tree.map(copy, tree)
+
+
+def _as_kind_of(array: Array, saved: Any) -> Any:
+    return (
+        jax.random.wrap_key_data(saved, impl=jax.random.key_impl(array))
+        if _is_key(array)
+        else saved
+    )
+
+
+def _is_key(array: Array) -> bool:
+    return jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
