@@ -1,4 +1,4 @@
-"""Every published score traces back: page, result file, and the ledger of runs."""
+"""Every published score traces back: from its page to a result file, and to the runs there."""
 
 import shlex
 import statistics
@@ -8,8 +8,6 @@ import studies
 import write_pages
 from helpers import ROOT
 
-from depcnn_jax.storage import read_json_lines
-
 
 @pytest.mark.parametrize("page", write_pages.PAGES)
 def test_a_page_is_what_the_result_files_give(page):
@@ -17,18 +15,20 @@ def test_a_page_is_what_the_result_files_give(page):
 
 
 @pytest.mark.parametrize("study", studies.STUDIES)
-def test_a_result_file_is_its_whole_study_and_agrees_with_the_ledger(study):
+def test_a_result_file_is_its_whole_study_and_its_means_follow_from_its_runs(study):
     results = write_pages.result(study)
     assert shlex.split(results["command"])[2:] == shlex.split(studies.STUDIES[study])
-    ledger = {line["run"]: line for line in read_json_lines(studies.RESULTS / "runs.jsonl")}
+    assert studies.is_whole(study)
     part, score = results["part"], results["score"]
-    for cell in filter(lambda cell: cell["runs"], results["cells"]):
+    for cell in results["cells"]:
         scores = [run[part][score] for run in cell["runs"]]
         assert cell[part][score]["mean"] == pytest.approx(statistics.mean(scores))
-        if part == "test":
-            assert scores == [ledger[run["run"]][part][score] for run in cell["runs"]]
-        else:
-            assert not any("test" in run for run in cell["runs"])
+        assert part == "test" or not any("test" in run for run in cell["runs"])
+
+
+def test_every_result_file_is_linked_from_a_page():
+    text = "".join(path.read_text("utf-8") for path in ROOT.glob("docs/*.md"))
+    assert [p.name for p in studies.RESULTS.iterdir() if f"results/{p.name}" not in text] == []
 
 
 def test_the_opening_claims_about_depth_follow_from_the_verdicts():

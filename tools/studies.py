@@ -2,23 +2,27 @@
 
     python tools/studies.py [NAME ...] [--report_only]
 
-A name may be a pattern, such as 'depth-*'. Runs that results/runs.jsonl lists are not repeated. To
-measure them again, delete their lines and runs/studies.
+A name may be a pattern, such as 'depth-*'. Without one, it runs the studies that results/ lacks or
+has only part of. The runs themselves are in runs/studies, which studies share and resume from.
 """
 
 import argparse
 import fnmatch
+import json
 import shlex
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 import filelock
 
-from depcnn_jax.storage import read_json, read_json_lines, write_json, write_json_lines
+from depcnn_jax.jobs.provenance import UNRECORDED
+from depcnn_jax.storage import read_json, read_json_lines, write_json_lines, write_text
 
 RESULTS = Path(__file__).parent.parent / "results"
 WORKDIRS = Path("runs", "studies")
+SHOWN_SCORES = ("accuracy", "f1", "mrr", "binary_accuracy", "qtp", "qtn")
 
 # These stand in for the parser and the vectors that must be downloaded.
 VECTORS = "--config.vectors=spacy:en_core_web_lg"
@@ -34,6 +38,7 @@ DEPTH = "--vary=recipe=cnn,depcnn"
 MODES = f"{DEPTH} --vary=model.embedding=static,rand,non_static,multi"
 TFIDF = "--vary=recipe=svm_tfidf,depcnn"
 BEST = "--vary=recipe=depcnn,best"
+SOFT_MATCH = "--vary=recipe=depcnn,soft_match"
 BASELINES = (
     "--vary=recipe=depcnn,svm,svm_tags,svm_tfidf,naive_bayes,paragraph_vectors,average,"
     "rnn,gru,lstm,bilstm,tree_lstm"
@@ -66,7 +71,7 @@ STUDIES = {
     "depth-trec": f"--config=trec {MODES} --seeds=10 {SPACY}",
     "depth-sst5": f"--config=sst5 {MODES} --seeds=5 {SST}",
     "depth-sst2": f"--config=sst2 {MODES} --seeds=5 {SST}",
-    "best-trecqa": f"--config=trecqa {BEST} --seeds=5 {VECTORS}",
+    "best-trecqa": f"--config=trecqa {SOFT_MATCH} --seeds=5 {VECTORS}",
     "best-trec": f"--config=trec {BEST} --seeds=5 {SPACY}",
     "best-sst5": f"--config=sst5 --vary=recipe=dtbcnn,best --seeds=3 {SPACY}",
     "best-parts": (
@@ -80,7 +85,7 @@ STUDIES = {
         "--config.train.epochs=10 --config.train.average=0.995 --config.train.learning_rate=0.001 "
         f"--seeds=3 {ROBERTA}"
     ),
-    "contextual-trecqa": f"--config=trecqa:best --seeds=3 {MPNET}",
+    "contextual-trecqa": f"--config=trecqa:soft_match --seeds=3 {MPNET}",
     "controls-depcnn-trec": f"--config=trec {NO_TREES} --seeds=10 {SPACY}",
     "controls-depcnn-sst5": f"--config=sst5 {NO_TREES} --seeds=5 {SST}",
     "controls-dtbcnn-trec": f"--config=trec:dtbcnn {NO_TREES},shuffled_relations --seeds=5 {SPACY}",
@@ -96,32 +101,67 @@ STUDIES = {
         f"--config=quora --vary=recipe=depcnn,word_count,svm_tfidf --seeds=1 {QUORA}"
     ),
     "component-quora": (
-        "--vary=config=duplicates:depcnn,duplicates:best,quora,quora:svm_tfidf "
+        "--vary=config=duplicates:depcnn,duplicates:soft_match,quora,quora:svm_tfidf "
         "--config.data.train=tfds:quora "
         "--config.data.folds=10 --config.data.split=component --config.job.keep_weights=true "
         f"--seeds=1 {QUORA}"
     ),
-    "best-quora": f"--config=quora {BEST} --seeds=3 {QUORA}",
+    "best-quora": f"--config=quora {SOFT_MATCH} --seeds=3 {QUORA}",
     "depth-quora": f"--config=quora {DEPTH} --seeds=3 {QUORA}",
 }
 
 
 def run_study(name: str, flags: list[str]) -> int:
-    workdir, kept = WORKDIRS / name, RESULTS / "runs.jsonl"
+    workdir, shared = WORKDIRS / name, WORKDIRS / "runs.jsonl"
     workdir.mkdir(parents=True, exist_ok=True)
-    copy_runs(kept, workdir / "runs.jsonl")
+    copy_runs(shared, workdir / "runs.jsonl")
     (workdir / "results.json").unlink(missing_ok=True)
     arguments = ["compare", *shlex.split(STUDIES[name])]
     command = [sys.executable, "-m", "depcnn_jax.main", *arguments, f"--workdir={workdir}", *flags]
     status = subprocess.run(command, check=False).returncode
     if (workdir / "results.json").exists():
         results = read_json(workdir / "results.json")
-        write_json(
-            RESULTS / f"{name}.json", {"command": shlex.join(["depcnn", *arguments]), **results}
-        )
-        if results["part"] == "test":  # Settings that were only tried keep theirs unseen.
-            copy_runs(workdir / "runs.jsonl", kept)
+        if any(cell["runs"] for cell in results["cells"]):
+            publish(name, results)
+        copy_runs(workdir / "runs.jsonl", shared)
     return status
+
+
+def publish(name: str, results: dict[str, Any]) -> None:
+    """Keeps what the pages are made from, with a line for each cell."""
+    runs = [run for cell in results["cells"] for run in cell["runs"]]
+    makers = [maker for run in runs for maker in run.get("provenance", [UNRECORDED])]
+    head = {
+        "command": shlex.join(["depcnn", "compare", *shlex.split(STUDIES[name])]),
+        **_only(results, "score", "part"),
+        "provenance": [maker for n, maker in enumerate(makers) if maker not in makers[:n]],
+    }
+    cells = ",\n".join(json.dumps(_published(cell, results["score"])) for cell in results["cells"])
+    write_text(RESULTS / f"{name}.json", f'{json.dumps(head)[:-1]}, "cells": [\n{cells}\n]}}\n')
+
+
+def _published(cell: dict[str, Any], score: str) -> dict[str, Any]:
+    kept = _only(cell, "values", "planned", "failures", "by_length")
+    runs = [_only(run, "seed", "fold", "epoch") for run in cell["runs"]]
+    for part in _only(cell, "dev", "test"):
+        names = [score, *SHOWN_SCORES] if part == "test" else [score, "accuracy"]
+        scores = _only(cell[part], *names)
+        kept[part] = {name: _only(summary, "mean", "spread") for name, summary in scores.items()}
+        for short, run in zip(runs, cell["runs"], strict=True):
+            short[part] = _only(run[part], *scores)
+    if difference := cell.get("difference"):
+        names = ["against", "pairs", "mean", "interval", "p_holm", "verdict"]
+        kept["difference"] = _only(difference, *names)
+    return json.loads(json.dumps(kept | {"runs": runs}), parse_float=lambda x: round(float(x), 7))
+
+
+def _only(values: dict[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: values[key] for key in keys if key in values}
+
+
+def is_whole(name: str) -> bool:
+    path = RESULTS / f"{name}.json"
+    return path.exists() and all(len(c["runs"]) == c["planned"] for c in read_json(path)["cells"])
 
 
 def copy_runs(source: Path, target: Path) -> None:
@@ -134,14 +174,14 @@ def copy_runs(source: Path, target: Path) -> None:
 
 def main() -> None:
     options = argparse.ArgumentParser(description=__doc__)
-    options.add_argument("names", nargs="*", default=["*"])
+    options.add_argument("names", nargs="*")
     options.add_argument("--report_only", action="store_true")
     arguments = options.parse_args()
-    names = []
+    names = [] if arguments.names else [name for name in STUDIES if not is_whole(name)]
     for pattern in arguments.names:
         names += fnmatch.filter(STUDIES, pattern) or options.error(f"no study matches {pattern}")
     flags = ["--report_only"] * arguments.report_only
-    sys.exit(max(run_study(name, flags) for name in names))
+    sys.exit(max((run_study(name, flags) for name in names), default=0))
 
 
 if __name__ == "__main__":
