@@ -22,10 +22,13 @@ CORE = [
     "pooch>=1.8",
     "psutil>=6",
     "regex>=2024.4",
+    "safetensors>=0.4",
     "scikit-learn>=1.5",
     "scipy>=1.15",
     "tensorboard>=2.19",
+    "tokenizers>=0.20",
     "tqdm>=4.66",
+    "wordllama>=0.2.2",  # Only for its table of subword vectors.
 ]
 FULL = [
     "gensim>=4.4",

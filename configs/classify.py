@@ -3,11 +3,14 @@
 from ml_collections import ConfigDict
 
 from depcnn_jax import default_config
+from depcnn_jax.config.editions import for_users_files, recipe_for_texts
 
 
-def get_config(recipe: str = "best") -> ConfigDict:
-    config = default_config(recipe)
+def get_config(recipe: str = "") -> ConfigDict:
+    config = default_config(recipe or recipe_for_texts())
     config.data.split = "text"
     config.model.update(max_length=10_000, windows=(1, 2, 3))
-    config.train.update(epochs=100, patience=5, goal="likelihood")
-    return config
+    config.train.update(epochs=100, goal="likelihood")
+    if config.learner != "blend":  # Which has its own.
+        config.train.patience = 5
+    return for_users_files(config)

@@ -3,6 +3,7 @@
 from ml_collections import ConfigDict
 
 from depcnn_jax import default_config
+from depcnn_jax.config.editions import for_users_files
 
 
 def get_config(recipe: str = "soft_match") -> ConfigDict:
@@ -12,4 +13,4 @@ def get_config(recipe: str = "soft_match") -> ConfigDict:
     config.model.update(max_length=10_000, windows=(1, 2, 3), dropout=0.3, hidden=200)
     config.model.update(differences=True, overlap_features=True)
     config.train.update(batch_size=100, l2=1e-5, average=0.99, patience=3, goal="likelihood")
-    return config
+    return for_users_files(config)

@@ -3,10 +3,11 @@
 from ml_collections import ConfigDict
 
 from depcnn_jax import default_config
+from depcnn_jax.config.editions import for_users_files
 
 
 def get_config(recipe: str = "soft_match") -> ConfigDict:
     config = default_config(recipe, "rank")
     config.data.split = "text"
     config.model.update(max_length=10_000, overlap_features=True, overlap_embedding=True)
-    return config
+    return for_users_files(config)

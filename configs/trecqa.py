@@ -5,11 +5,13 @@ For TRAIN-ALL, add --config.data.train=tfds:trecqa_all --config.model.filters=10
 
 from ml_collections import ConfigDict
 
-from depcnn_jax import load_config
+from depcnn_jax import default_config
 
 
 def get_config(recipe: str = "depcnn") -> ConfigDict:
-    config = load_config(f"rank:{recipe}")
+    config = default_config(recipe, "rank")
+    config.data.split = "text"
+    config.model.update(overlap_features=True, overlap_embedding=True)
     config.data.train = config.data.dev = config.data.test = "tfds:trecqa"
     if recipe not in ("ctbcnn", "recursive"):
         config.parser = "given"  # The files' own dependency trees.

@@ -1,5 +1,7 @@
 """The entry points that take a config from Python."""
 
+import copy
+import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -7,9 +9,15 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from depcnn_jax.config.checks import run_settings
+from depcnn_jax.config.editions import edition
+from depcnn_jax.config.loading import default_config, flatten, load_config, shipped_configs
 from depcnn_jax.jobs import hosts
 from depcnn_jax.jobs.run import run
+from depcnn_jax.jobs.workdir import stored_edition
 from depcnn_jax.pipeline.inputs import Inputs
+from depcnn_jax.storage import read_json
+
+log = logging.getLogger(__name__)
 
 
 def train_and_evaluate(config: ConfigDict, workdir: str | os.PathLike) -> dict[str, Any]:
@@ -19,9 +27,35 @@ def train_and_evaluate(config: ConfigDict, workdir: str | os.PathLike) -> dict[s
     metrics are returned at once. A workdir that holds another run, or a live job, is refused.
     After `jax.distributed.initialize`, every process must make the same call.
     """
+    folder = Path(workdir).expanduser()
+    stored = hosts.on_first(_keys_of_edition_1)(folder)
     with hosts.together():
-        settings = run_settings(config)
-    return run(settings, Path(workdir).expanduser())
+        settings = run_settings(_as_begun(config, stored) if stored else config)
+    return run(settings, folder)
+
+
+def _keys_of_edition_1(folder: Path) -> dict[str, Any]:
+    paths = sorted([*folder.glob("config.json"), *folder.glob("fold*/config.json")])
+    if stored_edition(folder) != 1 or "config" not in (saved := read_json(paths[0])):
+        return {}
+    return flatten(default_config()) | flatten(ConfigDict(saved["config"]))
+
+
+def _as_begun(config: ConfigDict, stored: dict[str, Any]) -> ConfigDict:
+    """Gives back to a stored run each of its keys that differs only as the default has changed."""
+    if config.task not in shipped_configs():
+        return config
+    with edition(1):
+        old = flatten(load_config(config.task))
+    new, given = flatten(load_config(config.task)), flatten(config)
+    changed = [key for key in new if given.get(key) == new[key] != old[key] == stored[key]]
+    if changed:
+        log.warning(
+            "This run keeps the earlier defaults that it began with: %s", ", ".join(changed)
+        )
+    config = copy.deepcopy(config)
+    config.update_from_flattened_dict({key: old[key] for key in changed})
+    return config
 
 
 def prepare(config: ConfigDict) -> dict[str, int]:

@@ -15,6 +15,7 @@ import jax
 
 from depcnn_jax import api
 from depcnn_jax.config.checks import run_settings
+from depcnn_jax.config.editions import edition
 from depcnn_jax.config.loading import changed_config, non_defaults, run_file, split_name
 from depcnn_jax.errors import UserError
 from depcnn_jax.files.reader import Layout
@@ -22,6 +23,8 @@ from depcnn_jax.inference.files import evaluate_file, explain_file, predict_file
 from depcnn_jax.inference.folder import load
 from depcnn_jax.inference.model import Model
 from depcnn_jax.jobs import hosts
+from depcnn_jax.jobs import run as jobs
+from depcnn_jax.jobs.workdir import stored_edition
 from depcnn_jax.reporting.comparison import markdown
 from depcnn_jax.storage import cache_dir, digest
 from depcnn_jax.summary import summary
@@ -62,14 +65,21 @@ def _dispatch(command: str, options: dict[str, Any]) -> None:
 def train(config: str, changes: dict[str, Any], workdir: str | None = None) -> None:
     if not hosts.is_first():
         logging.getLogger("depcnn_jax").setLevel(logging.ERROR)
-    with hosts.together():
-        resolved = changed_config(config, changes)
     file, recipe = split_name(config)
-    name = "-".join([Path(file).stem, *recipe, digest(non_defaults(resolved, "job."))[:8]])
-    folder = Path(workdir or f"runs/{name}").expanduser()
-    metrics = api.train_and_evaluate(resolved, folder)
+    stem = "-".join([Path(file).stem, *recipe])
+
+    for number in (1, None):  # A run that began with earlier defaults keeps them.
+        with hosts.together(), edition(number):
+            keys = changed_config(config, changes)
+        named = f"runs/{stem}-{digest(non_defaults(keys, 'job.'))[:8]}"
+        folder = Path(workdir or named).expanduser()
+        if hosts.on_first(stored_edition)(folder) == 1:
+            break
+    with hosts.together():
+        settings = run_settings(keys)
+    metrics = jobs.run(settings, folder)
     if hosts.is_first():
-        print(*summary(metrics, run_settings(resolved), folder), sep="\n")
+        print(*summary(metrics, settings, folder), sep="\n")
 
 
 def prepare(config: str, changes: dict[str, Any]) -> None:

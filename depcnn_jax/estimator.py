@@ -2,6 +2,7 @@
 
 import io
 import tempfile
+import warnings
 import weakref
 import zipfile
 from collections.abc import Iterable, Mapping
@@ -22,8 +23,8 @@ from depcnn_jax.errors import UserError, brief, check_choice
 from depcnn_jax.files.reader import complete
 from depcnn_jax.inference.folder import load, save
 from depcnn_jax.pipeline.inputs import Inputs
-from depcnn_jax.pipeline.learners import learn_network
-from depcnn_jax.settings import NETWORK, RunSettings
+from depcnn_jax.pipeline.learners import Supervision, learn
+from depcnn_jax.settings import RunSettings
 from depcnn_jax.text.example import Example
 from depcnn_jax.text.parsers.base import checked_types
 from depcnn_jax.text.tree import Text
@@ -43,7 +44,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
     sets the config key of its name, and None leaves the recipe's value.
 
     Args:
-        recipe: Any that trains a network, such as `best`, `depcnn` or `dtbcnn`.
+        recipe: Any for single texts, such as `blend`, `depcnn` or `svm_chars`.
         config: Any other config keys, as in `{"model.windows": (2, 3)}`.
 
     Attributes:
@@ -53,7 +54,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
     def __init__(
         self,
-        recipe: str = "best",
+        recipe: str = "blend",
         *,
         parser: str | None = None,
         vectors: str | None = None,
@@ -74,19 +75,29 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         self.learning_rate, self.l2, self.class_weights = learning_rate, l2, class_weights
         self.seed, self.config = seed, config
 
-    def fit(self, X: Iterable[Text], y: Any) -> "TextClassifier":
-        """Trains on texts and their labels. Empty texts are left out."""
+    def fit(self, X: Iterable[Text], y: Any, sample_weight: Any = None) -> "TextClassifier":
+        """Trains on texts and their labels. Empty texts, and rows of weight 0, are left out.
+
+        Only the ratios of the weights matter.
+        """
         settings, texts, y = self._settings(), checked_types(X), column_or_1d(y, warn=True)
-        check_classification_targets(y)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of one row a class.
+            check_classification_targets(y)
         if len(texts) != len(y):
             raise UserError(f"there are {len(texts)} texts and {len(y)} labels; give one for each")
-        rows = enumerate(zip(texts, y, strict=True), 1)
-        given = (Example((text,), str(label), "X", f"text {n}") for n, (text, label) in rows)
-        examples = list(complete(given, "X"))
-        inputs = Inputs(settings, Splits(examples, [], []))
-        rest, held = inputs.splitter.hold_out(inputs.given.train)
-        preprocessor, (train, dev, _) = inputs.encode(Splits(rest, held, []))
-        self.model_, _ = learn_network(inputs, preprocessor, train, dev)
+        rows = enumerate(zip(texts, y, _weights(sample_weight, len(y)), strict=True), 1)
+        given = (
+            Example((text,), str(label), "X", f"text {n}", weight=weight)
+            for n, (text, label, weight) in rows
+            if weight
+        )
+        inputs = Inputs(settings, Splits(list(complete(given, "X")), [], []))
+        try:
+            rest, held = inputs.splitter.hold_out(inputs.given.train)
+        except UserError:  # Each class has one row, so the training rows must stand in for dev.
+            rest = held = list(inputs.given.train)
+        _, (train, dev, _) = inputs.encode(Splits(rest, held, []))
+        self.model_ = learn(inputs, train, dev, Supervision()).model
         self.classes_ = np.unique(y)
         return self
 
@@ -143,6 +154,14 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             except TypeError as error:
                 raise UserError(f"{key}: {brief(error)}; use the default's type") from None
         settings = run_settings(config)
-        if config.learner != NETWORK:
-            raise UserError(f"{config.learner} saves no model; use scikit-learn's own classifiers")
         return settings
+
+
+def _weights(sample_weight: Any, count: int) -> list[float]:
+    """Scales the weights so that those that count have a mean of 1."""
+    weights = np.ones(count) if sample_weight is None else np.asarray(sample_weight, float)
+    if weights.shape != (count,):
+        raise UserError(f"sample_weight has the shape {weights.shape}; give one for each text")
+    if count and not (np.isfinite(weights).all() and weights.min() >= 0 < weights.max()):
+        raise UserError("sample_weight must be finite, from 0 up, and not all 0")
+    return (weights * np.count_nonzero(weights) / (weights.sum() or 1)).tolist()

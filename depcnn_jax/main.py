@@ -19,11 +19,11 @@
 
 Configs for your own files: classify, duplicates, rank.
 Others: quickstart, sst5, sst2, trec, mr, cr, mpqa, quora, trecqa, kuake_qic, covid_pairs.
-Recipes: best (the default for your own texts), soft_match (for your own pairs), depcnn (that of
-  the others), cnn, dtbcnn, ctbcnn, recursive.
+Recipes: blend (the default for your own texts), soft_match (for your own pairs), depcnn (that of
+  the others), best, cnn, dtbcnn, ctbcnn, recursive.
 Baselines, as recipes: average, rnn, gru, lstm, bilstm, tree_lstm, svm, svm_tags, svm_tfidf,
-  naive_bayes, paragraph_vectors, word_count.
-Start with `depcnn --config=quickstart`.
+  svm_chars, naive_bayes, paragraph_vectors, word_count.
+Start with `depcnn --config=classify --config.data.train=FILE`, or `depcnn --config=quickstart`.
 """
 
 import logging

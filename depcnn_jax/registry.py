@@ -25,10 +25,11 @@ class Registry(dict[str, _T]):
 
     Attributes:
         plugins: Where each entry from outside the package came from.
+        replaceable: Whether a plugin's copy of one of the package's own may take its place.
     """
 
-    def __init__(self, kind: str) -> None:
-        self.kind = kind
+    def __init__(self, kind: str, replaceable: bool = False) -> None:
+        self.kind, self._replaceable = kind, replaceable
         self.plugins: dict[str, Plugin] = {}
 
     def __missing__(self, name: str) -> NoReturn:
@@ -51,7 +52,8 @@ class Registry(dict[str, _T]):
 
         def add(entry: Any) -> Any:
             # The same definition may come again, from a file or notebook cell that is run twice.
-            if name in self and _title(self[name]) != _title(entry):
+            may_return = name in self.plugins or self._replaceable
+            if name in self and not (may_return and _title(self[name]) == _title(entry)):
                 raise UserError(f"the name {name!r} belongs to {_title(self[name])}; pick another")
             check(entry)
             self[name] = entry

@@ -9,7 +9,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, Self
 
-NETWORK = "network"
+NETWORK, BLEND = "network", "blend"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +48,9 @@ class ModelSettings:
     """The `model.*` keys. `own` holds those that only a user's encoder has."""
 
     encoder: str = "depcnn"
+    plain_spelling: bool = False
+    lowercase: bool = False
+    correct_typos: bool = False
     trees: str = "parsed"
     embedding: str = "static"
     dim: int = 300
@@ -161,8 +164,12 @@ class RunSettings:
         return name if self.ensemble == 1 else f"ensemble of {self.ensemble} {name}"
 
     @property
+    def has_network(self) -> bool:
+        return self.learner in (NETWORK, BLEND)
+
+    @property
     def reads_vectors(self) -> bool:
-        return self.learner == NETWORK and self.model.embedding != "rand"
+        return self.has_network and self.model.embedding != "rand"
 
 
 def as_tuples(value: Any) -> Any:

@@ -2,15 +2,16 @@
 
 import itertools
 import shlex
-import statistics
 import sys
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from depcnn_jax.models.encoder import ENCODERS
 from depcnn_jax.pipeline.inputs import plugins
 from depcnn_jax.reporting.pages import shown
-from depcnn_jax.settings import NETWORK, RunSettings
+from depcnn_jax.settings import RunSettings
 from depcnn_jax.storage import read_json_lines
 from depcnn_jax.tasks import TASKS
 from depcnn_jax.text.tree import quote
@@ -32,10 +33,10 @@ def summary(metrics: dict[str, Any], settings: RunSettings, workdir: Path) -> li
         alone = [member["test"][goal] for member in members]
         lines.append(
             f"These are an ensemble's scores. Alone, its members have a test {goal} of "
-            f"{statistics.fmean(alone):.4f}, with a spread of {statistics.stdev(alone):.4f}."
+            f"{np.mean(alone):.4f}, with a spread of {np.std(alone, ddof=1):.4f}."
         )
     if "folds" in metrics:
-        spread = statistics.stdev(fold["test"][goal] for fold in metrics["folds"])
+        spread = np.std([fold["test"][goal] for fold in metrics["folds"]], ddof=1)
         lines.append(
             f"Means of {settings.data.folds} folds; test {goal} has a spread of {spread:.4f}."
         )
@@ -51,7 +52,7 @@ def summary(metrics: dict[str, Any], settings: RunSettings, workdir: Path) -> li
     rows = [row for row in rows if row["prediction"] is not None]
     for row in itertools.islice(rows, 0, None, max(len(rows) // 4, 1)):
         guess, label = row["prediction"], row["label"]
-        chance = f" ({max(row['probabilities'].values()):.2f})" if "probabilities" in row else ""
+        chance = f" ({max(row['probabilities'].values()):.2f})" if task.has_confidence else ""
         verdict = "" if guess == label else f", but the label is {shown(label)}"
         texts = " and ".join(quote(row[role]) for role in task.roles)
         lines.append(f"  {texts}: {shown(guess)}{chance}{verdict}")
@@ -61,8 +62,8 @@ def summary(metrics: dict[str, Any], settings: RunSettings, workdir: Path) -> li
 
 def _yardstick(yardstick: dict[str, Any], encoder: str) -> list[str]:
     lines = [f"Test {yardstick['score']}, with its 95% interval:"]
-    width = max(len(encoder) + 2, 20)
-    for key, name in {"model": encoder, "baseline": "TF-IDF, linear SVM"}.items():
+    width = max(len(encoder) + 2, 24)
+    for key, name in {"model": encoder, "baseline": "TF-IDF with characters"}.items():
         if result := yardstick.get(key):
             low, high = result["interval"]
             lines.append(f"  {name:<{width}}{result['value']:6.1%}  ({low:.1%} to {high:.1%})")
@@ -70,7 +71,7 @@ def _yardstick(yardstick: dict[str, Any], encoder: str) -> list[str]:
 
 
 def _next_steps(settings: RunSettings, workdir: Path) -> list[str]:
-    if settings.learner != NETWORK or not settings.job.keep_weights:
+    if not settings.job.keep_weights:
         return [f"This run keeps no model. {workdir / 'report.html'} shows where it fails."]
     if not (workdir / "model").is_dir():
         return [f"The model is not in {workdir}; delete that folder to train it again."]

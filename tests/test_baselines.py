@@ -1,13 +1,17 @@
 """The linear baselines."""
 
+import itertools
+
 import numpy as np
 import pytest
 import scipy.special
-from helpers import pair_config, probabilities, python, small_config
+from helpers import fit_preprocessor, pair_config, probabilities, python, questions, small_config
 
 import depcnn_jax as dj
-from depcnn_jax.baselines import BASELINES
-from depcnn_jax.baselines.linear import fit_baseline
+from depcnn_jax.config.checks import run_settings
+from depcnn_jax.linear import BASELINES
+from depcnn_jax.linear.baselines import fit_baseline
+from depcnn_jax.pipeline.inputs import Inputs
 from depcnn_jax.storage import read_json_lines
 
 
@@ -19,8 +23,15 @@ def texts(*strings):
     return list(zip(dj.parse(strings, "chain")))
 
 
-def fit(name, train, labels, score=np.sum, classes=2, **options):
-    return fit_baseline(name, train, np.array(labels), train, score, classes, **options)
+class fit:
+    def __init__(self, name, train, labels, score=np.sum, classes=2, weights=1.0):
+        self.read = fit_preprocessor(train[:1]).read
+        given = self.read(train), np.array(labels), np.ones(len(labels)) * weights
+        self.model, self.setting = fit_baseline(name, *given, self.read(train), score, classes)
+        self.dev_logits = self.logits(train)
+
+    def logits(self, examples):
+        return self.model.logits(self.read(examples))
 
 
 def test_only_tfidf_reads_bigrams_and_a_class_may_have_no_rows():
@@ -48,18 +59,18 @@ def test_naive_bayes_by_hand_with_the_smoothing_that_dev_prefers(sign, alpha):
     assert softmax(fitted.logits(texts("a")))[0, 0] == pytest.approx(first / (first + second))
 
 
-def test_class_weights_undo_the_prior():
+def test_weights_undo_the_prior():
     train = texts("a", "a", "a", "a")
-    for weights, share in {False: 0.75, True: 0.5}.items():
-        fitted = fit("naive_bayes", train, [0, 0, 0, 1], class_weights=weights)
+    for weights, share in [(1.0, 0.75), (np.array([1, 1, 1, 3]), 0.5)]:
+        fitted = fit("naive_bayes", train, [0, 0, 0, 1], weights=weights)
         assert softmax(fitted.dev_logits)[0, 0] == pytest.approx(share)
 
 
 def test_paragraph_vectors_are_the_same_in_any_process():
     program = (
-        "from depcnn_jax import Tree; from depcnn_jax.baselines.features import paragraph_vectors;"
+        "from depcnn_jax import Tree; from depcnn_jax.linear.features import ParagraphVectors;"
         "texts = [[Tree(list(s), [-1] * 3)] for s in ('abc', 'bcd', 'xyz')];"
-        "print(paragraph_vectors(texts, 2, 0)(texts).tolist())"
+        "print(ParagraphVectors.fit(texts, 0)._vector(texts[0][0]).tolist())"
     )
     first, second = (python("-c", program, env={"PYTHONHASHSEED": n}).stdout for n in "12")
     assert first == second
@@ -74,6 +85,10 @@ def test_a_baseline_runs_on_the_same_splits_with_the_same_reports(name, tmp_path
     accuracy = np.mean([row["prediction"] == row["label"] for row in ours])
     assert metrics["test"]["accuracy"] == accuracy > 0.45  # Chance is 1/6.
     assert probabilities(ours).sum(1) == pytest.approx(1, abs=1e-6)
+    saved = dj.load(tmp_path).predict(
+        [e.text for e in Inputs(run_settings(config)).splits(0).test][::-1]
+    )
+    assert probabilities(saved[::-1]) == pytest.approx(probabilities(ours), abs=1e-5)
     [(setting, value)] = metrics["setting"].items()
     assert f"Dev chose {setting} = {value}." in (tmp_path / "report.html").read_text()
 
@@ -89,9 +104,31 @@ def test_the_log_odds_rise_in_step_with_the_shared_word_count(task, tmp_path):
     assert len(set(counts)) > 2 and np.corrcoef(counts, log_odds)[0, 1] == pytest.approx(1)
 
 
+@pytest.mark.parametrize("name", ["svm_tags", "svm_chars", "naive_bayes", "pairs", "word_count"])
+def test_the_words_shares_add_up_to_a_linear_models_logits(name):
+    examples = list(zip(question.text for question in questions()[:40]))
+    if name in ("pairs", "word_count"):
+        examples = [(a, b) for [a], [b] in itertools.pairwise(examples)]
+    fitted = fit(name.replace("pairs", "svm_chars"), examples, np.arange(len(examples)) % 2)
+    for row, wanted in enumerate(fitted.dev_logits):
+        by_node = fitted.model.node_logits(fitted.read(examples), row)
+        assert len(by_node) == sum(len(tree.words) for tree in examples[row])
+        assert by_node.sum(0) + fitted.model.bias == pytest.approx(wanted, abs=1e-4)
+
+
+def test_a_linear_model_of_duplicates_answers_and_explains(tmp_path):
+    dj.train_and_evaluate(pair_config(tmp_path, "duplicates", "word_count"), tmp_path / "run")
+    model, solved = dj.load(tmp_path / "run"), ["help with t1 u1", "t2 u2 is broken"]
+    assert (
+        dj.Faq(model, solved, solved).answer(["fix t1 u1"], threshold=0)[0]["answer"] == solved[0]
+    )
+    first, _ = model.explain([("fix t1 u1", solved[0])])[0].texts
+    assert first.contributions[0] == 0 != first.contributions[1] == first.contributions[2]
+    with pytest.raises(dj.UserError, match="has no vectors"):
+        model.embed(solved)
+
+
 def test_a_baseline_on_the_command_line_over_folds(cli):
     status, out, _ = cli("--config=quickstart:svm", "--config.data.folds=2", "--workdir=run")
-    assert status == 0 and "Means of 2 folds" in out and "keeps no model" in out
+    assert status == 0 and "Means of 2 folds" in out and "The model is in run" in out
     assert "word_count is only for the task" in cli("--config=quickstart:word_count")[2]
-    with pytest.raises(dj.UserError, match="svm saves no model"):
-        dj.TextClassifier("svm").fit(["a", "b"], [0, 1])

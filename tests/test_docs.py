@@ -75,20 +75,21 @@ def test_the_examples_are_short_and_use_public_names_alone():
 
 def test_the_page_from_a_spreadsheet_to_a_model(tmp_path, spacy_model):
     def code(language):
-        return "\n".join(blocks("own-data.md", language)).replace(
-            "spacy:en_core_web_lg", spacy_model
-        )
+        text = "\n".join(blocks("own-data.md", language)).replace("seeds=5", "seeds=2")
+        return text.replace("spacy:en_core_web_lg", spacy_model)
 
     (tmp_path / "tools").symlink_to(ROOT / "tools")
     out = shell(code("bash"), tmp_path).stdout
     assert (
-        "TF-IDF, linear SVM" in out and (tmp_path / "why.html").read_text().count("<article>") == 4
+        "TF-IDF with characters" in out
+        and (tmp_path / "why.html").read_text().count("<article>") == 4
     )
+    assert re.search(r"\| spacy:.* (than|from) chain", out)
     rows = list(csv.DictReader((tmp_path / "predicted.csv").read_text().splitlines()))
     found = [(row["id"], row["prediction"]) for row in rows]
     assert found[:3] == [("001", "place"), ("002", "reason"), ("003", "")]
     *explained, score = python("-c", code("python"), cwd=tmp_path).stdout.split()
-    assert explained == ["reason", "Why"] and float(score) > 0.5
+    assert explained == ["reason", "why"] and float(score) > 0.5
 
 
 def test_every_config_key_is_documented():

@@ -138,6 +138,11 @@ def test_a_users_loss_and_any_optax_state_resume_exactly(tmp_path):
     assert whole[-1][0] < whole[0][0] < 1.5  # Cross-entropy starts at log 6.
 
 
+def test_a_plugin_cannot_replace_a_stock_optimiser():
+    with pytest.raises(dj.UserError, match="'adam' belongs to adam"):
+        dj.register_optimizer("adam")(optax.adam)
+
+
 def test_a_decaying_run_cannot_be_given_other_epochs(tmp_path):
     dj.train_and_evaluate(small_config({"train.schedule": "cosine"}), tmp_path)
     with pytest.raises(dj.UserError, match=r"train\.epochs \(over which its learning rate decays"):
@@ -152,6 +157,7 @@ def test_a_decaying_run_cannot_be_given_other_epochs(tmp_path):
         (["--config.train.loss=focal"], "unknown loss 'focal'; for one of your own, import"),
         (["--config.train.optimizer=adamww"], "did you mean adamw?"),
         (["--config.train.schedule=step"], "choose from constant, linear, cosine"),
+        (["--config.train.warmup_epochs=99"], "past train.epochs"),
         (["--config.train.label_smoothing=1"], "at least 0 and below 1"),
         (["compare", "--vary=train.weight_decay=0,1"], "no optimiser in the grid reads"),
         (

@@ -3,7 +3,7 @@ import site
 import zipfile
 
 import pytest
-from helpers import ROOT, python
+from helpers import QUICKSTART, ROOT, python
 
 from depcnn_jax import UserError
 from depcnn_jax.config.checks import run_settings
@@ -38,17 +38,21 @@ def test_every_config_and_recipe_resolves_to_valid_keys_by_name_or_path(name, re
     if recipe in ("word_count", "soft_match") and config.task == "classify":
         with pytest.raises(UserError, match="only for the task duplicates or rank"):
             run_settings(config)
+    elif recipe == "blend" and config.task != "classify":
+        with pytest.raises(UserError, match="only for the task classify"):
+            run_settings(config)
     else:
         run_settings(config)
 
 
 @pytest.mark.parametrize("name", shipped_configs())
-def test_the_default_recipe_is_best_for_your_own_files_and_otherwise_the_papers(name):
-    recipe = "best" if name in ("classify", "duplicates", "rank") else "depcnn"
+def test_the_default_recipe_is_ours_for_your_own_files_and_otherwise_the_papers(name):
+    ours = {"classify": "blend", "duplicates": "soft_match", "rank": "soft_match"}
+    recipe = ours.get(name, "depcnn")
     assert load_config(name) == load_config(f"{name}:{recipe}") != load_config(f"{name}:cnn")
 
 
-def test_the_wheel_alone_runs_the_quickstart(tmp_path):
+def test_the_wheel_alone_trains_the_default_model_with_no_network(tmp_path):
     source, installed = tmp_path / "source", tmp_path / "installed"
     for folder in ("depcnn_jax", "configs"):
         shutil.copytree(ROOT / folder, source / folder)
@@ -66,7 +70,8 @@ def test_the_wheel_alone_runs_the_quickstart(tmp_path):
         f"        if name in {HEAVY}: raise ModuleNotFoundError(name)\n"
         "sys.meta_path.insert(0, Finder)\n"
         "import depcnn_jax.main as main; print(main.__file__)\n"
-        "sys.exit(main.main(['--config=quickstart']))"
+        "import socket; socket.socket.connect = None\n"
+        f"sys.exit(main.main(['--config=classify', '--config.data.train={QUICKSTART}']))"
     )
     as_shipped = {"XLA_FLAGS": "", "JAX_DISABLE_MOST_OPTIMIZATIONS": "0"}
     out = python("-S", "-c", script, cwd=installed, env=as_shipped).stdout

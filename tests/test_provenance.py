@@ -33,6 +33,8 @@ def test_a_run_that_other_code_resumes_lists_both(tmp_path, monkeypatch, caplog)
     monkeypatch.setattr(provenance, "SOURCE", "later")
     found = dj.train_and_evaluate(small_config(), tmp_path)["provenance"]
     assert found == [first, first | {"source": "later"}] and "Other code" in caplog.text
+    dj.train_and_evaluate(small_config(), tmp_path)
+    assert "a new workdir repeats it" in caplog.text
 
 
 def test_compare_says_when_it_reuses_runs_from_other_code_or_backends(cli):

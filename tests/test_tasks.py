@@ -148,13 +148,60 @@ def test_a_task_of_pairs_with_its_own_head_calibration_and_outcomes(tmp_path):
         (('("r2",)', '"r2"'), "a tuple of goals"),
         (("goals =", 'roles = ("premise",)\n    goals ='), "the roles of Count must be"),
         (('"count"', '"rank"'), "belongs to Rank"),
+        (("mean: float", "weights: tuple = ()\n    mean: float"), "Task has a member weights"),
+        (("int(label)", "{label}"), "gives a set, which JSON cannot hold"),
+        (('{"prediction": self', '{"guess": self'), 'must give a "prediction"'),
+        (
+            ("    def tables", "    outcomes = lambda *_: [0.5]\n    def tables"),
+            "not its first goal",
+        ),
         (('{"r2":', '{"r":'), "gives no 'r2', one of its goals"),
     ],
 )
 def test_a_task_that_breaks_the_contract_is_told_how(cli, pets, edit, message):
     Path("counts.py").write_text(PLUGIN.replace(*edit))
     status, _, log = cli(*TRAIN)
-    assert status == 1 and message in log
+    assert status == 1 and message in log and "Epoch 1" not in log
+
+
+def test_a_fault_in_the_reports_code_shows_before_training(cli, pets):
+    Path("counts.py").write_text(PLUGIN.replace("np.unique", "np.uniq"))
+    with pytest.raises(AttributeError, match="uniq"):
+        cli(*TRAIN, "--workdir=run")
+    assert not Path("run").exists()
+
+
+def test_sets_of_labels_own_probabilities_and_a_score_of_nan(cli, pets):
+    @dj.register_task("sets")
+    class Sets(dj.Task):
+        goals = ("undefined",)
+
+        def read_label(self, label):
+            return ("cats",) * (label != "0")
+
+        def targets(self, examples):
+            return np.zeros(len(examples), "f4")
+
+        def loss(self, logits, targets):
+            return logits[:, 0] ** 2
+
+        def decode(self, logits):
+            chances = [{"cats": row[0]} for row in logits]
+            return {"prediction": [["cats"]] * len(logits), "probabilities": chances}
+
+        def scores(self, examples, logits):
+            return {"undefined": np.nan}
+
+    flags = [
+        "--config=sets:average",
+        *TRAIN[2:-1],
+        "--config.train.epochs=1",
+        "--config.data.folds=2",
+    ]
+    assert cli(*flags, "--config.review.errors=99", "--workdir=run")[0] == 0
+    report = Path("run/report.html").read_text()
+    assert report.count("<article>") == sum(label == 0 for _, label in pets)
+    assert "log-odds" not in report
 
 
 def test_no_code_outside_tasks_compares_a_tasks_name():

@@ -281,7 +281,7 @@ def test_only_the_training_part_gets_phrases(tmp_path):
     inputs = Inputs(run_settings(config))
     splits = inputs.splits(0)
     preprocessor, parts = inputs.encode(splits)
-    assert [len(part.dataset) for part in parts] == [3 * 17, 1, 2]
+    assert [len(part.texts) for part in parts] == [3 * 17, 1, 2]
     assert not {w for e in [*splits.dev, *splits.test] for w in e.text.words if w} & {
         *preprocessor.vocabulary.words
     }

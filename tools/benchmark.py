@@ -63,8 +63,8 @@ def training_sample(config: Any, most: int) -> tuple[Any, Any]:
 
     inputs = Inputs(run_settings(config))
     preprocessor, (train, _, _) = inputs.encode(inputs.splits(0))
-    picks = np.sort(np.random.default_rng(0).permutation(len(train.trees))[:most])
-    dataset = preprocessor.encode([train.trees[pick] for pick in picks])
+    picks = np.sort(np.random.default_rng(0).permutation(len(train.texts))[:most])
+    dataset = preprocessor.encode([train.texts.trees[pick] for pick in picks])
     return preprocessor, TrainingSet(
         dataset, inputs.task.targets(train.examples)[picks], inputs.task
     )

@@ -1,178 +1,212 @@
-"""Measures accuracy, training time and prediction speed, for this project and its alternatives.
+"""Measures the default model for users' files beside other small classifiers.
 
-    pip install -e ".[full,spacy,alternatives]"
-    python tools/measure_choices.py [--seeds=N] [SET ...]
+    pip install -e ".[full,alternatives]"
+    python tools/measure_choices.py [PATTERN ...]   # accuracy, as in 'trec/*/blend/*'
+    python tools/measure_choices.py --speed         # on an idle machine
 
-Every method gets the same raw texts. Each run is a new process, and adds itself to
-results/choices.json; runs that are there are not repeated. Seed 0 is the timed one: it starts with
-no parses, contextual vectors or compiled programs in the cache, and wants an idle machine.
+A run is SET/ROWS/METHOD/SEED. Each adds itself to results/choices.json, and those that are there
+are not repeated. DEPCNN_DATA_DIR needs banking77/train.csv and test.csv, with the columns text and
+category, and train_10.csv, a random ten of each class.
 """
 
 import argparse
-import concurrent.futures
+import csv
+import fnmatch
 import functools
-import multiprocessing
+import json
 import os
+import re
+import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+import timeit
+import warnings
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+import alternatives
 import filelock
+import jax
 import numpy as np
+from alternatives import Fitted
 
-from depcnn_jax.storage import cache_dir, read_json, write_json, write_json_lines
+import depcnn_jax as dj
+from depcnn_jax.data.sources import load_examples
+from depcnn_jax.data.splits import Splitter
+from depcnn_jax.files.reader import Layout
+from depcnn_jax.jobs import provenance
+from depcnn_jax.storage import cache_dir, read_json, write_text
+from depcnn_jax.text.tree import as_string
 
 RESULTS = Path(__file__).parent.parent / "results" / "choices.json"
-SETS = ("trec", "sst5")
-SPACY = "spacy:en_core_web_lg"
-MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-AUTOTUNE_SECONDS = 60
-TIMED_TEXTS = 4000
+SETS = ("banking77", "trec", "sst5", "mr", "cr", "mpqa", "kuake_qic")
+MPNET = "hf:sentence-transformers/all-mpnet-base-v2"
+
+Rows = list[tuple[str, str]]
 
 
-class Part(NamedTuple):
-    texts: list[str]
-    labels: list[str]
-
-
-Predict = Callable[[list[str]], Sequence[str]]
-
-
-def tfidf(train: Part, dev: Part, seed: int, folder: Path) -> Predict:
-    from sklearn.feature_extraction.text import TfidfVectorizer
-    from sklearn.svm import LinearSVC
-
-    words = TfidfVectorizer(token_pattern=r"\w+|\S", ngram_range=(1, 2), sublinear_tf=True)
-    models = [LinearSVC(C=c, random_state=seed) for c in (0.1, 0.3, 1.0, 3.0)]
-    return _best_on_dev(models, words.fit(train.texts).transform, train, dev)
-
-
-def sentence_embeddings(train: Part, dev: Part, seed: int, folder: Path) -> Predict:
-    from sentence_transformers import SentenceTransformer
-    from sklearn.linear_model import LogisticRegression
-
-    models = [LogisticRegression(C=c, max_iter=1000) for c in (0.3, 1.0, 3.0, 10.0, 30.0, 100.0)]
-    return _best_on_dev(models, SentenceTransformer(MINILM).encode, train, dev)
-
-
-def _best_on_dev(models: list[Any], features: Callable, train: Part, dev: Part) -> Predict:
-    rows, dev_rows = features(train.texts), features(dev.texts)
-    best = max(models, key=lambda model: model.fit(rows, train.labels).score(dev_rows, dev.labels))
-    return lambda texts: best.predict(features(texts))
-
-
-def autotuned_fasttext(train: Part, dev: Part, seed: int, folder: Path) -> Predict:
-    import fasttext
-
-    for name, part in (("train", train), ("dev", dev)):
-        lines = (f"__label__{label} {text.lower()}\n" for text, label in zip(*part, strict=True))
-        (folder / name).write_text("".join(lines), "utf-8")
-    model = fasttext.train_supervised(
-        str(folder / "train"),
-        autotuneValidationFile=str(folder / "dev"),
-        autotuneDuration=AUTOTUNE_SECONDS,
-        thread=len(os.sched_getaffinity(0)),
-        seed=seed,
-        verbose=0,
-    )
-    return lambda texts: [
-        label.removeprefix("__label__") for [label] in model.predict([t.lower() for t in texts])[0]
-    ]
-
-
-def ours(
-    recipe: str, parser: str, vectors: str, train: Part, dev: Part, seed: int, folder: Path
-) -> Predict:
-    from depcnn_jax import load, load_config, train_and_evaluate
-
-    config = load_config(f"classify:{recipe}")
-    config.update(parser=parser, vectors=vectors, seed=seed)
-    config.review.update(baseline=False, errors=0)
-    for name, part in (("train", train), ("dev", dev)):
-        rows = ({"text": text, "label": label} for text, label in zip(*part, strict=True))
-        write_json_lines(folder / f"{name}.jsonl", rows)
-        config.data[name] = str(folder / f"{name}.jsonl")
-    config.data.test = config.data.dev  # Or a part of train would be held out for it.
-    train_and_evaluate(config, folder / "run")
-    model = load(folder / "run")
-    return lambda texts: [row["prediction"] for row in model.predict(texts)]
-
-
-METHODS: dict[str, Callable[[Part, Part, int, Path], Predict]] = {
-    "tfidf": tfidf,
-    "fasttext": autotuned_fasttext,
-    "sentence_embeddings": sentence_embeddings,
-    "depcnn": functools.partial(ours, "depcnn", SPACY, SPACY),
-    "dtbcnn": functools.partial(ours, "dtbcnn", SPACY, SPACY),
-    "best": functools.partial(ours, "best", SPACY, SPACY),
-    "best_chain": functools.partial(ours, "best", "chain", SPACY),
-    "best_contextual": functools.partial(ours, "best", SPACY, f"hf:{MINILM}"),
-}
-
-
-def measure(method: str, seed: int, train: Part, dev: Part, test: Part) -> dict[str, float]:
+def blend(texts: list[str], labels: list[str], seed: int, vectors: str = "subword") -> Fitted:
+    """Trains as `classify` does on a file with no dev part, and predicts from the saved model."""
     with tempfile.TemporaryDirectory() as scratch:
-        if not seed:  # Only what a user pays for once, whatever the data, is kept.
-            Path(scratch, "vectors").symlink_to(cache_dir("vectors"))
-            os.environ["DEPCNN_CACHE_DIR"] = scratch
+        config = dj.load_config("classify")
+        config.update(seed=seed, vectors=vectors)
+        config.data.seed = seed
+        config.data.train = write_csv(
+            Path(scratch, "train.csv"), [*zip(texts, labels, strict=True)]
+        )
+        # Some test file must be named, or a part of train would be held out for it.
+        config.data.test = write_csv(Path(scratch, "unused.csv"), [("text", labels[0])])
+        config.review.update(baseline=False, errors=0)
+        config.job.checkpoint_epochs = 1000
+        metrics = dj.train_and_evaluate(config, Path(scratch, "run"))
+        assert metrics.get("epoch", 0) < config.train.epochs, "the best epoch is at the cap"
+        model = dj.load(Path(scratch, "run"))
+        model.predict(["text"])  # Loads any transformer before its folder goes.
+        return functools.partial(guesses, model), folder_bytes(Path(scratch, "run", "model"))
+
+
+SMALL = {"blend": blend} | {
+    f.__name__: f for f in (alternatives.tfidf, alternatives.table_mean, alternatives.fasttext)
+}
+METHODS: dict[str, Callable[[list[str], list[str], int], Fitted]] = {
+    **SMALL,
+    "minilm": alternatives.minilm,
+    "setfit": alternatives.setfit,
+    "blend_mpnet": functools.partial(blend, vectors=MPNET),
+}
+PARTS = ["banking77/ten", *(f"{name}/{rows}" for rows in (100, 1000, "all") for name in SETS)]
+RUNS = [f"{part}/{method}/{seed}" for seed in range(3) for part in PARTS for method in SMALL]
+# The transformers are slow, so they have one seed.
+RUNS += [f"{part}/minilm/0" for part in ("banking77/ten", "banking77/all", "trec/all", "sst5/all")]
+RUNS += ["banking77/ten/setfit/0", "banking77/ten/blend_mpnet/0", "banking77/all/blend_mpnet/0"]
+
+
+def guesses(model: Any, texts: list[str]) -> list[str]:
+    return [result["prediction"] for result in model.predict(texts)]
+
+
+def write_csv(path: Path, rows: Rows) -> str:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([("text", "label"), *rows])
+    return str(path)
+
+
+def folder_bytes(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def banking_file(name: str) -> str:
+    return str(Path(os.environ["DEPCNN_DATA_DIR"], "banking77", f"{name}.csv"))
+
+
+@functools.cache
+def train_and_test(name: str, ten_a_class: bool = False) -> list[Rows]:
+    """A set with no test part of its own gives up a tenth."""
+    if name == "banking77":
+        files = map(banking_file, ("train_10" if ten_a_class else "train", "test"))
+        parts = [load_examples(f, "train", Layout(renamed={"label": "category"})) for f in files]
+    elif name in ("mr", "cr", "mpqa"):
+        parts = Splitter(0, "text").hold_out(load_examples(f"tfds:{name}", "train", Layout()))
+    else:
+        parts = [load_examples(f"tfds:{name}", part, Layout()) for part in ("train", "test")]
+    return [[(as_string(example.text), example.label) for example in part] for part in parts]
+
+
+def mistyped(text: str, rng: np.random.Generator) -> str:
+    """Swaps two neighbouring inner letters of one word of six letters or more."""
+    if not (words := list(re.finditer(r"[A-Za-z]{6,}", text))):
+        return text
+    word = words[rng.integers(len(words))]
+    at = rng.integers(word.start() + 1, word.end() - 2)
+    return text[:at] + text[at + 1] + text[at] + text[at + 2 :]
+
+
+def accuracies(run: str) -> dict[str, Any]:
+    name, rows, method, seed = run.split("/")
+    train, test = train_and_test(name, rows == "ten")
+    if rows.isdecimal():
+        train = [
+            train[n] for n in np.random.default_rng(int(seed)).permutation(len(train))[: int(rows)]
+        ]
+    predict, size = METHODS[method]([t for t, _ in train], [label for _, label in train], int(seed))
+    texts, labels, rng = (
+        [t for t, _ in test],
+        [label for _, label in test],
+        np.random.default_rng(0),
+    )
+    forms = {"accuracy": texts} | (
+        {"typos": [mistyped(t, rng) for t in texts]} if rows == "ten" else {}
+    )
+    found = {
+        key: round(float(np.mean(np.equal(predict(v), labels))), 5) for key, v in forms.items()
+    }
+    return found | {"bytes": size} | (provenance.current() if method.startswith("blend") else {})
+
+
+def speeds() -> None:
+    """Times training on all of BANKING77, and then prediction of its raw texts, in turns."""
+    train, _ = train_and_test("banking77")
+    texts, labels = [text for text, _ in train], [label for _, label in train]
+    predictors, seconds = {}, {}
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [
+            sys.executable,
+            "-m",
+            "depcnn_jax.main",
+            "--config=classify",
+            f"--workdir={scratch}/run",
+        ]
+        command += [f"--config.data.{part}={banking_file(part)}" for part in ("train", "test")]
+        command += ["--config.data.label_column=category"]
         start = time.perf_counter()
-        predict = METHODS[method](train, dev, seed, Path(scratch))
-        trained = time.perf_counter() - start
-        result = {"accuracy": float(np.mean(np.equal(predict(test.texts), test.labels)))}
-        if not seed:  # Prediction reads no cache, so it does not matter that these were seen.
-            texts, start = list(dict.fromkeys(train.texts))[:TIMED_TEXTS], time.perf_counter()
-            predict(texts)
-            speed = len(texts) / (time.perf_counter() - start)
-            result |= {"train_seconds": trained, "texts_a_second": speed}
-    return result
+        subprocess.run(
+            command, env=os.environ | {"DEPCNN_CACHE_DIR": f"{scratch}/cache"}, check=True
+        )
+        seconds["blend"] = time.perf_counter() - start
+        predictors["blend"] = dj.load(f"{scratch}/run").predict
+    for method in ("tfidf", "table_mean", "fasttext", "minilm"):
+        start = time.perf_counter()
+        predictors[method], _ = METHODS[method](texts, labels, 0)
+        seconds[method] = time.perf_counter() - start
 
+    def rate(method: str) -> float:
+        some = texts[:1000] if method == "minilm" else texts
+        return len(some) / timeit.timeit(lambda: predictors[method](some), "gc.enable()", number=1)
 
-def parts(name: str) -> list[Part]:
-    """Returns a benchmark's usual train, dev and test parts, as strings."""
-    from depcnn_jax import load_config
-    from depcnn_jax.config.checks import run_settings
-    from depcnn_jax.pipeline.inputs import Inputs
-    from depcnn_jax.text.embedders import open_embedder
-    from depcnn_jax.text.tree import as_string
-
-    for vectors in (SPACY, f"hf:{MINILM}"):  # Downloaded and converted before any clock starts.
-        open_embedder(vectors)
-    config = load_config(name)
-    config.update(parser="chain", vectors=SPACY)
-    return [
-        Part([as_string(e.text) for e in examples], [str(e.label) for e in examples])
-        for examples in Inputs(run_settings(config)).splits(0)
-    ]
+    rates = np.median([list(map(rate, predictors)) for _ in range(6)][1:], 0)
+    for method, found in zip(predictors, rates, strict=True):
+        record(
+            f"speed/{method}",
+            {"train_seconds": round(seconds[method], 1), "texts_a_second": round(found)},
+        )
 
 
 def recorded() -> dict[str, Any]:
     return read_json(RESULTS) if RESULTS.exists() else {}
 
 
+def record(key: str, result: dict[str, Any]) -> None:
+    print(key, result, flush=True)
+    with filelock.FileLock(cache_dir() / "choices.lock"):  # Several may run side by side.
+        runs = sorted((recorded() | {key: result}).items())
+        lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(run)}" for name, run in runs)
+        write_text(RESULTS, f"{{\n{lines}\n}}\n")
+
+
 def main() -> None:
     options = argparse.ArgumentParser(description=__doc__)
-    options.add_argument("sets", nargs="*", default=SETS)
-    options.add_argument("--seeds", type=int, default=3)
+    options.add_argument("patterns", nargs="*", default=["*"])
+    options.add_argument("--speed", action="store_true")
     arguments = options.parse_args()
-    spawn, failures = multiprocessing.get_context("spawn"), []
-    for name in arguments.sets:
-        data = parts(name)
-        for seed in range(arguments.seeds):
-            for method in METHODS:
-                if (key := f"{name}/{method}/seed{seed}") in recorded():
-                    continue
-                with concurrent.futures.ProcessPoolExecutor(1, spawn) as process:
-                    run = process.submit(measure, method, seed, *data)
-                if error := run.exception():  # fastText's tuner can choose a rate that diverges.
-                    failures.append(f"{key} failed: {error!r}")
-                    continue
-                print(key, result := run.result(), flush=True)
-                with filelock.FileLock(cache_dir() / "choices.lock"):  # Sets may run side by side.
-                    write_json(RESULTS, dict(sorted((recorded() | {key: result}).items())))
-    sys.exit("\n".join(failures) or 0)
+    warnings.simplefilter("ignore")  # scikit-learn's, of rare classes and of convergence.
+    jax.config.update("jax_compilation_cache_dir", str(cache_dir("compiled")))
+    if arguments.speed:
+        return speeds()
+    for run in (run for pattern in arguments.patterns for run in fnmatch.filter(RUNS, pattern)):
+        if run not in recorded():
+            record(run, accuracies(run))
 
 
 if __name__ == "__main__":

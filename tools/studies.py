@@ -46,7 +46,6 @@ BASELINES = (
 TUNE = "--seeds=1 --part=dev --vary=model.embedding_dropout=0.0,0.3 --vary=train.learning_rate="
 RECURRENT = f"{TUNE}0.001,0.004"
 NO_TREES = "--vary=model.trees=parsed,chain,random"
-CSV = f"--config=classify {TFIDF},best --seeds=3 --config.data.train=runs/csv"  # benchmark_csv.py
 
 # The arguments of `depcnn compare`, with the cheap studies first.
 STUDIES = {
@@ -58,8 +57,6 @@ STUDIES = {
     "tune-trec": f"--config=trec {RECURRENT} --vary=recipe=rnn,gru,lstm,bilstm,tree_lstm {SPACY}",
     "tune-sst5": f"--config=sst5:lstm {RECURRENT} {SPACY}",
     "tune-trecqa": f"--config=trecqa:lstm {RECURRENT} {VECTORS}",
-    "csv-mr": f"{CSV}/mr.csv {SPACY}",
-    "csv-cr": f"{CSV}/cr.csv {SPACY}",
     "depth-cr": f"--config=cr {DEPTH} {SPACY}",
     "depth-mpqa": f"--config=mpqa {DEPTH} {SPACY}",
     "depth-mr": f"--config=mr {DEPTH} {SPACY}",
@@ -104,6 +101,7 @@ STUDIES = {
         "--vary=config=duplicates:depcnn,duplicates:soft_match,quora,quora:svm_tfidf "
         "--config.data.train=tfds:quora "
         "--config.data.folds=10 --config.data.split=component --config.job.keep_weights=true "
+        "--config.model.plain_spelling=false --config.model.lowercase=false "
         f"--seeds=1 {QUORA}"
     ),
     "best-quora": f"--config=quora {SOFT_MATCH} --seeds=3 {QUORA}",
@@ -130,11 +128,11 @@ def run_study(name: str, flags: list[str]) -> int:
 def publish(name: str, results: dict[str, Any]) -> None:
     """Keeps what the pages are made from, with a line for each cell."""
     runs = [run for cell in results["cells"] for run in cell["runs"]]
-    makers = [maker for run in runs for maker in run.get("provenance", [UNRECORDED])]
+    origins = [origin for run in runs for origin in run.get("provenance", [UNRECORDED])]
     head = {
         "command": shlex.join(["depcnn", "compare", *shlex.split(STUDIES[name])]),
         **_only(results, "score", "part"),
-        "provenance": [maker for n, maker in enumerate(makers) if maker not in makers[:n]],
+        "provenance": [origin for n, origin in enumerate(origins) if origin not in origins[:n]],
     }
     cells = ",\n".join(json.dumps(_published(cell, results["score"])) for cell in results["cells"])
     write_text(RESULTS / f"{name}.json", f'{json.dumps(head)[:-1]}, "cells": [\n{cells}\n]}}\n')

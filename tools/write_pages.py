@@ -57,13 +57,23 @@ def tested(cell: Cell) -> str:
     )
 
 
-def choice(benchmark: str, method: str) -> str:
-    """Shows a method's accuracy over seeds, and its first seed's speed, as three columns."""
-    runs = [
-        run for key, run in result("choices").items() if key.startswith(f"{benchmark}/{method}/")
-    ]
-    accuracy, speed = summarize([run["accuracy"] for run in runs]), runs[0]["texts_a_second"]
-    return f"{points(accuracy)} | {runs[0]['train_seconds']:.0f} | {float(f'{speed:.2g}'):,.0f}"
+def choice_runs(part: str, method: str) -> list[dict[str, Any]]:
+    return [run for key, run in result("choices").items() if key.startswith(f"{part}/{method}/")]
+
+
+def choice(part: str, method: str, name: str = "accuracy") -> str:
+    """Shows a method's score over seeds, on a set and its rows, such as `trec/100`."""
+    scores = [run[name] for run in choice_runs(part, method)]
+    return points(summarize(scores)) if scores else ""
+
+
+def best_alternative(part: str) -> str:
+    """Returns the small alternative with the highest mean accuracy."""
+
+    def mean(method: str) -> float:
+        return summarize([run["accuracy"] for run in choice_runs(part, method)])["mean"]
+
+    return max(("tfidf", "table_mean", "fasttext"), key=mean)
 
 
 def link(study: str, text: str) -> str:
@@ -78,7 +88,8 @@ def render(page: str) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.globals |= {f.__name__: f for f in (result, cells, cell, choice, link)}
+    environment.globals |= {f.__name__: f for f in (result, cells, cell, link)}
+    environment.globals |= {f.__name__: f for f in (choice_runs, choice, best_alternative)}
     environment.filters |= {
         f.__name__: f for f in (percent, score, by_seed, tested, lead, run_count)
     }

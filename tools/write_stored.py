@@ -90,10 +90,17 @@ def saved_models() -> dict[str, Any]:
     }
     kinds |= {
         "best": ("classify:best", ON_TEXTS, TEXTS),
+        "blend": (
+            "classify",
+            ON_TEXTS | {"data.dev": "texts.csv"},
+            [*TEXTS, "WHRE is the \uff43at"],
+        ),
+        "svm_chars": ("duplicates:svm_chars", ON_PAIRS, PAIRS),
+        "paragraph_vectors": ("classify:paragraph_vectors", ON_TEXTS, TEXTS),
         "ensemble": ("classify:cnn", ON_TEXTS | {"ensemble": 2, "model.embedding": "rand"}, TEXTS),
         "contextual": ("classify:cnn", ON_TEXTS | {"vectors": "hf:transformer"}, TEXTS),
-        "duplicates": ("duplicates:best", ON_PAIRS, PAIRS),
-        "rank": ("rank:best", ON_PAIRS | columns, PAIRS),
+        "duplicates": ("duplicates", ON_PAIRS, PAIRS),
+        "rank": ("rank", ON_PAIRS | columns, PAIRS),
     }
     return {name: saved_model(name, *kind) for name, kind in kinds.items()}
 

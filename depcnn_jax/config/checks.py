@@ -6,16 +6,16 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from depcnn_jax.baselines import BASELINES
 from depcnn_jax.config.loading import default_config, flatten
 from depcnn_jax.config.recipes import MATCHING
 from depcnn_jax.data.controls import CONTROLS
 from depcnn_jax.data.splits import UNITS
 from depcnn_jax.errors import UserError, check_choice
+from depcnn_jax.linear import BASELINES
 from depcnn_jax.models.encoder import ENCODERS, encoder_fields
 from depcnn_jax.models.network import EMBEDDINGS
 from depcnn_jax.models.tbcnn import POOLINGS
-from depcnn_jax.settings import NETWORK, DataSettings, RunSettings, TrainSettings
+from depcnn_jax.settings import BLEND, NETWORK, DataSettings, RunSettings, TrainSettings
 from depcnn_jax.tasks import TASKS, Task
 from depcnn_jax.training.losses import LOSSES
 from depcnn_jax.training.optimizers import OPTIMIZERS, SCHEDULES, takes_weight_decay
@@ -23,7 +23,7 @@ from depcnn_jax.training.optimizers import OPTIMIZERS, SCHEDULES, takes_weight_d
 log = logging.getLogger(__name__)
 
 _CHOICES = {
-    "learner": (NETWORK, *BASELINES),
+    "learner": (NETWORK, BLEND, *BASELINES),
     "data.split": UNITS,
     "model.trees": CONTROLS,
     "model.embedding": EMBEDDINGS,
@@ -116,7 +116,7 @@ def _check_learner(settings: RunSettings, task: type[Task]) -> None:
     if learner not in (NETWORK, *task.baselines):
         takers = " or ".join(name for name in TASKS if learner in TASKS[name].baselines)
         raise UserError(f"{learner} is only for the task {takers}; pick another recipe")
-    if settings.ensemble > 1 and learner != NETWORK:
+    if settings.ensemble > 1 and not settings.has_network:
         raise UserError(f"only networks make an ensemble; leave it at 1 for {learner}")
     if not settings.vectors and settings.reads_vectors:
         raise UserError("vectors is empty; name some, or set model.embedding to rand")
@@ -127,6 +127,8 @@ def _check_training(train: TrainSettings) -> None:
         raise UserError(
             "train.label_smoothing is part of the task's own loss; leave train.loss out"
         )
+    if train.warmup_epochs > train.epochs:
+        raise UserError(f"train.warmup_epochs is past train.epochs, {train.epochs}; lower it")
     is_read = takes_weight_decay(OPTIMIZERS[train.optimizer])
     if train.weight_decay not in (0, TrainSettings.weight_decay) and not is_read:
         log.warning("%s takes no train.weight_decay; adamw does", train.optimizer)

@@ -60,8 +60,10 @@ def load_config(name: str) -> ConfigDict:
     path = Path(file).expanduser()
     if not file.endswith(".py"):
         check_choice("config", file, dict.fromkeys([*shipped_configs(), *TASKS]))
+        if file in TASKS.plugins and file in shipped_configs():
+            raise UserError(f"the name {file!r} belongs to a config; give your task another")
         if file not in shipped_configs():  # A task with no config of its own takes that of files.
-            config = load_config(":".join(["classify", *recipe]))
+            config = load_config(":".join(["classify", *(recipe or ["best"])]))
             config.task, config.train.goal = file, ""
             return config
         path = shipped_configs()[file]

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from depcnn_jax.baselines import BASELINES
+from depcnn_jax.linear import BASELINES
+from depcnn_jax.settings import BLEND
 
 # Tree models need no fixed length; this one only bounds a batch.
 _TREES = {"model.max_length": 1000, "train.l2": 1e-5}
@@ -15,9 +16,14 @@ _BEST = {**_TREES, "model.encoder": "hybrid", "model.filters": 96, "model.layers
 _BEST |= {"model.relations": 40, "model.embedding_dropout": 0.3, "model.word_dropout": 0.1}
 _BEST |= {"train.learning_rate": 0.002, "train.l2": 0.0, "train.average": 0.99}
 _BEST |= {"train.patience": 4, "train.goal": "likelihood"}
+_BLEND = {**_BEST, "learner": BLEND, "model.correct_typos": True}
+_BLEND |= {"model.embedding": "non_static", "train.optimizer": "lazy_adam"}
+_BLEND |= {"train.learning_rate": 0.003, "train.patience": 3}
 # On pairs, dev gained from telling depCNN which words match, and not from the hybrid encoder.
 MATCHING = ("model.overlap_features", "model.overlap_embedding", "model.soft_matches")
+_NO_YARDSTICK = ("svm_tfidf", "svm_chars")  # Each would be held against its like.
 RECIPES: dict[str, dict[str, Any]] = {
+    "blend": _BLEND,
     "best": _BEST,
     "soft_match": dict.fromkeys(MATCHING, True),
     "depcnn": {},
@@ -29,5 +35,5 @@ RECIPES: dict[str, dict[str, Any]] = {
     "rnn": {**_RECURRENT, "model.encoder": "rnn"},
     **{name: {**_GATED, "model.encoder": name} for name in ("gru", "lstm", "bilstm")},
     "tree_lstm": {**_TREES, **_GATED, "model.encoder": "tree_lstm"},
-    **{name: {"learner": name, "review.baseline": name != "svm_tfidf"} for name in BASELINES},
+    **{name: {"learner": name, "review.baseline": name not in _NO_YARDSTICK} for name in BASELINES},
 }

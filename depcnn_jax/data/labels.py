@@ -22,6 +22,12 @@ def label_key(label: str) -> str:
     return label.removesuffix(".0") if _WHOLE_FLOAT.fullmatch(label) else label.casefold()
 
 
+def name_as_text(name: str) -> str:
+    """Returns the words of a class's name, such as `lostCard` or `lost_card`, if it has any."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).casefold().strip()
+    return words if sum(map(str.isalpha, words)) > 1 else ""
+
+
 def class_names(examples: Sequence[Example]) -> list[str]:
     """Returns the sorted labels. Those with one `label_key` go by their commonest spelling."""
     spellings = collections.defaultdict(list)

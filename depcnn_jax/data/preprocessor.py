@@ -1,6 +1,7 @@
 """From parsed examples to a network's inputs."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,6 +14,7 @@ from depcnn_jax.data.overlap import Overlap
 from depcnn_jax.data.soft_matches import soft_matches
 from depcnn_jax.settings import ModelSettings
 from depcnn_jax.text.tree import Tree
+from depcnn_jax.text.typos import TypoCorrector
 from depcnn_jax.text.vocabulary import Vocabulary
 
 
@@ -39,6 +41,16 @@ class Preprocessor:
         """The words that each encoder reads of a text."""
         longest = self.settings.max_length
         return [self.settings.query_length or longest, longest][-self.encoders :]
+
+    def read(self, examples: Sequence[Sequence[Tree]]) -> "Texts":
+        """Returns parsed examples as a model reads them, with any typos corrected."""
+        return Texts(
+            self._typos.correct(examples) if self.settings.correct_typos else examples, self
+        )
+
+    @functools.cached_property
+    def _typos(self) -> TypoCorrector:
+        return TypoCorrector(self.vocabulary)
 
     def encode(self, examples: Sequence[Sequence[Tree]]) -> Dataset:
         trees = [tree for example in examples for tree in example]
@@ -73,6 +85,21 @@ class Preprocessor:
     def describe_cut(self, count: int) -> str:
         lengths = " and ".join(map(str, dict.fromkeys(self.max_lengths)))
         return f"Texts cut to the model's {lengths} words: {count}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Texts:
+    """Each example's trees, and their arrays, which are encoded only if a model needs them."""
+
+    trees: Sequence[Sequence[Tree]]
+    preprocessor: Preprocessor
+
+    def __len__(self) -> int:
+        return len(self.trees)
+
+    @functools.cached_property
+    def dataset(self) -> Dataset:
+        return self.preprocessor.encode(self.trees)
 
 
 def _shared_nodes(

@@ -13,8 +13,10 @@ class Evidence:
     """Lists that can be joined across folds.
 
     Attributes:
-        labels: With `guesses`, the predictions, and `lengths`, an entry for each test example.
-        confidence: The same, if the task has any.
+        labels: Each test example's label.
+        guesses: Its prediction.
+        confidence: The probability of that prediction, if the task gives one.
+        lengths: Its number of words.
         outcomes: What the task's main score is the mean of, if it is a mean; see `Task.outcomes`.
         dev_outcomes: The same on dev.
         identities: The hashes of the dev and the test examples.

@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from depcnn_jax.config.editions import edition
 from depcnn_jax.errors import UserError, brief, check_choice
 from depcnn_jax.experiments import results
 from depcnn_jax.experiments.grid import Cell, Run, describe, plan
-from depcnn_jax.experiments.ledger import Ledger, is_from_other_code
+from depcnn_jax.experiments.ledger import Ledger, first_edition, is_from_other_code
 from depcnn_jax.jobs.provenance import SOURCE, versions
 from depcnn_jax.jobs.run import run_on
 from depcnn_jax.reporting import comparison
@@ -54,9 +55,11 @@ def compare(
     check_choice("part", part, ("test", "dev"))
     if not 0 <= shard[0] < shard[1]:
         raise UserError(f"there is no shard {shard[0]} of {shard[1]}; number them from 0")
-    cells = plan(config, vary, changes or {}, seeds, score)
+    folder = Path(workdir).expanduser()
+    with edition(first_edition(folder)):  # Or its finished runs would not be found again.
+        cells = plan(config, vary, changes or {}, seeds, score)
     score = score or TASKS[cells[0].config.task].goals[0]
-    ledger = Ledger(Path(workdir).expanduser())
+    ledger = Ledger(folder)
 
     finished = filter(None, (ledger.record(run) for cell in cells for run in cell.runs))
     if stale := sum(map(is_from_other_code, finished)):

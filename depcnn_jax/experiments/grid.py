@@ -15,7 +15,7 @@ from depcnn_jax.errors import UserError, check_choice, located
 from depcnn_jax.models.encoder import ENCODERS, encoder_fields
 from depcnn_jax.pipeline.inputs import Inputs, plugins
 from depcnn_jax.registry import Plugin
-from depcnn_jax.settings import NETWORK, RunSettings
+from depcnn_jax.settings import BLEND, NETWORK, RunSettings
 from depcnn_jax.storage import digest
 from depcnn_jax.tasks import TASKS
 from depcnn_jax.training.optimizers import OPTIMIZERS, takes_weight_decay
@@ -87,7 +87,7 @@ def plan(
         if (key := Inputs.key(settings)) not in shared:
             with located(describe(values)):
                 shared[key] = Inputs(settings)
-        cells.append(Cell(values, config, _runs(config, shared[key].under(settings), own)))
+        cells.append(Cell(values, config, _runs(config, shared[key].with_settings(settings), own)))
     return cells
 
 
@@ -120,8 +120,8 @@ def _check_grid(
 
 
 def _check_effect(keys: Collection[str], configs: Sequence[ConfigDict]) -> None:
-    """Another encoder's setting would make the same model twice, and so find no difference."""
-    used = {config.model.encoder for config in configs if config.learner == NETWORK}
+    """Refuses to vary a key that no model reads, which would compare a model with itself."""
+    used = {config.model.encoder for config in configs if config.learner in (NETWORK, BLEND)}
     optimizers = (OPTIMIZERS[config.train.optimizer] for config in configs)
     if "train.weight_decay" in keys and not any(map(takes_weight_decay, optimizers)):
         raise UserError("no optimiser in the grid reads train.weight_decay; it is for adamw")
@@ -142,7 +142,7 @@ def _check_size(runs: int) -> None:
 def _configs(
     name: str, grid: Sequence[Mapping[str, str]], changes: Mapping[str, Any]
 ) -> list[ConfigDict]:
-    """Loading a config file can register an encoder, say, and so replace an earlier cell's."""
+    """Loads each cell's config, and refuses one whose file replaces an earlier cell's plugin."""
     configs, earlier = [], list[tuple[RunSettings, dict[str, Plugin]]]()
     for values in grid:
         config, settings = _config(name, values, changes)
@@ -188,7 +188,7 @@ def _runs(config: ConfigDict, inputs: Inputs, places: Sequence[tuple[int, int]])
     return [
         Run(
             f"{folder}/seed{seed}" + (f"-fold{fold}" if fold >= 0 else ""),
-            inputs.under(dataclasses.replace(inputs.settings.at_fold(fold), seed=seed)),
+            inputs.with_settings(dataclasses.replace(inputs.settings.at_fold(fold), seed=seed)),
         )
         for seed, fold in places
     ]

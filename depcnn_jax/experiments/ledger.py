@@ -1,6 +1,8 @@
 """A comparison's folder, and a line for each run that was finished in it."""
 
 import base64
+import contextlib
+import logging
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,7 +15,10 @@ from depcnn_jax.errors import UserError
 from depcnn_jax.evaluation.evidence import Evidence
 from depcnn_jax.experiments.grid import Run
 from depcnn_jax.jobs.provenance import SOURCE
+from depcnn_jax.jobs.workdir import stored_edition
 from depcnn_jax.storage import read_json, read_json_lines, remove, write_json_lines, write_text
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
 OUTPUTS = ("results.json", "table.md", "table.tex", "results.html")
@@ -84,9 +89,21 @@ class Ledger:
         )
 
 
+def first_edition(folder: Path) -> int | None:
+    """Returns 1 if a comparison began with the first edition of defaults, which it then keeps."""
+    lines = []
+    with contextlib.suppress(OSError, ValueError):  # A `Ledger` will refuse what is damaged.
+        lines = read_json_lines(folder / "runs.jsonl")
+    is_old = any(isinstance(line, dict) and "provenance" not in line for line in lines)
+    if is_old or any(stored_edition(run) == 1 for run in folder.glob("runs/*/*")):
+        log.warning("%s keeps the earlier defaults for your own files that it began with", folder)
+        return 1
+    return None
+
+
 def is_from_other_code(record: Record) -> bool:
     """Tells whether any of the run was made by another source of the package, or an unknown one."""
-    return {maker["source"] for maker in record.get("provenance", ())} != {SOURCE}
+    return {origin["source"] for origin in record.get("provenance", ())} != {SOURCE}
 
 
 def outcomes(record: Record, part: str) -> Float[np.ndarray, " examples"]:

@@ -3,6 +3,8 @@
 import dataclasses
 import os
 import sqlite3
+import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +15,18 @@ from depcnn_jax.data.overlap import Overlap
 from depcnn_jax.data.preprocessor import Preprocessor
 from depcnn_jax.errors import UserError, brief, located
 from depcnn_jax.inference.model import Model
+from depcnn_jax.linear.model import LinearModel
 from depcnn_jax.models.encoder import ENCODERS
 from depcnn_jax.models.network import init_params
 from depcnn_jax.settings import ModelSettings
 from depcnn_jax.storage import atomic, read_json, write_json
 from depcnn_jax.tasks import TASKS
 from depcnn_jax.text.embedders import load_embedder
-from depcnn_jax.text.parsers import get_parser
+from depcnn_jax.text.parsers import parser_for
 from depcnn_jax.text.vocabulary import Vocabulary
 
 FORMAT = 2
+_DAMAGE = (sqlite3.Error, zipfile.BadZipFile, zlib.error, EOFError)
 
 
 def save(model: Model, folder: Path) -> None:
@@ -36,6 +40,8 @@ def save(model: Model, folder: Path) -> None:
             "task_fields": model.fitted_task.to_dict(),
             "parser": model.parser.name,
             "ensemble": len(model.members),
+            "network_share": model.network_share,
+            "linear": [*model.linear],
             "settings": preprocessor.settings.to_dict(),
         }
         write_json(scratch / "model.json", description)
@@ -47,7 +53,10 @@ def save(model: Model, folder: Path) -> None:
         vocabulary.embedder.save(scratch)
         if preprocessor.overlap:
             write_json(scratch / "overlap.json", dataclasses.asdict(preprocessor.overlap))
-        save_arrays(scratch / "weights", {f"member{n}": p for n, p in enumerate(model.members)})
+        if model.members:
+            save_arrays(scratch / "weights", {f"member{n}": p for n, p in enumerate(model.members)})
+        for name, linear in model.linear.items():
+            linear.save(scratch / f"linear-{name}")
 
 
 def load(folder: str | os.PathLike, parser: str | None = None) -> Model:
@@ -68,7 +77,7 @@ def load(folder: str | os.PathLike, parser: str | None = None) -> Model:
             return _read(path, parser)
     except UserError:
         raise
-    except (OSError, ValueError, LookupError, TypeError, RuntimeError, sqlite3.Error) as error:
+    except (OSError, ValueError, LookupError, TypeError, RuntimeError, *_DAMAGE) as error:
         raise UserError(
             f"{folder} is incomplete or damaged ({brief(error)}); copy the whole folder again"
         ) from None
@@ -87,7 +96,9 @@ def _read(path: Path, parser_name: str | None) -> Model:
 
     task = TASKS[description["task"]](**description["task_fields"])
     settings = ModelSettings.from_dict(description["settings"])
-    parser = get_parser(parser_name or description["parser"], ENCODERS[settings.encoder].trees)
+    parser = parser_for(
+        parser_name or description["parser"], ENCODERS[settings.encoder].trees, settings
+    )
     with located("cannot use the parser (--parser names another)"):
         parser.check_installed()
 
@@ -95,9 +106,12 @@ def _read(path: Path, parser_name: str | None) -> Model:
     overlap = Overlap(**read_json(path / "overlap.json")) if settings.overlap_features else None
     vocabulary = Vocabulary(**lists, embedder=embedder)
     preprocessor = Preprocessor(settings, vocabulary, overlap, len(task.roles), task.encoders)
+    linear = {name: LinearModel.load(path / f"linear-{name}") for name in description["linear"]}
+    if not description["ensemble"]:
+        return Model(task, parser, preprocessor, [], linear)
     weights = jax.device_put(load_arrays(path / "weights"))
     members = [weights[f"member{n}"] for n in range(description["ensemble"])]
-    model = Model(task, parser, preprocessor, members)
+    model = Model(task, parser, preprocessor, members, linear, description["network_share"])
     expected = jax.eval_shape(lambda: init_params(model.network, preprocessor, jax.random.key(0)))
     if any(_shapes(params) != _shapes(expected) for params in members):
         raise UserError(
@@ -107,10 +121,10 @@ def _read(path: Path, parser_name: str | None) -> Model:
 
 
 def _from_format_1(description: dict[str, Any]) -> dict[str, Any]:
-    """It lists every task's fields at the top. Its temperature is inside the output layer."""
+    """Converts format 1, whose task fields are at the top and temperature in the weights."""
     names = ("classes", "negative", "positive", "threshold")
     fields = {name: description[name] for name in names if description[name] not in (None, [])}
-    return description | {"task_fields": fields}
+    return description | {"task_fields": fields, "linear": [], "network_share": 1.0}
 
 
 def _shapes(params: dict) -> dict:

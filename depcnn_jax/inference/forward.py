@@ -4,34 +4,49 @@
 model is an ensemble of one.
 """
 
+import collections
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Array, Float
 
+from depcnn_jax.data.batch import Corpus
 from depcnn_jax.data.batching import batches_in_order
 from depcnn_jax.data.dataset import Dataset, Packed, distinct_vectors
 from depcnn_jax.models.network import Network, Params
 
 _PAIRS_PER_CALL = 512
+_CALLS_AHEAD = 3
 
 
 def logits(
     network: Network, members: Sequence[Params], dataset: Dataset
 ) -> Float[np.ndarray, "examples outputs"]:
     """Returns the logits of one or more examples, with a row of NaN if a text has no words."""
-    parts = [found.mean(0) for found in _outputs(network, None, members, dataset)]
-    return np.where(dataset.has_empty_text[:, None], np.nan, np.concatenate(parts))
+    return start_logits(network, members, dataset)()
+
+
+def start_logits(
+    network: Network, members: Sequence[Params], dataset: Dataset
+) -> Callable[[], Float[np.ndarray, "examples outputs"]]:
+    """Starts on the first batches, and returns a function that waits for all the `logits`."""
+    batches = _outputs(network, None, members, dataset)
+
+    def wait() -> Float[np.ndarray, "examples outputs"]:
+        parts = [found.mean(0) for found in batches]
+        return np.where(dataset.has_empty_text[:, None], np.nan, np.concatenate(parts))
+
+    return wait
 
 
 def text_vectors(
-    network: Network, members: Sequence[Params], dataset: Dataset
+    network: Network, members: Sequence[Params], corpus: Corpus
 ) -> Float[np.ndarray, "members texts encoded"]:
     """Runs only the encoder, on one or more single texts."""
-    return np.concatenate([*_outputs(network, _encoder, members, dataset)], axis=1)
+    return np.concatenate([*_outputs(network, _encoder, members, Dataset.of(corpus))], axis=1)
 
 
 def head_logits(
@@ -60,9 +75,16 @@ def _outputs(
         return [_run(network, method, params, vectors, packed) for params in members]
 
     calls = ((start(packed), count) for packed, count in batches_in_order(dataset))
-    # A call returns at once, so the next batch is packed while this one runs.
-    for (outputs, count), _ in itertools.pairwise(itertools.chain(calls, [([], 0)])):
-        yield np.stack(outputs)[:, :count]
+    # A call returns at once, so later batches are packed while earlier ones run.
+    running = collections.deque(itertools.islice(calls, _CALLS_AHEAD))
+
+    def finished() -> Iterator[Float[np.ndarray, "members examples outputs"]]:
+        while running:
+            outputs, count = running.popleft()
+            running.extend(itertools.islice(calls, 1))
+            yield np.stack(outputs)[:, :count]
+
+    return finished()
 
 
 @jax.jit(static_argnums=(0, 1))
@@ -75,7 +97,7 @@ def _run(network: Network, method: Any, params: Params, *inputs: Any) -> Any:
 def _encoder(
     network: Network, vectors: Sequence[Float[Array, "distinct dim"]], packed: Packed
 ) -> Float[Array, "texts encoded"]:
-    return network.encode(network.embed(vectors, packed), packed)[0]
+    return network.encoder(network.embed(vectors, packed)[0], packed.batches[0])
 
 
 def _head(network: Network, *inputs: Any) -> Float[Array, "examples outputs"]:

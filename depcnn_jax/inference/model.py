@@ -3,16 +3,18 @@
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypedDict, TypeVar
 
 import numpy as np
+from jaxtyping import Float
 
-from depcnn_jax.data.dataset import Dataset
-from depcnn_jax.data.preprocessor import Preprocessor
+from depcnn_jax.data.preprocessor import Preprocessor, Texts
 from depcnn_jax.errors import UserError, located
 from depcnn_jax.inference import forward
-from depcnn_jax.inference.attribution import attribute
+from depcnn_jax.inference.attribution import Parts, attribute
+from depcnn_jax.linear.features import mean_vectors, unit_rows
+from depcnn_jax.linear.model import LinearModel
 from depcnn_jax.models.network import Network, Params, build_network
 from depcnn_jax.reporting.explanations import ExplainedText, Explanation, Explanations
 from depcnn_jax.tasks.base import Logits, Result, Task
@@ -47,13 +49,17 @@ class Model:
         fitted_task: What the logits stand for, with its calibration.
         parser: The parser that texts go through.
         preprocessor: The `model.*` settings, and all that was fitted on the training texts.
-        members: The network's parameters, once for each member of an ensemble.
+        members: The network's parameters, once for each member of an ensemble, if any.
+        linear: Linear models by name, whose logits are added to the network's.
+        network_share: What the network's logits are scaled by.
     """
 
     fitted_task: Task
     parser: Parser = dataclasses.field(repr=False)
     preprocessor: Preprocessor = dataclasses.field(repr=False)
     members: Sequence[Params] = dataclasses.field(repr=False)
+    linear: Mapping[str, LinearModel] = dataclasses.field(default_factory=dict, repr=False)
+    network_share: float = 1.0
 
     @property
     def task(self) -> str:
@@ -84,26 +90,57 @@ class Model:
 
     def explain(self, texts: TextsOrPairs) -> Explanations:
         """Shows why each text or pair gets its prediction. The result displays in a notebook."""
+        if not self.is_explainable:
+            raise UserError(
+                "a paragraph vector is no sum over words; explain another kind of model"
+            )
         examples = self._checked(texts)
         if len(examples) > MAX_EXPLAINED:
             raise UserError(f"the limit is {MAX_EXPLAINED:,} texts or pairs; explain fewer at once")
         return self.explain_trees(self.parser.parse_groups(examples))
 
+    @property
+    def is_explainable(self) -> bool:
+        return all(model.features.is_a_sum_over_words for model in self.linear.values())
+
     def explain_trees(self, examples: Sequence[Sequence[Tree]]) -> Explanations:
-        dataset, task = self.preprocessor.encode(examples), self.fitted_task
-        results = task.results(self.logits(dataset))
-        found = attribute(task, self.network, self.members, dataset)
+        texts, task = self.preprocessor.read(examples), self.fitted_task
+        results = task.results(logits := self.logits(texts))
+        parts = Parts(task, self.network, self.members, self.network_share, [*self.linear.values()])
+        found = attribute(parts, texts, logits)
         explanations = Explanations()
-        for trees, result, (values, overlap) in zip(examples, results, found, strict=True):
+        for trees, result, (values, overlap) in zip(texts.trees, results, found, strict=True):
             seen, answered = map(self.preprocessor.seen, trees), result["prediction"] is not None
             explanation = Explanation(
                 result["prediction"],
-                result.get("probabilities"),
+                result["probabilities"] if task.has_confidence else None,
                 list(map(ExplainedText.of, task.roles, seen, values)) if answered else [],
                 overlap if answered and self.preprocessor.overlap else None,
             )
             explanations.append(explanation)
         return explanations
+
+    def embed(self, texts: Iterable[Text]) -> Float[np.ndarray, "texts width"]:
+        """Returns one vector for each single text, and zeros for an empty one.
+
+        It is the encoder's output, with an ensemble's members side by side; in ranking, that for
+        candidates. A blend gives the mean word vector, and then any network's, each at unit length.
+        """
+        preprocessor, is_blend = self.preprocessor, bool(self.linear)
+        if is_blend and not preprocessor.vocabulary.words:
+            raise UserError("a linear baseline has no vectors; embed with another recipe's model")
+        found = []
+        for chunk in chunks(
+            [*checked(texts, self.parser), ""]
+        ):  # With none, there is still a width.
+            trees = [tree for [tree] in preprocessor.read([*zip(self.parser.parse(chunk))]).trees]
+            corpus = preprocessor.corpus(trees, preprocessor.max_lengths[-1])
+            parts = (
+                [*forward.text_vectors(self.network, self.members, corpus)] if self.members else []
+            )
+            parts = [mean_vectors(corpus), *map(unit_rows, parts)] if is_blend else parts
+            found.append(np.where(corpus.lengths[:, None] > 0, np.hstack(parts), 0))
+        return np.concatenate(found)[:-1]
 
     def rank(self, query: Text, candidates: Iterable[Text]) -> list[Ranked]:
         """Sorts candidates for a query, best first. Ties keep their order; empty ones come last."""
@@ -120,10 +157,22 @@ class Model:
         head = self.fitted_task.head(self.preprocessor.settings)
         return build_network(self.preprocessor, head).without_dropout()
 
-    def logits(self, dataset: Dataset) -> Logits:
-        if not len(dataset):
-            return np.zeros((0, self.fitted_task.outputs), np.float32)
-        return forward.logits(self.network, self.members, dataset)
+    def logits(self, texts: Texts) -> Logits:
+        """Adds up the network's and the linear models' logits."""
+        return self._start_logits(texts)()
+
+    def _start_logits(self, texts: Texts) -> Callable[[], Logits]:
+        """Does all but wait for the network, which the function that is returned does."""
+        total = np.zeros((len(texts), self.fitted_task.outputs), np.float32)
+        if not len(texts):
+            return lambda: total
+        network = self.members and forward.start_logits(self.network, self.members, texts.dataset)
+        for model in self.linear.values():
+            total += model.logits(texts)
+        if callable(network):
+            return lambda: total + self.network_share * network()
+        total[[not all(tree.words for tree in trees) for trees in texts.trees]] = np.nan
+        return lambda: total
 
     def require(self, task: type[_T], user: str) -> _T:
         """Returns the model's task if it is of that kind, and otherwise refuses to serve `user`."""
@@ -137,7 +186,7 @@ class Model:
     def check_confidence(self, least: float) -> None:
         if not 0 <= least <= 1:
             raise UserError(f"min_confidence is {least}; make it from 0 to 1")
-        if least and type(self.fitted_task).confidence is Task.confidence:
+        if least and not self.fitted_task.has_confidence:
             raise UserError(f"the task {self.task} gives no confidence; leave out min_confidence")
 
     def stream(
@@ -157,11 +206,15 @@ class Model:
 
         While `paused` says that the next example would be waited for, none is held back.
         """
-        cut = 0
+        cut, running = 0, list[Callable[[], Logits]]()
         for chunk in chunks(examples, lambda texts: "".join(map(as_string, texts)), paused):
-            dataset = self.preprocessor.encode(self.parser.parse_groups(chunk))
-            cut += dataset.cut
-            yield self.logits(dataset)
+            texts = self.preprocessor.read(self.parser.parse_groups(chunk))
+            cut += texts.dataset.cut if self.members else 0
+            running.append(self._start_logits(texts))
+            # The network works on one chunk while the next is read.
+            while len(running) > (not paused()):
+                yield running.pop(0)()
+        yield from (finish() for finish in running)
         if cut:
             log.warning(self.preprocessor.describe_cut(cut))
 

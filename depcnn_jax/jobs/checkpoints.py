@@ -81,7 +81,7 @@ def _renamed(arrays: dict[str, Any]) -> dict[str, Any]:
 
 
 def _damage(path: Path) -> str:
-    """Orbax would load altered numbers without a word, so every file is checked first."""
+    """Says what is wrong with a checkpoint, if anything. Orbax would load altered numbers."""
     try:
         sums = read_json(path / "checksums.json")
         return next((f"{n} has changed" for n in sums if _checksum(path / n) != sums[n]), "")

@@ -1,8 +1,9 @@
 """The files that end a run: predictions, evidence, the report, and last of all the metrics."""
 
+import logging
 import statistics
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from depcnn_jax.evaluation.evidence import Evidence
@@ -10,7 +11,7 @@ from depcnn_jax.jobs import hosts
 from depcnn_jax.jobs.provenance import UNRECORDED
 from depcnn_jax.jobs.workdir import Workdir
 from depcnn_jax.pipeline import review
-from depcnn_jax.pipeline.inputs import Inputs
+from depcnn_jax.pipeline.inputs import Inputs, Part
 from depcnn_jax.pipeline.learners import LearnerOutput, score
 from depcnn_jax.settings import RunSettings
 from depcnn_jax.storage import (
@@ -24,17 +25,24 @@ from depcnn_jax.storage import (
 )
 from depcnn_jax.tasks.base import Result, Task
 
+log = logging.getLogger(__name__)
+
 
 @hosts.on_first
-def write_run(inputs: Inputs, workdir: Workdir, learnt: LearnerOutput) -> dict[str, Any]:
-    """Scores the test part, and returns the metrics."""
-    start = time.perf_counter() - learnt.metrics["seconds"]["total"]
-    task, test, logits = learnt.task, learnt.parts[2], learnt.logits[1]
+def write_run(
+    inputs: Inputs, workdir: Workdir, parts: Sequence[Part], learnt: LearnerOutput, metrics: dict
+) -> dict[str, Any]:
+    """Scores the test part and reviews the model. Its scores are written before the review."""
+    start = time.perf_counter() - metrics["seconds"]["total"]
+    task, test, logits = learnt.model.fitted_task, parts[2], learnt.model.logits(parts[2].texts)
     _write_predictions(workdir, task, list(map(task.record, test.examples, task.results(logits))))
-    metrics = {"dev": {}, "test": score(task, test, logits, "test")} | learnt.metrics
-    return _finish(
-        inputs.settings, task, workdir, metrics, review.gather_evidence(inputs, learnt), start
-    )
+    if not learnt.results:
+        write_json_lines(workdir.path / "history.jsonl", [])
+    metrics = {"dev": {}, "test": score(task, test, logits, "test")} | metrics
+    write_json(workdir.path / "scores.json", {part: metrics[part] for part in ("dev", "test")})
+    log.info("Test %s: %.4f", task.goals[0], metrics["test"][task.goals[0]])
+    evidence = review.gather_evidence(inputs, parts, learnt, logits)
+    return _finish(inputs.settings, task, workdir, metrics, evidence, start)
 
 
 @hosts.on_first
@@ -85,9 +93,11 @@ def _finish(
 ) -> dict[str, Any]:
     workdir.check_lock()
     metrics |= review.conclusions(task, evidence)
-    makers = [m for fold in metrics.get("folds", ()) for m in fold.get("provenance", [UNRECORDED])]
-    makers += workdir.provenance()
-    metrics["provenance"] = [maker for n, maker in enumerate(makers) if maker not in makers[:n]]
+    origins = [m for fold in metrics.get("folds", ()) for m in fold.get("provenance", [UNRECORDED])]
+    origins += workdir.provenance()
+    metrics["provenance"] = [
+        origin for n, origin in enumerate(origins) if origin not in origins[:n]
+    ]
     history = [h for h in read_json_lines(workdir.path / "history.jsonl") if not h.get("fold")]
     write_json(workdir.path / "evidence.json", vars(evidence))
     write_text(

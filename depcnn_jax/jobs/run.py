@@ -1,6 +1,5 @@
 """A whole run in its workdir: train, select on dev, score test once, and save the model."""
 
-import dataclasses
 import logging
 import time
 from pathlib import Path
@@ -9,19 +8,20 @@ from typing import Any
 from depcnn_jax.inference.folder import save
 from depcnn_jax.inference.model import Model
 from depcnn_jax.jobs import hosts, results
+from depcnn_jax.jobs.provenance import SOURCE
 from depcnn_jax.jobs.supervisor import Supervisor
 from depcnn_jax.jobs.workdir import Workdir
-from depcnn_jax.pipeline.inputs import EncodedPart, Inputs
+from depcnn_jax.pipeline.inputs import Inputs, Part
 from depcnn_jax.pipeline.learners import (
-    LearnerOutput,
+    Supervision,
     calibrated,
-    learn_baseline,
-    learn_network,
+    learn,
     score,
+    untrained,
+    with_members,
 )
-from depcnn_jax.settings import NETWORK, RunSettings
-from depcnn_jax.storage import write_json_lines
-from depcnn_jax.training.loop import TrainResult
+from depcnn_jax.settings import RunSettings
+from depcnn_jax.training.loop import TrainingLoop, TrainResult
 
 log = logging.getLogger(__name__)
 
@@ -47,9 +47,10 @@ def _run(inputs: Inputs, workdir: Workdir, start: float) -> dict[str, Any]:
             if not workdir.finished():  # A job may have finished it as we waited for the lock.
                 if len(inputs.settings.data.folds_to_run) > 1:
                     return _cross_validate(inputs, workdir, start)
-                learn = _train_network if inputs.settings.learner == NETWORK else _fit_baseline
-                return results.write_run(inputs, workdir, learn(inputs, workdir, start))
+                return _train(inputs, workdir, start)
     log.info("%s holds this run, finished", workdir.path)
+    if any(origin["source"] != SOURCE for origin in hosts.on_first(workdir.provenance)()):
+        log.warning("Other code of depcnn_jax made it; a new workdir repeats it")
     return workdir.finished() or {}
 
 
@@ -59,66 +60,51 @@ def _cross_validate(inputs: Inputs, workdir: Workdir, start: float) -> dict[str,
     workdir.start()
     for fold in settings.data.folds_to_run:
         log.info("Fold %d, of 0 to %d", fold, settings.data.folds - 1)
-        folds.append(run_on(inputs.under(settings.at_fold(fold)), workdir.fold(fold)))
+        folds.append(run_on(inputs.with_settings(settings.at_fold(fold)), workdir.fold(fold)))
     return results.write_folds(inputs, workdir, folds, reading_seconds)
 
 
-def _train_network(inputs: Inputs, workdir: Workdir, start: float) -> LearnerOutput:
-    settings = inputs.settings
-    hosts.announce_devices()
+def _train(inputs: Inputs, workdir: Workdir, start: float) -> dict[str, Any]:
+    settings, keep = inputs.settings, inputs.settings.job.keep_weights
+    if settings.has_network:
+        hosts.announce_devices()
     with hosts.together():
-        preprocessor, parts = inputs.encode(inputs.splits(settings.data.fold))
+        _, parts = inputs.encode(inputs.splits(settings.data.fold))
     (train, dev, test), prepared = parts, time.perf_counter() - start
 
     def rescue(model: Model) -> None:
         _save(workdir, model)
         log.warning("%s holds the best model from before that", workdir.path)
 
+    def supervise(member: int, loop: TrainingLoop) -> None:
+        supervisors[member].run(loop)
+
     workdir.start()
     supervisors = [Supervisor(workdir, folder, settings.job) for folder in workdir.members]
-    model, members = learn_network(
-        inputs,
-        preprocessor,
-        train,
-        dev,
-        lambda member, loop: supervisors[member].run(loop),
-        rescue if settings.job.keep_weights else None,
-    )
-    if settings.job.keep_weights:
-        _save(workdir, model)
+    learnt = learn(inputs, train, dev, Supervision(supervise, rescue if keep else None))
+    learning = time.perf_counter() - start - prepared
+    if keep:
+        _save(workdir, learnt.model)
 
-    task, logits = model.fitted_task, [model.logits(part.dataset) for part in (dev, test)]
-    metrics: dict[str, Any] = {"dev": score(task, dev, logits[0]), "epoch": members[0].epoch}
-    if len(members) > 1:
-        untrained = dataclasses.replace(model, fitted_task=inputs.task.fit(train.examples))
-        metrics["members"] = [_alone(untrained, member, dev, test) for member in members]
+    metrics = {"dev": score(learnt.model.fitted_task, dev, learnt.dev_logits), **learnt.choices}
+    if len(networks := learnt.results) > 1:
+        metrics["members"] = [
+            _member_metrics(untrained(inputs, train), n, dev, test) for n in networks
+        ]
     metrics["seconds"] = {
         "prepare": prepared,
-        "compile": sum(member.compile_seconds for member in members),
-        "train": sum(member.train_seconds for member in members),
-        "total": time.perf_counter() - start + sum(each.earlier for each in supervisors),
+        "compile": sum(member.compile_seconds for member in networks),
+        "train": sum(member.train_seconds for member in networks) if networks else learning,
+        "total": time.perf_counter() - start + sum(each.earlier_seconds for each in supervisors),
     }
-    return LearnerOutput(task, parts, logits, metrics, model)
+    return results.write_run(inputs, workdir, parts, learnt, metrics)
 
 
-def _alone(
-    untrained: Model, member: TrainResult, dev: EncodedPart, test: EncodedPart
-) -> dict[str, Any]:
+def _member_metrics(blank: Model, member: TrainResult, dev: Part, test: Part) -> dict[str, Any]:
     """Scores a member of an ensemble as a single model."""
-    model = calibrated(untrained, [member], dev)
-    on_test = score(model.fitted_task, test, model.logits(test.dataset))
+    model, _ = calibrated(with_members(blank, [member]), dev)
+    on_test = score(model.fitted_task, test, model.logits(test.texts))
     return {"dev": member.dev, "test": on_test, "epoch": member.epoch}
-
-
-def _fit_baseline(inputs: Inputs, workdir: Workdir, start: float) -> LearnerOutput:
-    parts = inputs.parts(inputs.splits(inputs.settings.data.fold))
-    prepared = time.perf_counter() - start
-    workdir.start()
-    learnt = learn_baseline(inputs.settings.learner, inputs, parts)
-    write_json_lines(workdir.path / "history.jsonl", [])
-    total = time.perf_counter() - start
-    seconds = {"prepare": prepared, "compile": 0.0, "train": total - prepared, "total": total}
-    return learnt._replace(metrics=learnt.metrics | {"seconds": seconds})
 
 
 @hosts.on_first

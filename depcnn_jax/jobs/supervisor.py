@@ -26,13 +26,13 @@ class Supervisor:
     """Keeps one loop's progress in a folder of a workdir.
 
     Attributes:
-        earlier: The time that earlier attempts spent on the loop, up to their last checkpoint.
+        earlier_seconds: What earlier attempts spent on the loop, up to their last checkpoint.
     """
 
     def __init__(self, workdir: Workdir, folder: Path, job: JobSettings) -> None:
         self._workdir, self._folder, self._job = workdir, folder, job
         self._checkpoints = Checkpoints(folder / "checkpoints")
-        self._calls, self.earlier = 0, 0.0
+        self._calls, self.earlier_seconds = 0, 0.0
 
     def run(self, loop: TrainingLoop) -> None:
         """Takes the loop from its last checkpoint to its end.
@@ -40,7 +40,7 @@ class Supervisor:
         SIGTERM and Ctrl-C take effect once the progress is saved.
         """
         self._start = self._saved_at = time.perf_counter()
-        loop.progress, self.earlier = self._resume()
+        loop.progress, self.earlier_seconds = self._resume()
         # One process scores dev for all, so that all choose the same epoch.
         loop.evaluate = hosts.on_first(loop.evaluate)
         with HeldSignals() as signals, contextlib.closing(loop.run(self._profiled)) as pauses:
@@ -74,7 +74,7 @@ class Supervisor:
     @hosts.on_first
     def _save(self, progress: TrainingProgress) -> None:
         self._workdir.check_lock()
-        elapsed = self.earlier + time.perf_counter() - self._start
+        elapsed = self.earlier_seconds + time.perf_counter() - self._start
         self._checkpoints.save(Checkpoint(progress, elapsed))
         self._saved_at = time.perf_counter()
 

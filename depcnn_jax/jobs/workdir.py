@@ -28,9 +28,10 @@ from depcnn_jax.tasks import TASKS
 log = logging.getLogger(__name__)
 
 FORMAT = 1
+EDITION = 2  # Of the shipped configs' defaults. A run keeps those that it began with.
 
 _PROGRESS = ("history.jsonl", "pretraining.jsonl", "checkpoints", "tensorboard")
-_RESULTS = ("metrics.json", "predictions.jsonl", "evidence.json", "report.html")
+_RESULTS = ("metrics.json", "scores.json", "predictions.jsonl", "evidence.json", "report.html")
 _PARTS = ("", "member*/", "fold*/", "fold*/member*/")
 _EPOCHS = "config.train.epochs"
 
@@ -83,11 +84,12 @@ class Workdir:
         self.check_lock()
         for name in self._results:  # In this order, no kill leaves old metrics beside a new config.
             remove(self.path / name)
-        makers = self.provenance()
-        if any(maker["source"] != provenance.SOURCE for maker in makers):
+        origins = self.provenance()
+        if any(origin["source"] != provenance.SOURCE for origin in origins):
             log.warning("Other code of depcnn_jax began this run; its provenance will list both")
-        makers += [provenance.current()] * (provenance.current() not in makers)
-        description = {"format": FORMAT, **self._run, "provenance": makers}
+        origins += [provenance.current()] * (provenance.current() not in origins)
+        description = {"format": FORMAT, **self._run, "provenance": origins}
+        description["edition"] = 1 if stored_edition(self.path) == 1 else EDITION
         description["versions"] = provenance.versions()
         write_json(self.path / "config.json", description)
         for folder in self.members:
@@ -158,6 +160,15 @@ class Workdir:
     def _epochs_done(self) -> int:
         logs = [log for part in _PARTS for log in self.path.glob(f"{part}history.jsonl")]
         return max((line["epoch"] for log in logs for line in read_json_lines(log)), default=0)
+
+
+def stored_edition(folder: Path) -> int | None:
+    """Returns the earliest edition of defaults that a workdir or its folds began with, if any."""
+    editions = []
+    for path in [*folder.glob("config.json"), *folder.glob("fold*/config.json")]:
+        with contextlib.suppress(OSError, ValueError, AttributeError):  # A run will refuse it.
+            editions.append(read_json(path).get("edition", 1))
+    return min(editions, default=None)
 
 
 def _described(settings: RunSettings) -> dict[str, Any]:

@@ -81,7 +81,7 @@ class Faq:
         texts = [self._questions[row] for row in self._rows]
         trees = model.parser.parse(texts, cache=True)
         self._pool = Pool.encode(model, trees, keep=True)
-        self._recall = Recall(trees, model.preprocessor.vocabulary)
+        self._recall = Recall(self._pool.trees, model.preprocessor.vocabulary)
         self._types = self._classify(texts, trees, keep=True).argmax(1)
 
     def answer(
@@ -114,8 +114,8 @@ class Faq:
                 yield next(answers) if ask else Answer(answer=None, matches=[], type=None)
 
     def _answer(self, texts: Sequence[Text], top: int, threshold: float) -> list[Answer]:
-        pool = Pool.encode(self._model, self._model.parser.parse(texts))
-        chances = self._classify(texts, pool.trees)
+        pool = Pool.encode(self._model, trees := self._model.parser.parse(texts))
+        chances = self._classify(texts, trees)
         likely = _likely_types(chances)
         matches: list[list[Match]] = [[] for _ in texts]
         # Even a sure guess can be wrong, so the other types follow where nothing was found.
@@ -156,15 +156,12 @@ class Faq:
         """Without a classifier, every question is of one type."""
         if not (model := self._classifier):
             return np.ones((len(texts), 1))
-        if (model.parser.name, model.parser.kind) != (
-            self._model.parser.name,
-            self._model.parser.kind,
-        ):
+        if len({(p.name, p.kind, p.cleanup) for p in (model.parser, self._model.parser)}) > 1:
             trees = model.parser.parse(texts, cache=keep)
 
         def run() -> np.ndarray:
-            dataset = model.preprocessor.encode([(tree,) for tree in trees])
-            return model.require(Classify, "`answer`").probabilities(model.logits(dataset))
+            logits = model.logits(model.preprocessor.read(list(zip(trees))))
+            return model.require(Classify, "`answer`").probabilities(logits)
 
         return kept(model, trees, run) if keep else run()
 

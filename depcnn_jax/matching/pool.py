@@ -9,7 +9,6 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from depcnn_jax.data.dataset import Dataset
 from depcnn_jax.errors import UserError
 from depcnn_jax.inference.forward import head_logits, text_vectors
 from depcnn_jax.inference.model import Model
@@ -30,7 +29,7 @@ class Pool:
 
     Attributes:
         vectors: The encoder's output. There is none with the overlap embedding or soft matches,
-            which need the words of both texts of a pair.
+            which need the words of both texts of a pair, nor with a linear model.
     """
 
     model: Model
@@ -41,15 +40,17 @@ class Pool:
     def encode(cls, model: Model, trees: Sequence[Tree], keep: bool = False) -> "Pool":
         """Encodes one or more texts. With `keep`, the result is stored in the cache."""
         preprocessor = model.preprocessor
+        trees = [tree for [tree] in preprocessor.read(list(zip(trees))).trees]
         [max_length] = preprocessor.max_lengths
-        if cut := sum(len(tree.tokens) > max_length for tree in trees):
+        if cut := sum(len(tree.tokens) > max_length for tree in trees) * bool(model.members):
             log.warning(preprocessor.describe_cut(cut))
-        if preprocessor.settings.overlap_embedding or preprocessor.settings.soft_matches:
+        settings = preprocessor.settings
+        if settings.overlap_embedding or settings.soft_matches or not model.members:
             return cls(model, trees, None)
 
         def run() -> np.ndarray:
             corpus = preprocessor.corpus(trees, max_length)
-            return text_vectors(model.network, model.members, Dataset.of(corpus))
+            return text_vectors(model.network, model.members, corpus)
 
         return cls(model, trees, kept(model, trees, run) if keep else run())
 
@@ -62,7 +63,7 @@ class Pool:
             ours, theirs = (picks[start : start + _PAIRS_AT_ONCE] for picks in (rows, others))
             pairs = [(self.trees[i], other.trees[j]) for i, j in zip(ours, theirs, strict=True)]
             if self.vectors is None or other.vectors is None:
-                logits = model.logits(model.preprocessor.encode(pairs))
+                logits = model.logits(model.preprocessor.read(pairs))
             else:
                 texts = [self.vectors[:, ours], other.vectors[:, theirs]]
                 features = model.preprocessor.features(pairs)
@@ -79,9 +80,9 @@ def spelling(tree: Tree) -> str:
 
 def kept(model: Model, trees: Sequence[Tree], compute: Callable[[], np.ndarray]) -> np.ndarray:
     """Returns a model's output for some texts from the cache, computing it the first time."""
-    weights = hashlib.sha256(
-        b"".join(np.asarray(a).tobytes() for a in jax.tree.leaves(model.members))
-    )
+    linear = [(m.weights.matrix.data, m.bias, m.share) for m in model.linear.values()]
+    arrays = jax.tree.leaves([model.members, model.network_share, linear])
+    weights = hashlib.sha256(b"".join(np.asarray(array).tobytes() for array in arrays))
     settings = model.preprocessor.settings
     plugin = ENCODERS.plugins.get(settings.encoder)
     texts = [(tree.words, tree.parents, tree.relations, tree.tags) for tree in trees]

@@ -58,7 +58,7 @@ class Encoder(nn.Module):
         return None
 
 
-ENCODERS = Registry[type[Encoder]]("encoder")
+ENCODERS = Registry[type[Encoder]]("encoder", replaceable=True)
 
 _E = TypeVar("_E", bound=type[Encoder])
 

@@ -5,11 +5,10 @@ import dataclasses
 import logging
 from collections.abc import Sequence
 
-from depcnn_jax.data.dataset import Dataset
 from depcnn_jax.data.negatives import with_random_negatives
 from depcnn_jax.data.overlap import Overlap
 from depcnn_jax.data.phrases import with_phrases
-from depcnn_jax.data.preprocessor import Preprocessor
+from depcnn_jax.data.preprocessor import Preprocessor, Texts
 from depcnn_jax.data.sources import keep_examples, load_examples, plain_form
 from depcnn_jax.data.splits import Splits, Splitter, warn_of_repeats
 from depcnn_jax.errors import located
@@ -19,6 +18,7 @@ from depcnn_jax.registry import Plugin, Registry
 from depcnn_jax.settings import RunSettings
 from depcnn_jax.storage import digest
 from depcnn_jax.tasks import TASKS
+from depcnn_jax.tasks.rehearsal import rehearse
 from depcnn_jax.text.embedders import (
     embedder_class,
     identify_vectors,
@@ -26,7 +26,7 @@ from depcnn_jax.text.embedders import (
     prepared_vectors,
 )
 from depcnn_jax.text.example import Example
-from depcnn_jax.text.parsers import get_parser
+from depcnn_jax.text.parsers import parser_for
 from depcnn_jax.text.tree import Tree
 from depcnn_jax.text.vocabulary import Vocabulary
 from depcnn_jax.training.losses import LOSSES
@@ -36,22 +36,15 @@ log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
-class ParsedPart:
-    """The train, dev or test examples, with their trees."""
+class Part:
+    """The train, dev or test examples, and their texts as a model reads them."""
 
     examples: Sequence[Example]
-    trees: Sequence[Sequence[Tree]]
+    texts: Texts
 
     @property
     def identity(self) -> str:
         return _hash(self.examples)
-
-
-@dataclasses.dataclass(frozen=True)
-class EncodedPart(ParsedPart):
-    """The same, with the arrays that a network reads."""
-
-    dataset: Dataset
 
 
 class Inputs:
@@ -66,7 +59,9 @@ class Inputs:
     def __init__(self, settings: RunSettings, given: Splits | None = None) -> None:
         self.settings, data = settings, settings.data
         task = TASKS[settings.task].from_settings(settings)
-        self.parser = get_parser(settings.parser, ENCODERS[settings.model.encoder].trees)
+        self.parser = parser_for(
+            settings.parser, ENCODERS[settings.model.encoder].trees, settings.model
+        )
         self.parser.check_installed_or_cached()
         self._vectors = settings.vectors if settings.reads_vectors else ""
         vectors_identity = identify_vectors(self._vectors)
@@ -83,7 +78,9 @@ class Inputs:
                     self.parser.check_text(text)
         self.task = task.survey(self.given.train)
         self.splitter = Splitter(data.seed, data.split, task.stratified)
-        self.task.fit(self.splits(0).train)  # Fails now if the rows are too few, or unfit.
+        if not given:
+            train, dev, _ = self.splits(0)  # Fails now if there are too few rows.
+            rehearse(self.task.fit(train), dev)
         if self.given.dev or self.given.test:
             warn_of_repeats(self.given)
 
@@ -101,10 +98,11 @@ class Inputs:
         """Is the same for runs that can share their inputs."""
         task = TASKS[settings.task].from_settings(settings)
         parser = [settings.parser, ENCODERS[settings.model.encoder].trees]
+        parser += map(str, (settings.model.plain_spelling, settings.model.lowercase))
         vectors = settings.reads_vectors and settings.vectors
         return digest([settings.task, task.to_dict(), vars(settings.data), *parser, vectors])
 
-    def under(self, settings: RunSettings) -> "Inputs":
+    def with_settings(self, settings: RunSettings) -> "Inputs":
         """Returns these inputs for a run with the same `key`, or for another of its folds."""
         other = copy.copy(self)
         other.settings = settings
@@ -113,29 +111,29 @@ class Inputs:
     def splits(self, fold: int) -> Splits:
         return self.splitter.fill(self.given, self.settings.data.folds, max(fold, 0))
 
-    def parts(self, splits: Splits) -> list[ParsedPart]:
-        """Adds any phrases and random negatives to the training part, and parses all three."""
-        settings, splits = self.settings, self._with_phrases(splits)
+    def encode(self, splits: Splits) -> tuple[Preprocessor, list[Part]]:
+        """Parses the three parts, and fits a preprocessor on the first.
+
+        That part gains any phrases and random negatives.
+        """
+        settings, model, splits = self.settings, self.settings.model, self._with_phrases(splits)
         if rate := settings.data.random_negatives:
             splits = splits._replace(train=with_random_negatives(splits.train, rate, settings.seed))
         parsed = self.parse(splits)
         log.info("Examples: %s to train on, %s dev, %s test", *(f"{len(p):,}" for p in splits))
-        return list(map(ParsedPart, splits, parsed))
 
-    def encode(self, splits: Splits) -> tuple[Preprocessor, list[EncodedPart]]:
-        """Fits a preprocessor on the training part, and encodes all three parts with it."""
-        model, task, parsed = self.settings.model, self.task, self.parts(splits)
-        vocabulary = Vocabulary.fit(
-            [tree for trees in parsed[0].trees for tree in trees],
-            self._vectors,
-            dim=model.dim,
-            relations=model.relations,
-            seed=self.settings.seed,
-        )
-        overlap = Overlap.fit(parsed[0].trees) if model.overlap_features else None
+        if settings.has_network:
+            trees = [tree for example in parsed[0] for tree in example]
+            sizes = {"dim": model.dim, "relations": model.relations, "seed": settings.seed}
+            vocabulary = Vocabulary.fit(trees, self._vectors, **sizes)
+        else:  # A linear baseline has its own terms.
+            vocabulary = Vocabulary((), ("",), ("",), open_embedder("", dim=model.dim))
+            model = dataclasses.replace(model, overlap_features=False, soft_matches=False)
+        overlap = Overlap.fit(parsed[0]) if model.overlap_features else None
+        task = self.task
         preprocessor = Preprocessor(model, vocabulary, overlap, len(task.roles), task.encoders)
-        parts = [EncodedPart(p.examples, p.trees, preprocessor.encode(p.trees)) for p in parsed]
-        if cut := sum(part.dataset.cut for part in parts):
+        parts = list(map(Part, splits, map(preprocessor.read, parsed)))
+        if settings.has_network and (cut := sum(part.texts.dataset.cut for part in parts)):
             log.warning(preprocessor.describe_cut(cut))
         return preprocessor, parts
 

@@ -10,37 +10,39 @@ import numpy as np
 
 from depcnn_jax.evaluation.evidence import Evidence
 from depcnn_jax.evaluation.significance import LEVEL, interval, sign_test
-from depcnn_jax.pipeline.inputs import Inputs
+from depcnn_jax.pipeline.inputs import Inputs, Part
 from depcnn_jax.pipeline.learners import LearnerOutput, learn_baseline
 from depcnn_jax.reporting.pages import render
 from depcnn_jax.settings import RunSettings
-from depcnn_jax.tasks import Task
+from depcnn_jax.tasks.base import Logits, Task
 
 log = logging.getLogger(__name__)
 
-_YARDSTICK = "svm_tfidf"
+_YARDSTICK = "svm_chars"
 
 
-def gather_evidence(inputs: Inputs, learnt: LearnerOutput) -> Evidence:
-    (_, dev, test), (dev_logits, logits), task = learnt.parts, learnt.logits, learnt.task
+def gather_evidence(
+    inputs: Inputs, parts: Sequence[Part], learnt: LearnerOutput, logits: Logits
+) -> Evidence:
+    """Explains the worst errors on test, whose `logits` these are, and fits the yardstick."""
+    (train, dev, test), task = parts, learnt.model.fitted_task
     review, labels = inputs.settings.review, list(map(task.shown_label, test.examples))
-    worst = task.errors(test.examples, logits)[: review.errors]
-    explanations = (
-        learnt.model.explain_trees([test.trees[n] for n in worst]) if learnt.model else []
-    )
+    worst = task.errors(test.examples, logits)[: review.errors * learnt.model.is_explainable]
+    explanations = learnt.model.explain_trees([test.texts.trees[n] for n in worst])
     baseline: Sequence[float] = []
     if review.baseline and _YARDSTICK in task.baselines:
-        log.info("Fitting TF-IDF with a linear SVM, for comparison")
-        simple = learn_baseline(_YARDSTICK, inputs, learnt.parts)
-        baseline = simple.task.outcomes(test.examples, simple.logits[1])
+        if not (simple := learnt.yardstick):
+            log.info("Fitting TF-IDF of words and characters with a linear SVM, for comparison")
+            simple = learn_baseline(_YARDSTICK, inputs, train, dev).model
+        baseline = simple.fitted_task.outcomes(test.examples, simple.logits(test.texts))
     confidence = task.confidence(logits)
     return Evidence(
         labels=labels,
         guesses=[result["prediction"] for result in task.results(logits)],
         confidence=[] if confidence is None else confidence.tolist(),
-        lengths=[sum(len(tree.tokens) for tree in trees) for trees in test.trees],
+        lengths=[sum(len(tree.tokens) for tree in trees) for trees in test.texts.trees],
         outcomes=list(map(float, task.outcomes(test.examples, logits))),
-        dev_outcomes=list(map(float, task.outcomes(dev.examples, dev_logits))),
+        dev_outcomes=list(map(float, task.outcomes(dev.examples, learnt.dev_logits))),
         identities=[dev.identity, test.identity],
         baseline=list(baseline),
         errors=[
@@ -98,6 +100,7 @@ def report(
         task_part=task_part,
         goal=goal,
         epoch=first.get("epoch"),
+        shares=first.get("shares"),
         setting=first.get("setting"),
         losses=[(line["epoch"], line["loss"]) for line in history],
         dev_scores=[(e["epoch"], e["dev"][goal]) for e in history if np.isfinite(e["dev"][goal])],

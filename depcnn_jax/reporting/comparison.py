@@ -53,7 +53,7 @@ def table(results: Results) -> list[list[str]]:
     rows = [[*cells[0]["values"], "runs", *parts, "95% interval", "difference", "p", "verdict"]]
     for cell in cells:
         ends = cell[parts[-1]].get(score, {}).get("interval") or ()
-        row = [*cell["values"].values(), run_count(cell)]
+        row = [*_names(cell), run_count(cell)]
         row += [points(cell[part].get(score)) for part in parts]
         row += [" to ".join(f"{100 * min(max(end, 0), 1):.1f}" for end in ends)]
         found = cell.get("difference", {})
@@ -78,10 +78,10 @@ def notes(results: Results) -> list[str]:
         lines.append(f"Best on dev: {', '.join(map('='.join, values.items()))}.")
     if stale := sum(cell["from_other_code"] for cell in cells):
         lines.append(f"{stale} of the runs are from other code than this, {results['source']}.")
-    makers = (
-        maker for cell in cells for run in cell["runs"] for maker in run.get("provenance", ())
+    origins = (
+        origin for cell in cells for run in cell["runs"] for origin in run.get("provenance", ())
     )
-    if len(backends := sorted({maker["backend"] for maker in makers} - {None})) > 1:
+    if len(backends := sorted({origin["backend"] for origin in origins} - {None})) > 1:
         lines.append(f"The runs are from several backends: {', '.join(backends)}.")
     causes = {cause: run for cell in cells for run, cause in reversed(cell["failures"].items())}
     return lines + [f"{run} failed: {cause}" for cause, run in causes.items()]
@@ -116,7 +116,7 @@ def page(results: Results) -> str:
     score, part = results["score"], results["part"]
     strips = [
         {
-            "name": ", ".join(cell["values"].values()),
+            "name": ", ".join(_names(cell)),
             "runs": [(100 * run[part][score], run["run"]) for run in cell["runs"]],
             "mean": 100 * cell[part][score]["mean"] if cell["runs"] else None,
         }
@@ -127,8 +127,12 @@ def page(results: Results) -> str:
     return render("comparison.html", score=score, part=part, **values)
 
 
+def _names(cell: Mapping[str, Any]) -> list[str]:
+    return [value or "(default)" for value in cell["values"].values()]
+
+
 def _verdict(difference: Mapping[str, Any], cells: Sequence[Mapping[str, Any]]) -> str:
     if (verdict := difference.get("verdict", "")) not in ("better", "worse", "could be chance"):
         return verdict
-    other = next(iter(cells[difference["against"]]["values"].values()))
+    other = _names(cells[difference["against"]])[0]
     return f"not told apart from {other}" if " " in verdict else f"{verdict} than {other}"

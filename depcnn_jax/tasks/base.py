@@ -42,7 +42,7 @@ class Task:
         name: The value of the config key `task`, which `register_task` sets.
         encoders: How many encoders the texts are divided among.
         options: Which of the config keys that only some tasks take are this one's.
-        baselines: The linear baselines that can learn its targets.
+        baselines: The learners with linear models that can learn its targets.
         recipe_aliases: Recipes that go by another name for this task.
         use: Which commands take its models, for messages.
         suggestions: The commands to try after a run.
@@ -121,10 +121,15 @@ class Task:
         """Returns the probability that each prediction is right, if the task can tell."""
         return None
 
+    @property
+    def has_confidence(self) -> bool:
+        """Whether it has a `confidence`, and so its results' `probabilities` are by class."""
+        return type(self).confidence is not Task.confidence
+
     def results(self, logits: Logits, min_confidence: float = 0.0) -> list[Result]:
         """Returns a result for each example. Where a text is empty, every field is None."""
         empty, filled = np.isnan(logits).any(1), np.nan_to_num(logits)
-        columns = {name: _listed(values) for name, values in self.decode(filled).items()}
+        columns = {name: _plain(values) for name, values in self.decode(filled).items()}
         rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
         if min_confidence and (confidence := self.confidence(filled)) is not None:
             for row in np.flatnonzero(confidence < min_confidence):
@@ -139,10 +144,13 @@ class Task:
         }
 
     def explained(
-        self, logits: Float[Array, "examples outputs"], actual: Float[Array, "examples outputs"]
+        self, logits: Float[Array, "examples outputs"], final: Float[Array, "examples outputs"]
     ) -> Float[Array, " examples"]:
-        """Returns what an explanation divides among the words, which gave the `actual` logits."""
-        return jnp.take_along_axis(logits, actual.argmax(1, keepdims=True), 1)[:, 0]
+        """Returns the number that an explanation divides among the words: here the largest logit.
+
+        `logits` are those of a faded text on the integration path, and `final` the real text's.
+        """
+        return jnp.take_along_axis(logits, final.argmax(1, keepdims=True), 1)[:, 0]
 
     # Scores and the report.
 
@@ -232,7 +240,9 @@ class Task:
         """Reads each label that is there. One that cannot be read stays, unless `strict`."""
         for example in examples:
             try:
-                label = example.label and self.read_label(example.label)
+                label = example.label and _plain(self.read_label(example.label))
+            except UserError:
+                raise
             except ValueError as error:
                 if strict:
                     cause = f"the label is {quote(example.label)}; {brief(error)}"
@@ -269,6 +279,11 @@ def register_task(name: str) -> Callable[[_T], _T]:
         for method in ("targets", "loss", "decode", "scores"):
             if getattr(cls, method) is getattr(Task, method):
                 raise UserError(f"the task {cls.__name__} has no method {method}; define one")
+        members = {*dir(Task)} - {"roles", "goals", "stratified", "outputs"}
+        if taken := [field.name for field in dataclasses.fields(cls) if field.name in members]:
+            raise UserError(
+                f"Task has a member {taken[0]}; give {cls.__name__}'s field another name"
+            )
         if isinstance(cls.goals, str) or not cls.goals:
             raise UserError(f'give {cls.__name__} a tuple of goals, as in goals = ("accuracy",)')
         if cls.roles not in ROLES:
@@ -278,10 +293,20 @@ def register_task(name: str) -> Callable[[_T], _T]:
     return TASKS.decorator(name, adopt)
 
 
-def _listed(values: Any) -> Any:
-    """Turns arrays and NumPy's numbers into Python's, which JSON can hold."""
-    if isinstance(values, list | tuple):
-        return [value.tolist() if hasattr(value, "tolist") else value for value in values]
-    if not hasattr(values, "tolist"):
-        raise UserError(f"a task holds a {type(values).__name__}, which JSON cannot; use a list")
-    return values.tolist()
+def _plain(value: Any) -> Any:
+    """Returns a value as JSON would give it back, with lists for tuples and arrays."""
+    if isinstance(value, str):
+        return value
+    return (
+        value.tolist()
+        if hasattr(value, "tolist")
+        else json.loads(json.dumps(value, default=_listed))
+    )
+
+
+def _listed(array: Any) -> Any:
+    if not hasattr(array, "tolist"):
+        raise UserError(
+            f"a task gives a {type(array).__name__}, which JSON cannot hold; use a list"
+        )
+    return array.tolist()

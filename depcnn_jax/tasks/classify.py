@@ -25,6 +25,7 @@ class Classify(SoftmaxTask):
 
     goals = ("accuracy", "f1", "likelihood")
     options = (*SoftmaxTask.options, "data.phrases", "data.negative", "data.positive")
+    baselines = (*SoftmaxTask.baselines, "blend")
     use = "classifies single texts, with `predict` or as the --classifier of `answer`"
     suggestions = (
         "echo 'Where do otters sleep?' | {depcnn} predict {model} --input=-",

@@ -40,6 +40,7 @@ class SoftmaxTask(Task):
         "svm",
         "svm_tags",
         "svm_tfidf",
+        "svm_chars",
         "naive_bayes",
         "paragraph_vectors",
     )
@@ -86,10 +87,10 @@ class SoftmaxTask(Task):
 
     def decode(self, logits: Logits) -> dict[str, Any]:
         rows = self.probabilities(logits)
-        return {
-            "prediction": [self.classes[best] for best in rows.argmax(1).tolist()],
-            "probabilities": [dict(zip(self.classes, row, strict=True)) for row in rows.tolist()],
-        }
+        chances = [dict(zip(self.classes, row, strict=True)) for row in rows.tolist()]
+        # As arrays, these are taken as they are, without a trip through JSON.
+        names = np.array(self.classes, object)
+        return {"prediction": names[rows.argmax(1)], "probabilities": np.array(chances, object)}
 
     def confidence(self, logits: Logits) -> Float[np.ndarray, " examples"]:
         return np.nan_to_num(self.probabilities(logits)).max(1)
@@ -106,10 +107,10 @@ class SoftmaxTask(Task):
         return {f"probability_{name}": name for name in self.classes}
 
     def explained(
-        self, logits: Float[Array, "examples classes"], actual: Float[Array, "examples classes"]
+        self, logits: Float[Array, "examples classes"], final: Float[Array, "examples classes"]
     ) -> Float[Array, " examples"]:
         """Returns the log-odds of the predicted class."""
-        chosen = jax.nn.one_hot(actual.argmax(1), self.outputs, dtype=bool)
+        chosen = jax.nn.one_hot(final.argmax(1), self.outputs, dtype=bool)
         logits /= self.temperature
         return logits.sum(1, where=chosen) - jax.nn.logsumexp(logits, 1, where=~chosen)
 

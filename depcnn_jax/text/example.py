@@ -14,6 +14,7 @@ class Example:
 
     The label is the file's string, until a task has read it.
     `fields` is the whole record, as pairs of a column and its cell, where that was asked for.
+    `weight` scales its loss in training.
     """
 
     texts: tuple[Text, ...]
@@ -21,6 +22,7 @@ class Example:
     source: str = ""
     place: str = ""
     fields: Sequence[tuple[str, str]] = ()
+    weight: float = 1.0
 
     @property
     def text(self) -> Text:

@@ -1,6 +1,7 @@
 """The one tree type, for dependency and binary constituency trees alike."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal, TypeVar
@@ -43,6 +44,14 @@ class Tree:
                 raise self._error(f"{len(values)} {name} for {len(self.words)} words")
             object.__setattr__(self, name, values)
         object.__setattr__(self, "depths", self._find_depths())
+
+    @classmethod
+    def chain(cls, words: tuple[str, ...]) -> "Tree":
+        """Hangs each word from the one before. This skips the checks, which a chain passes."""
+        tree = object.__new__(cls)
+        for name, values in (("words", words), *_chain_of(len(words))):
+            object.__setattr__(tree, name, values)
+        return tree
 
     @property
     def tokens(self) -> tuple[str, ...]:
@@ -87,6 +96,12 @@ class Tree:
 
     def _error(self, fault: str) -> UserError:
         return UserError(f"the sentence {quote(' '.join(self.tokens))} has {fault}; mend its tree")
+
+
+@functools.lru_cache(maxsize=256)
+def _chain_of(size: int) -> list[tuple[str, Sequence[Any]]]:
+    tree = Tree(["_"] * size, range(-1, size - 1), ["next"] * size)
+    return [(name, getattr(tree, name)) for name in ("parents", "relations", "tags", "depths")]
 
 
 # A raw string, a sentence that is already split into words, or a parse.

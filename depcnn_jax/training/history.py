@@ -6,7 +6,7 @@ from typing import Any
 
 from depcnn_jax.models.network import Params
 
-MAIN_STAGE = "history"
+MAIN_STAGE = "history"  # A stage is named after the file that lists its epochs.
 
 Line = dict[str, Any]  # An epoch's number, mean loss, dev scores and seconds.
 

@@ -22,7 +22,7 @@ class LazyState(TrainState):
 
     averaged_at: Int[Array, " words"] | None = None
 
-    def with_word_clocks(self) -> Self:
+    def with_averages_current(self) -> Self:
         """Notes that every row's average is up to date."""
         if not self.average:
             return self

@@ -92,7 +92,7 @@ class NetworkStep:
             settings.average,
             settings.dtype,
         )
-        return _first_equal(step)
+        return _cached(step)
 
     @functools.cached_property
     def epoch(self) -> Callable[..., tuple[Any, Losses]]:
@@ -101,7 +101,7 @@ class NetworkStep:
     @jax.jit(static_argnums=0)
     def first_state(self, params: Params, values: Hyperparameters) -> LazyState:
         state = LazyState.create(params, self._optimizer(values, 1.0), self.average)
-        return state.with_word_clocks() if self._has_lazy_rows(params) else state
+        return state.with_averages_current() if self._has_lazy_rows(params) else state
 
     def is_new(self, *arguments: Any) -> bool:
         """Tells whether `epoch` has yet to meet arguments of these shapes."""
@@ -132,7 +132,7 @@ class NetworkStep:
         network = network.clone(embedding=network.embedding.clone(words=len(rows)))
         part = lazy_rows.take(state, rows).caught_up()
         part, loss = self._descend(network, part, (packed, *labelled), constants)
-        return lazy_rows.put(state, rows, part.with_word_clocks()), loss
+        return lazy_rows.put(state, rows, part.with_averages_current()), loss
 
     def _descend(
         self, network: Network, state: LazyState, batch: Any, constants: Constants
@@ -165,5 +165,5 @@ class NetworkStep:
 
 
 @functools.lru_cache(maxsize=16)
-def _first_equal(step: NetworkStep) -> NetworkStep:
+def _cached(step: NetworkStep) -> NetworkStep:
     return step

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from depcnn_jax.errors import UserError
 from depcnn_jax.training.state import AXIS, TrainState
@@ -63,7 +63,8 @@ def make_train_step(
         examples = over_devices(jnp.count_nonzero(weights))
 
         def share_of_loss(params: PyTree) -> Loss:
-            losses = loss_fn(apply_fn({"params": params}, *inputs, rngs={"dropout": key}), targets)
+            logits = apply_fn({"params": params}, *inputs, rngs={"dropout": key})
+            losses = loss_fn(jax.tree.map(lambda x: _detach_rows(x, weights == 0), logits), targets)
             if jnp.shape(losses) != jnp.shape(weights):
                 raise UserError(
                     f"the loss has the shape {jnp.shape(losses)}; make it one number for each "
@@ -77,6 +78,14 @@ def make_train_step(
         return _advanced(state, optax.apply_updates(state.params, updates), opt_state), loss
 
     return step
+
+
+def _detach_rows(logits: Array, padding: Bool[Array, " examples"]) -> Array:
+    """A loss may have no finite gradient on padding, which a weight of 0 would not cancel."""
+    if logits.shape[: padding.ndim] != padding.shape:
+        return logits
+    padding = jnp.expand_dims(padding, range(padding.ndim, logits.ndim))
+    return jnp.where(padding, jax.lax.stop_gradient(logits), logits)
 
 
 def _advanced(state: TrainState, params: PyTree, opt_state: optax.OptState) -> TrainState:

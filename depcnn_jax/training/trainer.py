@@ -24,14 +24,15 @@ _TABLE_ROWS = 4096
 
 
 class TrainingSet(NamedTuple):
-    """The encoded training examples, their targets, and the task that has their loss."""
+    """The encoded training examples, their targets, the task, and each one's weight in the loss."""
 
     dataset: Dataset
     targets: Shaped[np.ndarray, "examples ..."]
     task: Task
+    weights: Float[np.ndarray, " examples"] | float = 1.0
 
 
-class Call(NamedTuple):
+class CompiledCall(NamedTuple):
     """The steps of one compiled call. `seconds` has batching in it, and not compiling."""
 
     losses: Float[np.ndarray, " steps"]
@@ -56,7 +57,11 @@ class Trainer:
         frozen: Params | None = None,
         saved: dict[str, Any] | None = None,
     ) -> None:
-        self._data, self._weights, self._seed = data, data.task.weights(data.targets), seed
+        self._data, self._weights, self._seed = (
+            data,
+            data.task.weights(data.targets) * data.weights,
+            seed,
+        )
         self._batch_size = min(settings.batch_size, len(data.dataset))
         self._sizes = usual_sizes(data.dataset, self._batch_size, jax.device_count())
         self.steps_per_epoch = math.ceil(len(data.dataset) / self._batch_size)
@@ -66,13 +71,13 @@ class Trainer:
         hyperparameters = Hyperparameters.of(settings, network, self.steps_per_epoch)
         state = self._step.first_state(params, hyperparameters)
         if saved:  # It may come from any number of devices.
-            state = jax.tree.map(_as_kind_of, state, serialization.from_state_dict(state, saved))
+            state = jax.tree.map(_restored_like, state, serialization.from_state_dict(state, saved))
         # Rounded up, the tables of similar data have one shape, and so share their programs.
         tables = [np.pad(v, ((0, -len(v) % _TABLE_ROWS), (0, 0))) for v in data.dataset.vectors]
         constants = Constants(tables, frozen or {}, np.uint32(seed), hyperparameters)
         self._state, self._constants = replicated((state, constants))
 
-    def calls(self, epoch: int, done: int = 0) -> Iterator[Call]:
+    def calls(self, epoch: int, done: int = 0) -> Iterator[CompiledCall]:
         """Takes an epoch's steps after the first `done`. Between calls, the state can be saved."""
         start, compiled = time.perf_counter(), self._compile_seconds
         rng = np.random.default_rng([self._seed, epoch])
@@ -88,7 +93,7 @@ class Trainer:
             losses = self.start_steps(stack, count)
             stack = next(stacks, None)  # The call returns at once, so this overlaps it.
             values, compiling = _on_host(losses)[:count], self._compile_seconds - compiled
-            yield Call(values, time.perf_counter() - start - compiling, compiling)
+            yield CompiledCall(values, time.perf_counter() - start - compiling, compiling)
             start, compiled = time.perf_counter(), self._compile_seconds
 
     def start_steps(self, stack: NetworkBatch | None, steps: int) -> Float[Array, " steps"]:
@@ -114,7 +119,7 @@ class Trainer:
         return serialization.to_state_dict(_on_host(self._state))
 
     def _pack(self, picks: Int[np.ndarray, "devices some places"], steps: int) -> NetworkBatch:
-        """A short last stack is padded with empty batches, so that it needs no other program."""
+        """Packs one call's batches. A short last stack is padded, to need no other program."""
         picks = np.pad(picks, ((0, 0), (0, steps - picks.shape[1]), (0, 0)), constant_values=-1)
         weights = np.where(picks < 0, 0, self._weights[picks]).astype(np.float32)
         stack = self._data.dataset.pack(picks, self._sizes), self._data.targets[picks], weights
@@ -133,7 +138,7 @@ def _on_host(tree: Any) -> Any:
     return jax.tree.map(copy, tree)
 
 
-def _as_kind_of(array: Array, saved: Any) -> Any:
+def _restored_like(array: Array, saved: Any) -> Any:
     return (
         jax.random.wrap_key_data(saved, impl=jax.random.key_impl(array))
         if _is_key(array)

@@ -6,6 +6,7 @@ from pathlib import Path
 from depcnn_jax.prepared import Source
 from depcnn_jax.text.embedders.base import Embedder
 from depcnn_jax.text.embedders.static import StaticEmbedder
+from depcnn_jax.text.embedders.subword import SubwordEmbedder
 from depcnn_jax.text.embedders.trained import RandomEmbedder, SkipgramEmbedder
 from depcnn_jax.text.embedders.transformer import TransformerEmbedder
 from depcnn_jax.text.tree import Tree
@@ -13,6 +14,7 @@ from depcnn_jax.text.tree import Tree
 # The first that accepts a name gets it, and the last takes any name for a file's.
 EMBEDDERS: tuple[type[Embedder], ...] = (
     RandomEmbedder,
+    SubwordEmbedder,
     TransformerEmbedder,
     SkipgramEmbedder,
     StaticEmbedder,

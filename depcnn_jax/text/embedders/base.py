@@ -75,6 +75,10 @@ class Embedder:
     def spell(self, words: Sequence[str]) -> list[str]:
         return [word.lower() for word in words]
 
+    def has_whole(self, word: str) -> bool:
+        """Tells whether pretraining knew the word as such, so that it is no typo."""
+        return False
+
     def lookup(
         self, words: Sequence[str], seed: int
     ) -> tuple[list[str], Float[np.ndarray, "words dim"]]:

@@ -82,6 +82,9 @@ class StaticEmbedder(Embedder):
     def spell(self, words: Sequence[str]) -> list[str]:
         return self.find(words)[0]
 
+    def has_whole(self, word: str) -> bool:
+        return bool(self.as_written([word]))
+
     def as_written(self, words: Iterable[str]) -> Pretrained:
         """Returns the vectors of those words that have one exactly as written."""
         query = "SELECT vector FROM words JOIN vectors USING (id) WHERE word = ?"

@@ -4,6 +4,8 @@ import typing
 from collections.abc import Iterable
 
 from depcnn_jax.errors import UserError, check_choice
+from depcnn_jax.settings import ModelSettings
+from depcnn_jax.text.normalize import Cleanup
 from depcnn_jax.text.parsers.base import Parser, checked
 from depcnn_jax.text.parsers.plain import ChainParser, GivenParser
 from depcnn_jax.text.parsers.spacy_parser import SpacyParser
@@ -27,6 +29,13 @@ def get_parser(name: str, kind: TreeKind = "dependency") -> Parser:
         f"unknown parser {name!r}; choose stanza:LANGUAGE_OR_FOLDER (such as stanza:en), "
         "spacy:NAME_OR_FOLDER, given or chain"
     )
+
+
+def parser_for(name: str, kind: TreeKind, settings: ModelSettings) -> Parser:
+    """Returns the parser with a model's own clean-up of texts before it."""
+    parser = get_parser(name, kind)
+    parser.cleanup = Cleanup(settings.plain_spelling, settings.lowercase)
+    return parser
 
 
 def parse(

@@ -12,7 +12,7 @@ from depcnn_jax.errors import UserError, located
 from depcnn_jax.prepared import Source
 from depcnn_jax.progress import progress
 from depcnn_jax.text.cache import Sentence
-from depcnn_jax.text.normalize import check_size, normalize
+from depcnn_jax.text.normalize import Cleanup, check_size
 from depcnn_jax.text.parsers.cache import ParseCache
 from depcnn_jax.text.parsers.workers import in_workers, worker_count
 from depcnn_jax.text.tree import Text, Tree, TreeKind, as_string, chunks
@@ -39,6 +39,7 @@ class Parser(abc.ABC):
             )
         self.name = name
         self.kind = kind
+        self.cleanup = Cleanup()
         self._given_name = name
 
     @property
@@ -106,12 +107,11 @@ class WordParser(Parser):
     def check_text(self, text: Text) -> None:
         check_size(as_string(text))
 
-    @staticmethod
-    def sentence(text: Text) -> Sentence:
+    def sentence(self, text: Text) -> Sentence:
         if isinstance(text, str):
-            return normalize(text)
+            return self.cleanup(text)
         words = text.tokens if isinstance(text, Tree) else text
-        return tuple(filter(None, map(normalize, words)))
+        return tuple(cleaned for word in words if (cleaned := self.cleanup(word)))
 
 
 class TrainedParser(WordParser):

@@ -1,12 +1,14 @@
 """The two ways to do without a trained parser."""
 
+import functools
+import itertools
 from collections.abc import Sequence
 
 import regex
 
 from depcnn_jax.errors import UserError
 from depcnn_jax.text.brackets import read_brackets
-from depcnn_jax.text.normalize import check_size, normalize
+from depcnn_jax.text.normalize import Cleanup, check_size, normalize
 from depcnn_jax.text.parsers.base import CONSTITUENCY_REMEDY, Parser, WordParser
 from depcnn_jax.text.tree import Text, Tree, as_string
 
@@ -20,13 +22,22 @@ _WORD = regex.compile(
 )
 
 
+def _words(string: str) -> tuple[str, ...]:
+    """The pattern is slow and crosses no space, so what recurs between spaces is split once."""
+    parts = (_remembered(run) if len(run) < 40 else _WORD.findall(run) for run in string.split(" "))
+    return tuple(itertools.chain.from_iterable(parts))
+
+
+_remembered = functools.lru_cache(maxsize=50_000)(_WORD.findall)
+
+
 class ChainParser(WordParser):
     """Hangs each word from the one before."""
 
     def parse(self, texts: Sequence[Text], cache: bool = False) -> list[Tree]:
         sentences = map(self.sentence, texts)
-        split = (_WORD.findall(s) if isinstance(s, str) else s for s in sentences)
-        return [Tree(words, range(-1, len(words) - 1), ["next"] * len(words)) for words in split]
+        split = (_words(s) if isinstance(s, str) else s for s in sentences)
+        return list(map(Tree.chain, split))
 
 
 class GivenParser(Parser):
@@ -38,7 +49,7 @@ class GivenParser(Parser):
         check_size(as_string(self._tree(text)))
 
     def parse(self, texts: Sequence[Text], cache: bool = False) -> list[Tree]:
-        return [_normalized(self._tree(text)) for text in texts]
+        return [_cleaned(self._tree(text), self.cleanup) for text in texts]
 
     def _tree(self, text: Text) -> Tree:
         if isinstance(text, Tree):
@@ -63,7 +74,7 @@ class GivenParser(Parser):
         )
 
 
-def _normalized(tree: Tree) -> Tree:
+def _cleaned(tree: Tree, cleanup: Cleanup) -> Tree:
     # A word of spaces must not pass for an inner node.
-    words = tuple(word and (normalize(word) or "_") for word in tree.words)
+    words = tuple(word and (cleanup(word) or "_") for word in tree.words)
     return tree if words == tree.words else Tree(words, tree.parents, tree.relations, tree.tags)

@@ -1,0 +1,40 @@
+"""The defaults for users' files, today's and those that stored runs began with.
+
+Edition 1 had the recipe `best` for single texts, Stanza and GloVe, and no clean-up of spelling.
+"""
+
+import contextlib
+import contextvars
+from collections.abc import Iterator
+
+from ml_collections import ConfigDict
+
+from depcnn_jax.jobs.workdir import EDITION
+from depcnn_jax.models.encoder import ENCODERS
+
+_edition = contextvars.ContextVar("edition", default=EDITION)
+
+
+@contextlib.contextmanager
+def edition(number: int | None) -> Iterator[None]:
+    """Makes configs load with an edition's defaults, or for None with today's."""
+    token = _edition.set(number or EDITION)
+    try:
+        yield
+    finally:
+        _edition.reset(token)
+
+
+def recipe_for_texts() -> str:
+    return "best" if _edition.get() == 1 else "blend"
+
+
+def for_users_files(config: ConfigDict) -> ConfigDict:
+    """Makes a config need no download, and read all spellings of a word alike."""
+    if _edition.get() > 1:
+        config.vectors = "subword"
+        config.model.update(plain_spelling=True, lowercase=True)
+        needs_parser = ENCODERS[config.model.encoder].trees != "dependency"
+        if not needs_parser and config.learner != "svm_tags":
+            config.parser = "chain"
+    return config

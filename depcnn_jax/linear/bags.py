@@ -1,0 +1,143 @@
+"""Bags of words, bigrams, tags or character n-grams, as sparse matrices."""
+
+import collections
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Float
+from scipy import sparse
+
+from depcnn_jax.text.tree import Tree
+
+_MAX_TERMS = 200_000
+_CHARACTER_WIDTHS = (2, 3, 4, 5)
+
+
+def _unigrams(words: Sequence[str], tags: Sequence[str]) -> list[Sequence[str]]:
+    return [words]
+
+
+def _bigrams(words: Sequence[str], tags: Sequence[str]) -> list[Sequence[str]]:
+    return [words, [f"{first} {second}" for first, second in itertools.pairwise(words)]]
+
+
+def _tagged(words: Sequence[str], tags: Sequence[str]) -> list[Sequence[str]]:
+    pairs = zip(words, tags, strict=True)
+    return [words, [f" {tag}" for tag in tags], [f"{word} {tag}" for word, tag in pairs]]
+
+
+def _character_ngrams(word: str) -> list[str]:
+    padded = f" {word} "
+    return [padded[n : n + k] for k in _CHARACTER_WIDTHS for n in range(len(padded) - k + 1)]
+
+
+# Each gives lists of terms. A term stands at the word that it starts with.
+_TERMS: dict[str, Callable[[Sequence[str], Sequence[str]], list[Sequence[str]]]] = {
+    "unigrams": _unigrams,
+    "bigrams": _bigrams,
+    "tags": _tagged,
+    "characters": _unigrams,  # Whose n-grams are then found once for each distinct word.
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Bag:
+    """The terms of one `kind` that the training texts had.
+
+    With `idf`, a text's row is its sublinear TF-IDF at unit length. Without, it marks its terms.
+    """
+
+    kind: str
+    terms: Sequence[str]
+    idf: Sequence[float] | None = None
+
+    @classmethod
+    def fit(cls, kind: str, trees: Sequence[Tree], tfidf: bool, most: int = _MAX_TERMS) -> Self:
+        """Keeps the `most` terms that the most texts have."""
+        found = collections.defaultdict[str, int](itertools.count().__next__)
+
+        def number(terms: Iterable[str]) -> list[int]:
+            return list(map(found.__getitem__, terms))
+
+        counts = _counts(kind, trees, number, lambda word: number(_character_ngrams(word)), found)
+        texts = np.bincount(counts.indices, minlength=len(found))
+        kept, names = np.sort(np.argsort(-texts, kind="stable")[:most]), list(found)
+        idf = (np.log((1 + len(trees)) / (1 + texts[kept])) + 1).round(4).tolist()
+        return cls(kind, [names[n] for n in kept], idf if tfidf else None)
+
+    def __len__(self) -> int:
+        return len(self.terms)
+
+    def __call__(self, trees: Sequence[Tree]) -> sparse.csr_array:
+        rows = _counts(self.kind, trees, self._known, self._of_word, self._ids)
+        if self.idf is None:
+            rows.data[:] = 1
+            return rows
+        rows.data = (1 + np.log(rows.data)) * self._idf[rows.indices]
+        squares = sparse.csr_array((rows.data**2, rows.indices, rows.indptr), rows.shape)
+        norms = np.sqrt(squares @ np.ones(len(self), np.float32))
+        rows.data /= np.repeat(norms, np.diff(rows.indptr))
+        return rows
+
+    def occurrences(self, tree: Tree) -> sparse.csr_array:
+        """Returns how often each node has each term. Both words of a bigram have it."""
+        nodes = [node for node, word in enumerate(tree.words) if word]
+        by_node: list[list[int]] = [[] for _ in tree.words]
+        for terms in _terms(self.kind, tree):
+            reach = len(nodes) - len(terms) + 1
+            for place, term in enumerate(terms):
+                ids = self._known(_character_ngrams(term) if self.kind == "characters" else [term])
+                for node in nodes[place : place + reach]:
+                    by_node[node] += ids
+        return _matrix(by_node, self._ids)
+
+    def _known(self, terms: Iterable[str]) -> list[int]:
+        return [number for number in map(self._ids.get, terms) if number is not None]
+
+    @functools.cached_property
+    def _of_word(self) -> Callable[[str], list[int]]:
+        """Gives the ids of a word's character n-grams, and remembers those of recent words."""
+        return functools.lru_cache(20_000)(lambda word: self._known(_character_ngrams(word)))
+
+    @functools.cached_property
+    def _ids(self) -> dict[str, int]:
+        return {term: number for number, term in enumerate(self.terms)}
+
+    @functools.cached_property
+    def _idf(self) -> Float[np.ndarray, " terms"]:
+        return np.array(self.idf, np.float32)
+
+
+def _terms(kind: str, tree: Tree) -> list[Sequence[str]]:
+    tags = list(itertools.compress(tree.tags, tree.words)) if kind == "tags" else ()
+    return _TERMS[kind]([word.lower() for word in tree.words if word], tags)
+
+
+def _counts(
+    kind: str,
+    trees: Sequence[Tree],
+    number: Callable[[Iterable[str]], list[int]],
+    of_word: Callable[[str], list[int]],
+    ids: Any,
+) -> sparse.csr_array:
+    """Counts each text's terms. `ids` has every term, once `number` has seen them all."""
+    terms = (itertools.chain(*_terms(kind, tree)) for tree in trees)
+    if kind != "characters":
+        return _matrix(list(map(number, terms)), ids)
+    words = collections.defaultdict[str, int](itertools.count().__next__)
+    by_text = _matrix([list(map(words.__getitem__, own)) for own in terms], words)
+    return by_text @ _matrix(list(map(of_word, words)), ids)
+
+
+def _matrix(rows: Sequence[Sequence[int]], ids: Any) -> sparse.csr_array:
+    bounds = np.cumsum([0, *map(len, rows)], dtype=np.int32)
+    columns = np.fromiter(itertools.chain.from_iterable(rows), np.int32, bounds[-1])
+    counts = sparse.csr_array(
+        (np.ones(len(columns), np.float32), columns, bounds), (len(rows), len(ids))
+    )
+    counts.sum_duplicates()
+    return counts

@@ -1,0 +1,197 @@
+"""What a linear model sees of an example, and how much of that each word gives."""
+
+import copy
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from jaxtyping import Float
+from scipy import sparse
+
+from depcnn_jax.data.batch import Corpus
+from depcnn_jax.data.preprocessor import Texts
+from depcnn_jax.errors import require
+from depcnn_jax.linear.bags import Bag
+from depcnn_jax.text.tree import Tree
+
+Matrix = Any  # Sparse or dense.
+Examples = Sequence[Sequence[Tree]]
+
+_PAIRS_AT_ONCE = 20_000
+# The depCNN paper's size and epochs. One worker makes the vectors the same every time.
+_DOC2VEC = {"vector_size": 300, "epochs": 50, "dm": 0, "min_count": 1, "sample": 0, "workers": 1}
+
+
+class Features:
+    """A dataclass whose fields are arrays or JSON values, which a model folder stores."""
+
+    is_a_sum_over_words: ClassVar[bool] = True
+
+    def __call__(self, texts: Texts) -> Matrix:
+        """Returns a row for each example."""
+        raise NotImplementedError
+
+    def by_node(self, texts: Texts, example: int) -> Matrix:
+        """Returns a row for each node of the example's texts in turn, which add up to its row."""
+        raise NotImplementedError
+
+
+@dataclasses.dataclass(frozen=True)
+class Bags(Features):
+    """One text has its bags side by side.
+
+    A pair has the product and the absolute difference of its first bags, and the dot product of
+    each kind of bag.
+    """
+
+    bags: Sequence[Any]  # Each `Bag` as a dict.
+
+    @classmethod
+    def fit(cls, kinds: Sequence[str], examples: Examples, tfidf: bool, **options: int) -> Self:
+        trees = [tree for example in examples for tree in example]
+        return cls([dataclasses.asdict(Bag.fit(kind, trees, tfidf, **options)) for kind in kinds])
+
+    def __call__(self, texts: Texts) -> Matrix:
+        starts = range(0, len(texts), _PAIRS_AT_ONCE)
+        return sparse.vstack(
+            [self._rows(texts.trees[n : n + _PAIRS_AT_ONCE]) for n in starts], "csr"
+        )
+
+    def by_node(self, texts: Texts, example: int) -> Matrix:
+        trees = texts.trees[example]
+        shares = [_shares(sparse.vstack(list(map(bag.occurrences, trees)))) for bag in self._bags]
+        if len(trees) == 1:
+            return sparse.hstack(shares, "csr").multiply(self._rows([trees])).tocsr()
+        values = [[bag([tree]) for tree in trees] for bag in self._bags]
+        products = [own.multiply(a * b) for own, (a, b) in zip(shares, values, strict=True)]
+        difference = shares[0].multiply(abs(values[0][0] - values[0][1]))
+        return sparse.hstack([products[0], difference, *map(_row_sums, products)], "csr")
+
+    def _rows(self, examples: Examples) -> Matrix:
+        sides = [[bag(trees) for trees in zip(*examples, strict=True)] for bag in self._bags]
+        if len(sides[0]) == 1:
+            return sparse.hstack([only for [only] in sides], "csr") * len(sides) ** -0.5
+        products = [first * second for first, second in sides]
+        difference = abs(sides[0][0] - sides[0][1])
+        return sparse.hstack([products[0], difference, *map(_row_sums, products)], "csr")
+
+    @functools.cached_property
+    def _bags(self) -> list[Bag]:
+        return [Bag(**bag) for bag in self.bags]
+
+
+@dataclasses.dataclass(frozen=True)
+class MeanVector(Features):
+    """The mean of a text's word vectors, at unit length."""
+
+    def __call__(self, texts: Texts) -> Float[np.ndarray, "examples dim"]:
+        return mean_vectors(texts.dataset.corpora[0])
+
+    def by_node(self, texts: Texts, example: int) -> Float[np.ndarray, "nodes dim"]:
+        [corpus], [tree] = texts.dataset.corpora, texts.trees[example]
+        rows = corpus.vectors[corpus.vector_rows[slice(*corpus.bounds[example : example + 2])]]
+        rows = rows / (np.linalg.norm(rows.sum(0)) or 1)
+        return np.pad(rows, ((0, len(tree.words) - len(rows)), (0, 0)))
+
+
+@dataclasses.dataclass(frozen=True)
+class SharedWords(Features):
+    """The number of distinct words that a pair shares."""
+
+    def __call__(self, texts: Texts) -> Float[np.ndarray, "pairs 1"]:
+        return np.array([[len(a.word_set & b.word_set)] for a, b in texts.trees], float)
+
+    def by_node(self, texts: Texts, example: int) -> Float[np.ndarray, "nodes 1"]:
+        first, second = texts.trees[example]
+        words, shared = (
+            [w.lower() for w in (*first.words, *second.words)],
+            first.word_set & second.word_set,
+        )
+        _, places, counts = np.unique(words, return_inverse=True, return_counts=True)
+        return (np.array([word in shared for word in words]) / counts[places])[:, None]
+
+
+@dataclasses.dataclass(frozen=True)
+class ParagraphVectors(Features):
+    """A text's vector (Le and Mikolov 2014) at unit length, or the cosine of a pair's.
+
+    Attributes:
+        counts: How often training had each word.
+        output: The words' output vectors, in that order.
+    """
+
+    counts: dict[str, int]
+    output: Float[np.ndarray, "words dim"]
+
+    is_a_sum_over_words: ClassVar[bool] = False
+
+    @classmethod
+    def fit(cls, examples: Examples, seed: int) -> Self:
+        require("gensim", "gensim", "choose another recipe")
+        from gensim.models.doc2vec import Doc2Vec, TaggedDocument
+
+        texts = dict.fromkeys(_lowered(tree) for example in examples for tree in example)
+        documents = [TaggedDocument(words, [number]) for number, words in enumerate(texts)]
+        model = Doc2Vec(documents, seed=seed, **_DOC2VEC)
+        words = model.wv.index_to_key
+        return cls({w: int(model.wv.get_vecattr(w, "count")) for w in words}, model.syn1neg)
+
+    def __call__(self, texts: Texts) -> Float[np.ndarray, "examples features"]:
+        sides = zip(*texts.trees, strict=True)
+        first, *others = (np.array([*map(self._vector, trees)]) for trees in sides)
+        return (first * others[0]).sum(1, keepdims=True) if others else first
+
+    def _vector(self, tree: Tree) -> Float[np.ndarray, " dim"]:
+        from gensim.models.doc2vec_inner import train_document_dbow
+
+        # `infer_vector` starts from Python's hash of the text, which differs in every process.
+        model, words = copy.copy(self._model), _lowered(tree)
+        noise = hashlib.shake_128(" ".join(words).encode()).digest(4)
+        model.random = np.random.RandomState(int.from_bytes(noise))
+        fixed = {"learn_words": False, "learn_hidden": False, "doctags_lockf": np.ones(1, "f4")}
+        # Without `work`, gensim writes to freed memory.
+        found, work = np.zeros((1, model.vector_size), "f4"), np.zeros(model.layer1_size, "f4")
+        for rate in np.linspace(model.alpha, model.min_alpha, model.epochs):
+            train_document_dbow(model, words, [0], rate, work, doctag_vectors=found, **fixed)
+        return found[0] / (np.linalg.norm(found) or 1)
+
+    @functools.cached_property
+    def _model(self) -> Any:
+        require("gensim", "gensim", "use another recipe's model")
+        from gensim.models.doc2vec import Doc2Vec
+
+        model = Doc2Vec(**_DOC2VEC)
+        model.build_vocab_from_freq(self.counts, corpus_count=1)
+        rows = {word: row for row, word in enumerate(self.counts)}
+        model.syn1neg = self.output[[rows[word] for word in model.wv.index_to_key]]
+        return model
+
+
+FEATURES = {kind.__name__: kind for kind in (Bags, MeanVector, SharedWords, ParagraphVectors)}
+
+
+def mean_vectors(corpus: Corpus) -> Float[np.ndarray, "texts dim"]:
+    """Returns each text's mean word vector at unit length, or zeros if it has no words."""
+    counts = np.ones(len(corpus.vector_rows), np.float32), corpus.vector_rows, corpus.bounds
+    return unit_rows(sparse.csr_array(counts, (len(corpus), len(corpus.vectors))) @ corpus.vectors)
+
+
+def unit_rows(rows: Float[np.ndarray, "*rows dim"]) -> Float[np.ndarray, "*rows dim"]:
+    norms = np.linalg.norm(rows, axis=-1, keepdims=True)
+    return rows / np.where(norms > 0, norms, 1)
+
+
+def _shares(occurrences: Matrix) -> Matrix:
+    """Divides each term among the nodes that have it."""
+    return sparse.csr_array(occurrences.multiply(1 / np.maximum(occurrences.sum(0), 1)))
+
+
+def _row_sums(matrix: Matrix) -> Matrix:
+    return sparse.csr_array(matrix.sum(1)[:, None])
+
+
+def _lowered(tree: Tree) -> tuple[str, ...]:
+    return tuple(word.lower() for word in tree.tokens)

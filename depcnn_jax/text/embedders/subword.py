@@ -1,0 +1,97 @@
+"""Pretrained subword vectors that are installed with the package, and know every word."""
+
+import importlib.util
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse
+
+from depcnn_jax.errors import require, unreadable
+from depcnn_jax.storage import files_digest, link_or_copy
+from depcnn_jax.text.embedders.base import Embedder, Pretrained
+from depcnn_jax.text.tree import Tree
+
+_FOLDER = "subword"
+_TABLE, _TOKENIZER = "table.safetensors", "tokenizer.json"
+_IN_WORDLLAMA = {
+    _TABLE: "weights/l2_supercat_256.safetensors",
+    _TOKENIZER: "tokenizers/l2_supercat_tokenizer_config.json",
+}
+_SCALE = 0.5  # Gives a typical word the length that it has in GloVe, which the recipes suit.
+
+
+class SubwordEmbedder(Embedder):
+    """WordLlama's table. A word's vector is the sum of its lower-cased pieces' vectors.
+
+    A character that the table lacks is spelt in bytes, so no word is unknown.
+    """
+
+    stored_as = _FOLDER
+
+    def __init__(self, files: dict[str, Path]) -> None:
+        self._files = files
+        self._table, self._tokenizer = _read(files[_TABLE], files[_TOKENIZER])
+        self.dim = self._table.shape[1]
+
+    def __reduce__(self) -> tuple:
+        return SubwordEmbedder, (self._files,)
+
+    @classmethod
+    def accepts(cls, name: str) -> bool:
+        return name == "subword"
+
+    @classmethod
+    def identify(cls, name: str) -> str:
+        return files_digest(_installed().values())
+
+    @classmethod
+    def open(cls, name: str, identity: str, trees: Sequence[Tree], dim: int) -> Self:
+        return cls(_installed())
+
+    def save(self, folder: Path) -> None:
+        (folder / _FOLDER).mkdir()
+        for name, path in self._files.items():
+            link_or_copy(path, folder / _FOLDER / name)
+
+    @classmethod
+    def load(cls, folder: Path, dim: int) -> Self:
+        return cls({name: folder / _FOLDER / name for name in _IN_WORDLLAMA})
+
+    def find(self, words: Sequence[str]) -> tuple[list[str], Pretrained]:
+        spellings = self.spell(words)
+        pieces = [self._pieces(word) for word in spellings]
+        bounds = np.cumsum([0, *map(len, pieces)])
+        used, places = np.unique(
+            np.array([n for ids in pieces for n in ids], int), return_inverse=True
+        )
+        counts = (np.full(len(places), _SCALE, np.float32), places, bounds)
+        vectors = scipy.sparse.csr_array(counts, (len(words), len(used))) @ self._table[
+            used
+        ].astype(np.float32)
+        return spellings, dict(zip(spellings, vectors, strict=True))
+
+    def has_whole(self, word: str) -> bool:
+        return self._tokenizer.token_to_id(f"▁{word}") is not None
+
+    def _pieces(self, word: str) -> list[int]:
+        # The model alone, so that a text that says "<s>" is only text. A lone mark of a word's
+        # start, as before a digit or a Chinese character, says nothing of the word.
+        tokens = self._tokenizer.model.tokenize(f"▁{word}".replace(" ", "▁"))
+        return [token.id for token in tokens if token.value != "▁"]
+
+
+def _installed() -> dict[str, Path]:
+    """Finds the files without importing WordLlama, which would take a second."""
+    require("wordllama", "wordllama", "name other vectors")
+    package = Path(importlib.util.find_spec("wordllama").origin).parent  # type: ignore[union-attr, arg-type]
+    return {name: package / inside for name, inside in _IN_WORDLLAMA.items()}
+
+
+def _read(table: Path, tokenizer: Path) -> tuple[np.ndarray, Any]:
+    from safetensors.numpy import load_file
+    from tokenizers import Tokenizer
+
+    with unreadable(str(table.parent), "copy the whole model again, or reinstall wordllama"):
+        return load_file(table)["embedding.weight"], Tokenizer.from_file(str(tokenizer))
