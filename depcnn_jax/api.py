@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 
 from depcnn_jax.config.checks import run_settings
 from depcnn_jax.config.editions import edition
-from depcnn_jax.config.loading import default_config, flatten, load_config, shipped_configs
+from depcnn_jax.config.loading import default_config, flatten, load_config
 from depcnn_jax.jobs import hosts
 from depcnn_jax.jobs.run import run
 from depcnn_jax.jobs.workdir import stored_edition
@@ -43,8 +43,6 @@ def _keys_of_edition_1(folder: Path) -> dict[str, Any]:
 
 def _as_begun(config: ConfigDict, stored: dict[str, Any]) -> ConfigDict:
     """Gives back to a stored run each of its keys that differs only as the default has changed."""
-    if config.task not in shipped_configs():
-        return config
     with edition(1):
         old = flatten(load_config(config.task))
     new, given = flatten(load_config(config.task)), flatten(config)

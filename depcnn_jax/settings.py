@@ -9,7 +9,10 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, Self
 
+# The values of `learner`.
 NETWORK, BLEND = "network", "blend"
+TEXT_BASELINES = ("svm", "svm_tags", "svm_tfidf", "svm_chars", "naive_bayes", "paragraph_vectors")
+BASELINES = (*TEXT_BASELINES, "word_count")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -85,4 +85,6 @@ def test_a_loss_that_is_already_a_mean_is_refused():
 def test_padding_whose_loss_is_not_finite_leaves_the_gradient_alone():
     state, step = start(optax.sgd(0.1))
     padded, _ = step(state, ((X,), np.array([3.0, 1.0, np.nan]), np.array([1.0, 1.0, 0.0])), KEY)
-    assert padded.params == pytest.approx(step(state, ((X[:2],), Y[:2], ONES[:2]), KEY)[0].params)
+    assert padded.params == pytest.approx(
+        float(step(state, ((X[:2],), Y[:2], ONES[:2]), KEY)[0].params)
+    )

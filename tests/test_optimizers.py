@@ -78,7 +78,7 @@ def test_label_smoothing_by_hand():
 def test_a_traced_rate_drops_that_share_and_keeps_the_mean():
     def thin(rate):
         return Dropout(rate).apply(
-            {}, np.ones((200, 50)), True, rngs={"dropout": jax.random.key(0)}
+            {}, np.ones((200, 50), "f4"), True, rngs={"dropout": jax.random.key(0)}
         )
 
     traced = jax.jit(thin)(0.75)
@@ -99,7 +99,7 @@ def test_each_traced_rate_reaches_its_own_layer():
     vectors = distinct_vectors(dataset.vectors, packed)
     logits = network.apply({"params": params}, vectors, packed, True, rngs={"dropout": key})
     static = TASK.loss(logits, labels).mean() + 0.1 * network.penalty(params)
-    assert trainer.run_epoch(1) == pytest.approx(static, rel=1e-5)
+    assert trainer.run_epoch(1) == pytest.approx(float(static), rel=1e-5)
 
 
 def test_a_sweep_compiles_once(tmp_path, caplog):

@@ -76,7 +76,7 @@ def fasttext(texts: list[str], labels: list[str], seed: int) -> Fitted:
                 lr=0.5,
                 epoch=epochs,
                 wordNgrams=2,
-                thread=1,
+                thread=12,  # Its default. With fewer, it leaves some of its table uninitialised.
                 seed=seed,
                 verbose=0,
                 **options,

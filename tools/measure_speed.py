@@ -1,6 +1,6 @@
 """Measures the figures in docs/speed.md that need no PyTorch.
 
-    python tools/measure_speed.py [depth] [best] [run] [scaling] [checkpoint]
+    python tools/measure_speed.py [depth] [best] [run] [scaling] [checkpoint] [classes]
 
 Linux only. Run nothing else meanwhile.
 """
@@ -137,8 +137,28 @@ def checkpoint() -> None:
     print(f"A Quora epoch: {epoch:.1f} s. A checkpoint: {cost:.2f} s, or {cost / epoch:.1%}")
 
 
+def classes() -> None:
+    """Times the yardstick on made-up texts, in which a class has three words of its own."""
+    rng = np.random.default_rng(0)
+    words = ["".join(letters) for letters in rng.choice(list("abcdefghijklmnop"), (20_000, 6))]
+    odds = 1 / np.arange(1, len(words) + 1)
+    for rows, count in ((12_500, 250), (50_000, 1000)):
+        own, labels = rng.choice(words, (count, 3)), np.arange(rows) % count
+        common = rng.choice(words, (rows, 10), p=odds / odds.sum())
+        texts = np.c_[common, own[labels, rng.integers(3, size=rows)]]
+        with tempfile.TemporaryDirectory() as folder:
+            lines = (
+                f"{' '.join(text)},{label}\n" for text, label in zip(texts, labels, strict=True)
+            )
+            (path := Path(folder, "a.csv")).write_text("text,label\n" + "".join(lines))
+            flags = ["--config=classify:svm_chars", f"--config.data.train={path}"]
+            print(
+                f"{rows:,} rows, {count:,} classes: {command(*flags, f'--workdir={folder}/run'):.0f} s"
+            )
+
+
 def main() -> None:
-    figures = {f.__name__: f for f in (depth, best, run, scaling, checkpoint)}
+    figures = {f.__name__: f for f in (depth, best, run, scaling, checkpoint, classes)}
     if unknown := set(sys.argv[1:]) - set(figures):
         sys.exit(f"no figure {min(unknown)}; choose from {', '.join(figures)}")
     for name in sys.argv[1:] or figures:

@@ -9,11 +9,14 @@ and never replace one that a release has had.
 import argparse
 import contextlib
 import csv
+import math
 import pickle
 import shutil
 import tempfile
+import zipfile
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -80,6 +83,11 @@ def saved_model(name: str, config: str, changes: dict[str, Any], texts: list) ->
 
 
 def saved_models() -> dict[str, Any]:
+    """Stores every kind of model folder, and each encoder that no earlier archive has."""
+    archives = (Path(__file__).parent.parent / "tests" / "stored").glob("*.zip")
+    stored = {
+        path.name for archive in archives for path in zipfile.Path(archive, "models/").iterdir()
+    }
     on_trees = {"data.train": "texts.trees", "model.embedding": "non_static"}
     columns = {"data.query_column": "text1", "data.candidate_column": "text2"}
     kinds: dict[str, tuple[str, dict[str, Any], list]] = {
@@ -87,6 +95,7 @@ def saved_models() -> dict[str, Any]:
         if encoder.trees == "dependency"
         else (f"classify:{name}", on_trees, TREES)
         for name, encoder in ENCODERS.items()
+        if name not in stored
     }
     kinds |= {
         "best": ("classify:best", ON_TEXTS, TEXTS),
@@ -102,7 +111,8 @@ def saved_models() -> dict[str, Any]:
         "duplicates": ("duplicates", ON_PAIRS, PAIRS),
         "rank": ("rank", ON_PAIRS | columns, PAIRS),
     }
-    return {name: saved_model(name, *kind) for name, kind in kinds.items()}
+    with mock.patch("depcnn_jax.linear.blend._CLEAR_WIN", math.inf):  # Keeps every member.
+        return {name: saved_model(name, *kind) for name, kind in kinds.items()}
 
 
 def workdir() -> dict[str, Any]:

@@ -11,11 +11,10 @@ from depcnn_jax.config.recipes import MATCHING
 from depcnn_jax.data.controls import CONTROLS
 from depcnn_jax.data.splits import UNITS
 from depcnn_jax.errors import UserError, check_choice
-from depcnn_jax.linear import BASELINES
 from depcnn_jax.models.encoder import ENCODERS, encoder_fields
 from depcnn_jax.models.network import EMBEDDINGS
 from depcnn_jax.models.tbcnn import POOLINGS
-from depcnn_jax.settings import BLEND, NETWORK, DataSettings, RunSettings, TrainSettings
+from depcnn_jax.settings import BASELINES, BLEND, NETWORK, DataSettings, RunSettings, TrainSettings
 from depcnn_jax.tasks import TASKS, Task
 from depcnn_jax.training.losses import LOSSES
 from depcnn_jax.training.optimizers import OPTIMIZERS, SCHEDULES, takes_weight_decay

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from depcnn_jax.linear import BASELINES
-from depcnn_jax.settings import BLEND
+from depcnn_jax.settings import BASELINES, BLEND
 
 # Tree models need no fixed length; this one only bounds a batch.
 _TREES = {"model.max_length": 1000, "train.l2": 1e-5}

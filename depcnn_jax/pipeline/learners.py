@@ -14,13 +14,14 @@ from depcnn_jax.data.labels import name_as_text
 from depcnn_jax.data.preprocessor import Texts
 from depcnn_jax.inference import forward
 from depcnn_jax.inference.model import Model
-from depcnn_jax.models.network import Network, Params, build_network
+from depcnn_jax.models.network import Network, Params, build_network, merge_params
 from depcnn_jax.pipeline.inputs import Inputs, Part
 from depcnn_jax.settings import BLEND, NETWORK
 from depcnn_jax.storage import digest
 from depcnn_jax.tasks.base import Logits, Scores, Task
 from depcnn_jax.text.example import Example
 from depcnn_jax.text.parsers import get_parser
+from depcnn_jax.training.lazy_rows import has_word_table, word_table
 from depcnn_jax.training.loop import Diverged, TrainingLoop, TrainResult
 from depcnn_jax.training.trainer import TrainingSet
 
@@ -158,7 +159,7 @@ def learn_blend(inputs: Inputs, train: Part, dev: Part, supervision: Supervision
     log.info("The model adds up %s", ", ".join(f"{s:.2f} x {name}" for name, s in shares.items()))
 
     linear = {n: dataclasses.replace(fits[n].model, share=shares[n]) for n in fits if n in shares}
-    members = network.model.members if NETWORK in shares else []
+    members = [*map(_halved, network.model.members)] if NETWORK in shares else []
     model = dataclasses.replace(
         blank, members=members, linear=linear, network_share=shares.get(NETWORK, 1.0)
     )
@@ -172,6 +173,13 @@ def learn_blend(inputs: Inputs, train: Part, dev: Part, supervision: Supervision
             blank, linear={"ngrams": dataclasses.replace(fits["ngrams"].model, share=1.0)}
         ),
     )
+
+
+def _halved(params: Params) -> Params:
+    """Rounds the trained word vectors to float16, since they are most of a saved network."""
+    if not has_word_table(params):
+        return params
+    return merge_params(params, {"embedding": {"offsets": word_table(params).astype(np.float16)}})
 
 
 def member_seed(seed: int, number: int) -> int:

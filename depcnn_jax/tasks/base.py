@@ -230,7 +230,7 @@ class Task:
         return type(self)(**self.to_dict() | fields)
 
     def to_dict(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in (f.name for f in dataclasses.fields(self))}  # type: ignore[arg-type]
+        return {name: getattr(self, name) for name in self._field_names()}
 
     @classmethod
     def is_for_pairs(cls) -> bool:
@@ -261,6 +261,10 @@ class Task:
             fields["label"] = self.shown_label(example)
         return fields | result
 
+    @classmethod
+    def _field_names(cls) -> list[str]:
+        return [field.name for field in dataclasses.fields(cls)]  # type: ignore[arg-type]
+
     def _json(self) -> str:
         return json.dumps(self.to_dict(), default=_listed)
 
@@ -280,7 +284,7 @@ def register_task(name: str) -> Callable[[_T], _T]:
             if getattr(cls, method) is getattr(Task, method):
                 raise UserError(f"the task {cls.__name__} has no method {method}; define one")
         members = {*dir(Task)} - {"roles", "goals", "stratified", "outputs"}
-        if taken := [field.name for field in dataclasses.fields(cls) if field.name in members]:
+        if taken := sorted(members & {*cls._field_names()}):
             raise UserError(
                 f"Task has a member {taken[0]}; give {cls.__name__}'s field another name"
             )

@@ -6,7 +6,7 @@ from typing import Any, Self
 from depcnn_jax.data.labels import class_ids
 from depcnn_jax.errors import UserError
 from depcnn_jax.evaluation.metrics import ClassScorer
-from depcnn_jax.settings import RunSettings
+from depcnn_jax.settings import BLEND, RunSettings
 from depcnn_jax.tasks.base import register_task
 from depcnn_jax.tasks.softmax import SoftmaxTask
 from depcnn_jax.text.example import Example
@@ -25,7 +25,7 @@ class Classify(SoftmaxTask):
 
     goals = ("accuracy", "f1", "likelihood")
     options = (*SoftmaxTask.options, "data.phrases", "data.negative", "data.positive")
-    baselines = (*SoftmaxTask.baselines, "blend")
+    baselines = (*SoftmaxTask.baselines, BLEND)
     use = "classifies single texts, with `predict` or as the --classifier of `answer`"
     suggestions = (
         "echo 'Where do otters sleep?' | {depcnn} predict {model} --input=-",

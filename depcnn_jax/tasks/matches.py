@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from depcnn_jax.settings import BASELINES
 from depcnn_jax.tasks.base import Logits
 from depcnn_jax.tasks.softmax import SoftmaxTask
 
@@ -15,7 +16,7 @@ class MatchTask(SoftmaxTask):
     """Has the classes `0` and `1`. A pair's `score` is the probability of `1`."""
 
     options = (*SoftmaxTask.options, "data.random_negatives")
-    baselines = (*SoftmaxTask.baselines, "word_count")
+    baselines = BASELINES
     # Released commands and stored workdirs ask for `soft_match` by this name.
     recipe_aliases: ClassVar[Mapping[str, str]] = {"best": "soft_match"}
 

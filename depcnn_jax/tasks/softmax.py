@@ -14,7 +14,7 @@ from depcnn_jax.evaluation import breakdown
 from depcnn_jax.evaluation.calibration import Reliability, coverage, fit_temperature
 from depcnn_jax.evaluation.evidence import Evidence
 from depcnn_jax.evaluation.metrics import ClassScorer, PairScorer, Rows
-from depcnn_jax.settings import RunSettings
+from depcnn_jax.settings import TEXT_BASELINES, RunSettings
 from depcnn_jax.tasks.base import Logits, Result, Scores, Task
 from depcnn_jax.text.example import Example
 
@@ -36,14 +36,7 @@ class SoftmaxTask(Task):
 
     stratified = True
     options: ClassVar[tuple[str, ...]] = ("train.class_weights", "train.label_smoothing")
-    baselines: ClassVar[tuple[str, ...]] = (
-        "svm",
-        "svm_tags",
-        "svm_tfidf",
-        "svm_chars",
-        "naive_bayes",
-        "paragraph_vectors",
-    )
+    baselines: ClassVar[tuple[str, ...]] = TEXT_BASELINES
 
     @classmethod
     def from_settings(cls, settings: RunSettings) -> Self:
