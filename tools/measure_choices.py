@@ -80,7 +80,7 @@ PARTS = ["banking77/ten", *(f"{name}/{rows}" for rows in (100, 1000, "all") for 
 RUNS = [f"{part}/{method}/{seed}" for seed in range(3) for part in PARTS for method in SMALL]
 # The transformers are slow, so they have one seed.
 RUNS += [f"{part}/minilm/0" for part in ("banking77/ten", "banking77/all", "trec/all", "sst5/all")]
-RUNS += ["banking77/ten/setfit/0", "banking77/ten/blend_mpnet/0", "banking77/all/blend_mpnet/0"]
+RUNS += ["banking77/ten/setfit/0", "banking77/all/blend_mpnet/0"]
 
 
 def guesses(model: Any, texts: list[str]) -> list[str]:

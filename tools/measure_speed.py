@@ -152,9 +152,8 @@ def classes() -> None:
             )
             (path := Path(folder, "a.csv")).write_text("text,label\n" + "".join(lines))
             flags = ["--config=classify:svm_chars", f"--config.data.train={path}"]
-            print(
-                f"{rows:,} rows, {count:,} classes: {command(*flags, f'--workdir={folder}/run'):.0f} s"
-            )
+            taken = command(*flags, f"--workdir={folder}/run")
+            print(f"{rows:,} rows, {count:,} classes: {taken:.0f} s")
 
 
 def main() -> None:
