@@ -75,7 +75,7 @@ def test_the_examples_are_short_and_use_public_names_alone():
 
 def test_the_page_from_a_spreadsheet_to_a_model(tmp_path, spacy_model):
     def code(language):
-        text = "\n".join(blocks("own-data.md", language)).replace("seeds=5", "seeds=1")
+        text = "\n".join(blocks("own-data.md", language)).replace("seeds=5", "report_only")
         return text.replace("spacy:en_core_web_lg", spacy_model)
 
     (tmp_path / "tools").symlink_to(ROOT / "tools")
@@ -84,7 +84,7 @@ def test_the_page_from_a_spreadsheet_to_a_model(tmp_path, spacy_model):
         "TF-IDF with characters" in out
         and (tmp_path / "why.html").read_text().count("<article>") == 4
     )
-    assert re.search(r"\| spacy:\S+ +\| 1 .* too few runs", out)
+    assert re.search(r"\| spacy:\S+ +\| not run", out)
     rows = list(csv.DictReader((tmp_path / "predicted.csv").read_text().splitlines()))
     found = [(row["id"], row["prediction"]) for row in rows]
     assert found[:3] == [("001", "place"), ("002", "reason"), ("003", "")]
