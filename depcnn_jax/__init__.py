@@ -34,7 +34,7 @@ _PUBLIC = {
     "config.loading": ["default_config", "load_config"],
     "api": ["prepare", "train_and_evaluate"],
     "experiments.compare": ["compare"],
-    "estimator": ["TextClassifier"],
+    "estimator": ["TextClassifier", "TextRegressor"],
     "errors": ["UserError"],
 }
 _HOMES = {name: module for module, names in _PUBLIC.items() for name in names}

@@ -21,7 +21,7 @@ from depcnn_jax.errors import UserError
 from depcnn_jax.files.reader import Layout
 from depcnn_jax.inference.files import evaluate_file, explain_file, predict_file
 from depcnn_jax.inference.folder import load
-from depcnn_jax.inference.model import Model
+from depcnn_jax.inference.model import Cutoffs, Model
 from depcnn_jax.jobs import hosts
 from depcnn_jax.jobs import run as jobs
 from depcnn_jax.jobs.workdir import stored_edition
@@ -113,11 +113,13 @@ def predict(
     output: str = "-",
     output_format: str = "",
     min_confidence: float = 0.0,
+    min_familiarity: float = 0.0,
+    top: int | None = None,
     parser: str | None = None,
     **reading: str,
 ) -> None:
-    loaded = load(model, parser)
-    predict_file(loaded, input, _layout(loaded, reading), output, output_format, min_confidence)
+    loaded, cutoffs = load(model, parser), Cutoffs(min_confidence, min_familiarity, top)
+    predict_file(loaded, input, _layout(loaded, reading), cutoffs, output, output_format)
 
 
 def explain(model: str, input: str, output: str, parser: str | None = None, **reading: str) -> None:
@@ -131,9 +133,9 @@ def evaluate(model: str, input: str, parser: str | None = None, **reading: str) 
 
 
 def answer(
-    model: str,
     faq: str,
     input: str,
+    model: str | None = None,
     output: str = "-",
     classifier: str | None = None,
     top: int = 3,
@@ -146,13 +148,13 @@ def answer(
     own = {k.removeprefix("faq_"): v for k, v in reading.items() if k.startswith("faq_")}
     solved = faq, Layout.of(("question", "answer"), own, prefix="--faq_")
     asked = input, Layout.of(("text",), reading, prefix="--")
-    types = load(classifier, parser) if classifier else None
-    answer_file(load(model, parser), types, solved, asked, output, top, threshold)
+    pairs, types = _load_any([model, classifier], parser)
+    answer_file(pairs, types, solved, asked, output, top, threshold)
 
 
 def dedupe(
-    model: str,
     input: str,
+    model: str | None = None,
     output: str = "-",
     threshold: float | None = None,
     parser: str | None = None,
@@ -160,14 +162,21 @@ def dedupe(
 ) -> None:
     from depcnn_jax.matching.files import dedupe_file
 
-    dedupe_file(
-        load(model, parser), (input, Layout.of(("text",), reading, prefix="--")), output, threshold
-    )
+    [pairs] = _load_any([model], parser)
+    dedupe_file(pairs, (input, Layout.of(("text",), reading, prefix="--")), output, threshold)
+
+
+def _load_any(folders: Sequence[str | None], parser: str | None) -> list[Model | None]:
+    if parser and not any(folders):
+        raise UserError(
+            "--parser is for a --model, and without one no parser is used; leave it out"
+        )
+    return [load(folder, parser) if folder else None for folder in folders]
 
 
 def _layout(model: Model, reading: dict[str, str]) -> Layout:
     task = model.fitted_task
-    layout = Layout.of(task.roles, reading, prefix="--", hint=f"; this model {task.use}")
+    layout = task.layout(reading, prefix="--", hint=f"; this model {task.use}")
     for flag in reading:
         if flag.endswith("_column") and flag.removesuffix("_column") not in layout.columns:
             own = " and ".join(f"--{role}_column" for role in task.roles)

@@ -1,17 +1,20 @@
-"""The scikit-learn face."""
+"""The scikit-learn faces."""
 
 import io
+import json
 import tempfile
 import warnings
 import weakref
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence, Set
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from jaxtyping import Float
-from sklearn.base import BaseEstimator, ClassifierMixin
+from jaxtyping import Bool, Float
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.preprocessing import MultiLabelBinarizer
 from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
@@ -23,8 +26,10 @@ from depcnn_jax.errors import UserError, brief, check_choice
 from depcnn_jax.files.reader import complete
 from depcnn_jax.inference.folder import load, save
 from depcnn_jax.pipeline.inputs import Inputs
-from depcnn_jax.pipeline.learners import Supervision, learn
+from depcnn_jax.pipeline.learn import learn
+from depcnn_jax.pipeline.learners import Supervision
 from depcnn_jax.settings import RunSettings
+from depcnn_jax.tasks.multilabel import MultiLabel
 from depcnn_jax.text.example import Example
 from depcnn_jax.text.parsers.base import checked_types
 from depcnn_jax.text.tree import Text
@@ -37,8 +42,75 @@ _KEYS = {
 }
 
 
-class TextClassifier(ClassifierMixin, BaseEstimator):
-    """Classifies a list of strings, as `depcnn --config=classify:RECIPE` would.
+class _TextEstimator(BaseEstimator):
+    """Trains as a config for users' files would, with no workdir and no test part."""
+
+    recipe: str
+    config: Mapping[str, Any] | None
+
+    def _fit(self, task: str, X: Iterable[Text], cells: Sequence[str], sample_weight: Any) -> None:
+        """Trains on labels that are spelt as in a file."""
+        settings, texts = self._settings(task), checked_types(X)
+        if len(texts) != len(cells):
+            counts = f"{len(texts)} texts and {len(cells)} labels"
+            raise UserError(f"there are {counts}; give one for each")
+        rows = enumerate(zip(texts, cells, _weights(sample_weight, len(cells)), strict=True), 1)
+        given = (
+            Example((text,), cell, "X", f"text {n}", weight=weight)
+            for n, (text, cell, weight) in rows
+            if weight
+        )
+        inputs = Inputs(settings, Splits(list(complete(given, "X")), [], []))
+        try:
+            rest, held = inputs.splitter.hold_out(inputs.given.train)
+        except UserError:  # Each class has one row, so the training rows must stand in for dev.
+            rest = held = list(inputs.given.train)
+        _, (train, dev, _) = inputs.encode(Splits(rest, held, []))
+        self.model_ = learn(inputs, train, dev, Supervision()).model
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string, tags.input_tags.two_d_array = True, False
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Holds the model as its folder, zipped, since that format is the one that is kept up."""
+        state = dict(super().__getstate__())
+        if "model_" in state:
+            archive = io.BytesIO()
+            with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(archive, "w") as zipped:
+                save(self.model_, folder := Path(scratch, "model"))
+                for path in folder.rglob("*"):
+                    zipped.write(path, path.relative_to(folder))
+            state["model_"] = archive.getvalue()
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if archive := state.get("model_"):
+            # The word vectors are read from disk as they are needed, so the folder must stay.
+            scratch = tempfile.TemporaryDirectory(prefix="depcnn-")
+            zipfile.ZipFile(io.BytesIO(archive)).extractall(scratch.name)
+            self.model_ = load(scratch.name)
+            weakref.finalize(self.model_, scratch.cleanup)
+
+    def _settings(self, task: str) -> RunSettings:
+        config = load_config(f"{task}:{self.recipe}")
+        config.data.train = "X"
+        chosen = {key: getattr(self, name, None) for name, key in _KEYS.items()}
+        changes = {**(self.config or {}), **{k: v for k, v in chosen.items() if v is not None}}
+        for key, value in changes.items():
+            check_choice("config key", key, flatten(config))
+            plain = value.item() if isinstance(value, np.generic) else value  # As grids hold them.
+            try:
+                config.update_from_flattened_dict({key: plain})
+            except TypeError as error:
+                raise UserError(f"{key}: {brief(error)}; use the default's type") from None
+        return run_settings(config)
+
+
+class TextClassifier(ClassifierMixin, _TextEstimator):
+    """Classifies a list of strings, as `depcnn --config=classify:RECIPE` or `multilabel` would.
 
     A tenth of what `fit` is given is held out, to choose the epoch and to calibrate. Each argument
     sets the config key of its name, and None leaves the recipe's value.
@@ -75,86 +147,126 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         self.learning_rate, self.l2, self.class_weights = learning_rate, l2, class_weights
         self.seed, self.config = seed, config
 
-    def fit(self, X: Iterable[Text], y: Any, sample_weight: Any = None) -> "TextClassifier":
+    def fit(self, X: Iterable[Text], y: Any, sample_weight: Any = None) -> Self:
         """Trains on texts and their labels. Empty texts, and rows of weight 0, are left out.
 
-        Only the ratios of the weights matter.
+        Args:
+            X: The texts.
+            y: A label for each; or for several, a matrix of 0 and 1, or a list or set of names.
+            sample_weight: Only their ratios matter.
         """
-        settings, texts, y = self._settings(), checked_types(X), column_or_1d(y, warn=True)
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of one row a class.
-            check_classification_targets(y)
-        if len(texts) != len(y):
-            raise UserError(f"there are {len(texts)} texts and {len(y)} labels; give one for each")
-        rows = enumerate(zip(texts, y, _weights(sample_weight, len(y)), strict=True), 1)
-        given = (
-            Example((text,), str(label), "X", f"text {n}", weight=weight)
-            for n, (text, label, weight) in rows
-            if weight
-        )
-        inputs = Inputs(settings, Splits(list(complete(given, "X")), [], []))
-        try:
-            rest, held = inputs.splitter.hold_out(inputs.given.train)
-        except UserError:  # Each class has one row, so the training rows must stand in for dev.
-            rest = held = list(inputs.given.train)
-        _, (train, dev, _) = inputs.encode(Splits(rest, held, []))
-        self.model_ = learn(inputs, train, dev, Supervision()).model
-        self.classes_ = np.unique(y)
+        if (several := _label_sets(y)) is None:
+            y = column_or_1d(y, warn=True)
+            with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of rare classes.
+                check_classification_targets(y)
+            self._fit("classify", X, list(map(str, y)), sample_weight)
+            self.classes_ = np.unique(y)
+        else:
+            classes, matrix = several
+            cells = [json.dumps(list(map(str, classes[row]))) for row in matrix]
+            self._fit("multilabel", X, cells, sample_weight)
+            self.classes_ = classes
         return self
 
     def predict_proba(self, X: Iterable[Text]) -> Float[np.ndarray, "texts classes"]:
-        """Returns calibrated probabilities. For an empty text, all classes are equally likely."""
+        """Returns calibrated probabilities. An empty text gets equal ones, or of sets zeros."""
         check_is_fitted(self)
-        names = list(map(str, self.classes_))
-        unknown = dict.fromkeys(names, 1 / len(names))
-        rows = (row["probabilities"] or unknown for row in self.model_.predict(X))
-        return np.array([[row.get(name, 0) for name in names] for row in rows]).reshape(
-            -1, len(names)
-        )
+        places = self._places()
+        rows = np.zeros((len(results := self.model_.predict(X)), len(self.model_.classes) + 1))
+        for row, result in zip(rows, results, strict=True):
+            if result["probabilities"]:
+                row[:-1] = list(result["probabilities"].values())
+            elif not self._has_sets:
+                row[:] = 1 / len(places)
+        return rows[:, places]
 
     def predict(self, X: Iterable[Text]) -> np.ndarray:
-        best = self.predict_proba(X).argmax(1)
-        return self.classes_[best]
+        """Returns each text's label; or for sets, a matrix of 0 and 1 by `classes_`."""
+        rows = self.predict_proba(X)
+        if not self._has_sets:
+            return self.classes_[rows.argmax(1)]
+        thresholds = np.append(self.model_.fitted_task.to_dict()["thresholds"], 1)
+        return (rows >= thresholds[self._places()]).astype(int)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.string, tags.input_tags.two_d_array = True, False
+        tags.classifier_tags.multi_label = True
         return tags
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Holds the model as its folder, zipped, since that format is the one that is kept up."""
-        state = dict(super().__getstate__())
-        if "model_" in state:
-            archive = io.BytesIO()
-            with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(archive, "w") as zipped:
-                save(self.model_, folder := Path(scratch, "model"))
-                for path in folder.rglob("*"):
-                    zipped.write(path, path.relative_to(folder))
-            state["model_"] = archive.getvalue()
-        return state
+    def score(self, X: Iterable[Text], y: Any, sample_weight: Any = None) -> float:
+        """Returns the accuracy. A set is right only as a whole."""
+        if not self._has_sets or (several := _label_sets(y)) is None:
+            return super().score(X, y, sample_weight)
+        rows = zip(self.predict(X) > 0, several[1], strict=True)
+        right = [{*self.classes_[given]} == {*several[0][true]} for given, true in rows]
+        return float(np.average(right, weights=sample_weight))
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if archive := state.get("model_"):
-            # The word vectors are read from disk as they are needed, so the folder must stay.
-            scratch = tempfile.TemporaryDirectory(prefix="depcnn-")
-            zipfile.ZipFile(io.BytesIO(archive)).extractall(scratch.name)
-            self.model_ = load(scratch.name)
-            weakref.finalize(self.model_, scratch.cleanup)
+    @property
+    def _has_sets(self) -> bool:
+        check_is_fitted(self)
+        return isinstance(self.model_.fitted_task, MultiLabel)
 
-    def _settings(self) -> RunSettings:
-        config = load_config(f"classify:{self.recipe}")
-        config.data.train = "X"
-        chosen = {key: getattr(self, name) for name, key in _KEYS.items()}
-        changes = {**(self.config or {}), **{k: v for k, v in chosen.items() if v is not None}}
-        for key, value in changes.items():
-            check_choice("config key", key, flatten(config))
-            plain = value.item() if isinstance(value, np.generic) else value  # As grids hold them.
-            try:
-                config.update_from_flattened_dict({key: plain})
-            except TypeError as error:
-                raise UserError(f"{key}: {brief(error)}; use the default's type") from None
-        settings = run_settings(config)
-        return settings
+    def _places(self) -> list[int]:
+        """Returns the place of each of `classes_` among the model's, or -1."""
+        ids = {name: number for number, name in enumerate(self.model_.classes)}
+        return [ids.get(str(name), -1) for name in self.classes_]
+
+
+class TextRegressor(RegressorMixin, _TextEstimator):
+    """Gives each of a list of strings a number, as `depcnn --config=regress:RECIPE` would.
+
+    The arguments and `model_` are as in `TextClassifier`.
+    """
+
+    def __init__(
+        self,
+        recipe: str = "blend",
+        *,
+        parser: str | None = None,
+        vectors: str | None = None,
+        embedding: str | None = None,
+        filters: int | None = None,
+        dropout: float | None = None,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        l2: float | None = None,
+        seed: int | None = None,
+        config: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.recipe, self.parser, self.vectors, self.embedding = recipe, parser, vectors, embedding
+        self.filters, self.dropout = filters, dropout
+        self.epochs, self.batch_size = epochs, batch_size
+        self.learning_rate, self.l2 = learning_rate, l2
+        self.seed, self.config = seed, config
+
+    def fit(self, X: Iterable[Text], y: Any, sample_weight: Any = None) -> Self:
+        """Trains on texts and their numbers. Empty texts, and rows of weight 0, are left out."""
+        self._fit("regress", X, list(map(str, column_or_1d(y, warn=True))), sample_weight)
+        return self
+
+    def predict(self, X: Iterable[Text]) -> Float[np.ndarray, " texts"]:
+        """An empty text gets the mean of the training labels."""
+        check_is_fitted(self)
+        mean = self.model_.fitted_task.to_dict()["mean"]
+        numbers = (result["prediction"] for result in self.model_.predict(X))
+        return np.array([mean if number is None else number for number in numbers], float)
+
+
+def _label_sets(y: Any) -> tuple[np.ndarray, Bool[np.ndarray, "texts labels"]] | None:
+    """Returns the names of the labels and which rows have each, unless `y` has one label a row."""
+    table = y.toarray() if sparse.issparse(y) else np.array(y, object)
+    if table.ndim == 2 and table.shape[1] > 1 and not any(isinstance(v, str) for v in table.flat):
+        if not np.isin(table, (0, 1)).all():
+            raise UserError("y is a matrix of other values than 0 and 1; give sets of labels")
+        return np.arange(table.shape[1]), table.astype(bool)
+    are_sets = [isinstance(row, list | tuple | Set | np.ndarray) for row in np.atleast_1d(table)]
+    if not any(are_sets) or table.shape[1:] == (1,):
+        return None
+    if not all(are_sets):
+        raise UserError(f"label {are_sets.index(False) + 1} is no list or set, as the others are")
+    matrix = (binarizer := MultiLabelBinarizer()).fit_transform(table)
+    return binarizer.classes_, matrix > 0
 
 
 def _weights(sample_weight: Any, count: int) -> list[float]:

@@ -6,21 +6,23 @@
       Fill the cache, so that training needs no network, parser, vectors or data files.
   depcnn compare --config=... --vary=KEY=A,B [--vary=...] [--seeds=N] [--workdir=DIR]
       Run a grid over seeds or folds, and test the differences. Run it again to resume.
-  depcnn predict --model=DIR --input=FILE [--output=FILE] [--min_confidence=P]
+  depcnn predict --model=DIR --input=FILE [--output=FILE] [--min_confidence=P] [--top=K]
       Write a line of JSON, or a row of CSV, for each text or pair.
   depcnn evaluate --model=DIR --input=FILE
       Score a labelled file.
   depcnn explain --model=DIR --input=FILE --output=FILE.html
       Show each text's tree, and what each word adds to its prediction.
-  depcnn answer --model=DIR --faq=FILE --input=FILE [--classifier=DIR] [--output=FILE]
+  depcnn answer --faq=FILE --input=FILE [--model=DIR] [--classifier=DIR] [--output=FILE]
       Find the solved question, and its answer, for each new one.
-  depcnn dedupe --model=DIR --input=FILE [--output=FILE]
+  depcnn dedupe --input=FILE [--model=DIR] [--output=FILE]
       Group a file's duplicates.
 
-Configs for your own files: classify, duplicates, rank.
-Others: quickstart, sst5, sst2, trec, mr, cr, mpqa, quora, trecqa, kuake_qic, covid_pairs.
-Recipes: blend (the default for your own texts), soft_match (for your own pairs), depcnn (that of
-  the others), best, cnn, dtbcnn, ctbcnn, recursive.
+Configs for your own files: classify, multilabel, regress, and for pairs of texts duplicates, rank,
+  pair_classify, pair_regress.
+Others: quickstart, sst5, sst2, trec, mr, cr, mpqa, quora, trecqa, sick_entailment,
+  sick_relatedness, kuake_qic, covid_pairs.
+Recipes: blend (the default for your own texts), soft_match (for duplicates and rank), pair_blend
+  (for other pairs), depcnn (for the papers' sets), best, cnn, dtbcnn, ctbcnn, recursive.
 Baselines, as recipes: average, rnn, gru, lstm, bilstm, tree_lstm, svm, svm_tags, svm_tfidf,
   svm_chars, naive_bayes, paragraph_vectors, word_count.
 Start with `depcnn --config=classify --config.data.train=FILE`, or `depcnn --config=quickstart`.
@@ -44,7 +46,7 @@ _FLAGS = {
     "process_id": "this one's number, from 0, likewise",
     "vary": "recipe, config or a config key, and its values; the first --vary is the one tested",
     "seeds": "the number of seeds for each cell (default: 5, or 1 with folds)",
-    "score": "the score to compare: accuracy, f1, likelihood, map or mrr",
+    "score": "the score to compare: any that train.goal could name (default: the task's main one)",
     "part": "dev compares on dev and shows nothing of test (default: test)",
     "shard": "I/N does only this share of the runs, as task I of a job array, from 0",
     "report_only": "checks the grid and reports on its finished runs, and trains nothing",
@@ -53,21 +55,22 @@ _FLAGS = {
     "output": "the file to write (default: standard output)",
     "output_format": "jsonl, csv or tsv (default: by extension, or else jsonl)",
     "min_confidence": "gives no prediction where no class is this likely (default: 0)",
+    "min_familiarity": "nor for strange texts; 0.05 turns away about 5% of those like training's",
     "parser": "replaces the model's own: stanza:en, spacy:NAME_OR_FOLDER, given or chain",
     "format": "csv, raw_tsv, jsonl, json, xlsx, parquet, conllu, trees or lines",
     "sheet": "the sheet of a workbook (default: the one that has the columns)",
     "encoding": "the input's encoding (default: utf-8)",
     "faq": "a table of solved questions, with the columns question and answer",
     "classifier": "a saved model of question types, which narrows the search",
-    "top": "the most solved questions to give for each new one (default: 3)",
-    "threshold": "the least score of a match, from 0 to 1 (default: the one chosen on dev)",
+    "top": "the most probabilities to give (default: all), or solved questions (default: 3)",
+    "threshold": "the least score of a match, from 0 to 1 (default: the model's own, if any)",
     "plugin": "a Python file to run first, with your own encoder, task, loss or optimiser",
 }
 _TYPES: dict[str, Callable] = {
     **dict.fromkeys(["distributed", "report_only"], flags.DEFINE_boolean),
     **dict.fromkeys(["vary", "plugin"], flags.DEFINE_multi_string),
     **dict.fromkeys(["top", "seeds", "processes", "process_id"], flags.DEFINE_integer),
-    **dict.fromkeys(["threshold", "min_confidence"], flags.DEFINE_float),
+    **dict.fromkeys(["threshold", "min_confidence", "min_familiarity"], flags.DEFINE_float),
 }
 _READING = ["parser", "format", "encoding", "sheet", "text_column"]
 _EXAMPLES = [f"{role}_column" for role in ("text1", "text2", "query", "candidate", "label")]
@@ -87,15 +90,31 @@ _COMMANDS = {
     ),
     "predict": (
         ["model", "input"],
-        ["output", "output_format", "min_confidence", *_READING, *_EXAMPLES],
+        [
+            "output",
+            "output_format",
+            "min_confidence",
+            "min_familiarity",
+            "top",
+            *_READING,
+            *_EXAMPLES,
+        ],
     ),
     "explain": (["model", "input", "output"], [*_READING, *_EXAMPLES]),
     "evaluate": (["model", "input"], [*_READING, *_EXAMPLES]),
     "answer": (
-        ["model", "faq", "input"],
-        ["output", "classifier", "top", "threshold", *_READING, *(f"faq_{n}" for n in _SOLVED)],
+        ["faq", "input"],
+        [
+            "model",
+            "output",
+            "classifier",
+            "top",
+            "threshold",
+            *_READING,
+            *(f"faq_{n}" for n in _SOLVED),
+        ],
     ),
-    "dedupe": (["model", "input"], ["output", "threshold", *_READING]),
+    "dedupe": (["input"], ["model", "output", "threshold", *_READING]),
 }
 
 
@@ -145,6 +164,8 @@ def _parse(arguments: Sequence[str]) -> tuple[str, dict]:
     check_choice("command", command, _COMMANDS)
 
     required, optional = _COMMANDS[command]
+    if values["model"].value == "":  # As from a variable that is not set.
+        raise UserError(f"--model is empty; name {_FLAGS['model']}")
     options = {name: v for name, v in values.flag_values_dict().items() if v not in (None, "")}
     takes_overrides = "config" in (*required, *optional)
     others = [

@@ -11,7 +11,8 @@ from typing import Any, Self
 
 # The values of `learner`.
 NETWORK, BLEND = "network", "blend"
-TEXT_BASELINES = ("svm", "svm_tags", "svm_tfidf", "svm_chars", "naive_bayes", "paragraph_vectors")
+SVMS = ("svm", "svm_tags", "svm_tfidf", "svm_chars")
+TEXT_BASELINES = (*SVMS, "naive_bayes", "paragraph_vectors")
 BASELINES = (*TEXT_BASELINES, "word_count")
 
 
@@ -31,6 +32,7 @@ class DataSettings:
     encoding: str = "utf-8"
     format: str = ""
     sheet: str = ""
+    check_labels: bool = False
     split: str = "row"
     folds: int = 0
     fold: int = -1
@@ -72,9 +74,11 @@ class ModelSettings:
     query_length: int = 0
     bilinear: bool = True
     differences: bool = False
+    symmetric: bool = False
     overlap_features: bool = False
     overlap_embedding: bool = False
     soft_matches: bool = False
+    similarity_weight: float = 0.0
     own: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     @classmethod

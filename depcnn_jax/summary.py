@@ -10,10 +10,10 @@ import numpy as np
 
 from depcnn_jax.models.encoder import ENCODERS
 from depcnn_jax.pipeline.inputs import plugins
-from depcnn_jax.reporting.pages import shown
+from depcnn_jax.reporting.pages import shown, shown_score
 from depcnn_jax.settings import RunSettings
 from depcnn_jax.storage import read_json_lines
-from depcnn_jax.tasks import TASKS
+from depcnn_jax.tasks import TASKS, Task
 from depcnn_jax.text.tree import quote
 
 _FEW_ROWS = 200
@@ -42,7 +42,7 @@ def summary(metrics: dict[str, Any], settings: RunSettings, workdir: Path) -> li
         )
 
     if "model" in metrics["yardstick"]:
-        lines += ["", *_yardstick(metrics["yardstick"], settings.model_name)]
+        lines += ["", *_yardstick(metrics["yardstick"], settings.model_name, task)]
     if not settings.data.folds and len(rows) < _FEW_ROWS:
         lines.append(
             "The test part is small."
@@ -60,13 +60,14 @@ def summary(metrics: dict[str, Any], settings: RunSettings, workdir: Path) -> li
     return [*lines, "", *_next_steps(settings, workdir)]
 
 
-def _yardstick(yardstick: dict[str, Any], encoder: str) -> list[str]:
+def _yardstick(yardstick: dict[str, Any], encoder: str, task: Task) -> list[str]:
     lines = [f"Test {yardstick['score']}, with its 95% interval:"]
     width = max(len(encoder) + 2, 24)
     for key, name in {"model": encoder, "baseline": "TF-IDF with characters"}.items():
         if result := yardstick.get(key):
-            low, high = result["interval"]
-            lines.append(f"  {name:<{width}}{result['value']:6.1%}  ({low:.1%} to {high:.1%})")
+            values = result["value"], *result["interval"]
+            value, low, high = (shown_score(v, task.outcomes_are_shares) for v in values)
+            lines.append(f"  {name:<{width}}{value:>6}  ({low} to {high})")
     return [*lines, yardstick["verdict"]] if "verdict" in yardstick else lines
 
 

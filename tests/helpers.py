@@ -16,7 +16,6 @@ import pytest
 import depcnn_jax
 from depcnn_jax import Tree
 from depcnn_jax.data.overlap import Overlap
-from depcnn_jax.data.preprocessor import Preprocessor
 from depcnn_jax.files.reader import Layout, read_examples
 from depcnn_jax.models.network import build_network
 from depcnn_jax.settings import ModelSettings
@@ -67,6 +66,27 @@ def pair_config(folder, task, recipe="depcnn", changes=None, spell=str):
     return config
 
 
+def made_up(task):
+    """Rows whose label follows from the pets that their texts name."""
+    rng, pets, rows = np.random.default_rng(0), ["bird", "cat", "dog"], []
+    others = ["tree", "road", "house", "river", "stone", "cloud", "door", "lamp"]
+    for _ in range(400):
+        first, second = ([pet for pet in pets if rng.random() < 0.5] for _ in range(2))
+        texts = [
+            " ".join(rng.permutation([*own, *rng.choice(others, 3)])) for own in (first, second)
+        ]
+        lead = len(first) - len(second)
+        rows.append(
+            {
+                "multilabel": (texts[0], ";".join(first)),
+                "regress": (texts[0], 10 + sum(0.5 * pets.index(pet) for pet in first)),
+                "pair_classify": (*texts, "more" if lead > 0 else "less" if lead else "same"),
+                "pair_regress": (*texts, len({*first} & {*second})),
+            }[task]
+        )
+    return rows
+
+
 def write_csv(path, header, rows):
     with Path(path).open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([header, *rows])
@@ -89,7 +109,7 @@ def fit_preprocessor(examples, task="classify", dim=4, **changes):
     settings = ModelSettings(**{"filters": 3, "max_length": 12, "dropout": 0.0, **changes})
     vocabulary = depcnn_jax.Vocabulary.fit([t for trees in examples for t in trees], dim=dim)
     overlap = Overlap.fit(examples) if settings.overlap_features else None
-    return Preprocessor(settings, vocabulary, overlap, len(TASKS[task].roles), TASKS[task].encoders)
+    return TASKS[task]().preprocessor(settings, vocabulary, overlap)
 
 
 def network_for(preprocessor, task):

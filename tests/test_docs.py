@@ -92,6 +92,12 @@ def test_the_page_from_a_spreadsheet_to_a_model(tmp_path, spacy_model):
     assert explained == ["reason", "why"] and float(score) > 0.5
 
 
+def test_the_estimators_on_the_page_of_other_labels(capsys):
+    exec(*blocks("labels.md", "python"), {})
+    tags, rating = capsys.readouterr().out.splitlines()
+    assert tags == "['card' 'fee'] [[1 1]]" and float(rating.strip("[]")) > 3
+
+
 def test_every_config_key_is_documented():
     text = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("docs/*.md"))
     assert [key for key in flatten(depcnn_jax.default_config()) if f"`{key}`" not in text] == []

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 import depcnn_jax as dj
 from depcnn_jax.config.checks import run_settings
 from depcnn_jax.pipeline.inputs import Inputs
-from depcnn_jax.pipeline.learners import member_seed
+from depcnn_jax.pipeline.network_learner import member_seed
 from depcnn_jax.storage import read_json_lines
 from depcnn_jax.summary import summary
 

@@ -12,7 +12,8 @@ from helpers import blocks, json_lines, pair_config, write_csv
 import depcnn_jax as dj
 from depcnn_jax.matching import faq as faq_module
 from depcnn_jax.matching import pool
-from depcnn_jax.matching.groups import complete_linkage
+from depcnn_jax.matching.linkage import Linkage
+from depcnn_jax.matching.recall import Points, nearest_pairs
 from depcnn_jax.storage import read_json
 
 SOLVED = [f"how to fix t{n} u{n}" for n in range(100, 160)]  # Topics that training never saw.
@@ -28,6 +29,7 @@ def runs(tmp_path_factory):
     kinds = {"apart": {}, "joint": {"model.overlap_embedding": True}, "soft": soft}
     for name, changes in kinds.items():
         config = pair_config(folder, "duplicates", changes=changes)
+        config.model.similarity_weight = 10.0 * (name == "soft")
         dj.train_and_evaluate(config, folder / name)
     return folder
 
@@ -45,13 +47,17 @@ def test_a_reworded_question_is_answered_and_an_unrelated_one_is_not(model):
     assert (same["answer"], same["matches"][0]["score"]) == ("answer 150", 1)
 
 
-def test_matches_have_the_scores_of_predict_best_first(model):
+def test_matches_have_the_scores_of_predict_less_any_lag_in_similarity(model):
     question = "help with t101 u102"
     [found] = dj.Faq(model, SOLVED[:9], ANSWERS[:9]).answer([question], top=4, threshold=0)
-    expected = model.rank(question, SOLVED[:9])[:4]
-    assert [m["index"] for m in found["matches"]] == [row["index"] for row in expected]
-    scores = [row["score"] for row in expected]
-    assert [m["score"] for m in found["matches"]] == pytest.approx(scores, abs=1e-5)
+    scores = np.array([row["score"] for row in model.predict([(question, s) for s in SOLVED[:9]])])
+    [plain] = dj.Faq(None, SOLVED[:9], ANSWERS[:9]).answer([question], top=9, threshold=0)
+    alike = np.array([m["score"] for m in sorted(plain["matches"], key=lambda m: m["index"])])
+    odds = np.exp(model.preprocessor.settings.similarity_weight * (alike - alike.max()))
+    scores = scores * odds / (scores * odds + 1 - scores)
+    best = np.argsort(-scores, kind="stable")[:4]
+    assert [m["index"] for m in found["matches"]] == best.tolist()
+    assert [m["score"] for m in found["matches"]] == pytest.approx(scores[best], abs=1e-5)
 
 
 def test_the_threshold_is_the_one_chosen_on_dev(runs):
@@ -100,6 +106,12 @@ def test_the_questions_own_type_comes_first_but_hides_no_match(runs, workdir):
     assert found == [("reason", ["why 1"]), ("reason", ["where 2"]), ("person", ["where 2"])]
 
 
+def complete_linkage(count, links, score, least):
+    found = Linkage(count, score, least)
+    found.join(links)
+    return [np.flatnonzero(found.firsts() == first).tolist() for first in np.unique(found.firsts())]
+
+
 def linkage(scores, least=0.5):
     links = np.array(list(itertools.combinations(range(len(scores)), 2)), int).reshape(-1, 2)
     groups = complete_linkage(len(scores), links, lambda p: scores[p[:, 0], p[:, 1]], least)
@@ -131,6 +143,81 @@ def test_a_large_group_costs_far_less_than_its_pairs():
     links = np.stack([np.arange(399), np.arange(1, 400)], axis=1)
     assert complete_linkage(400, links, score, 0.5) == [list(range(400))]
     assert sum(scored) < 400 * 31
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_groups_are_those_of_following_one_link_at_a_time(seed):
+    points = np.random.default_rng(seed).random((60, 2))
+    scores, groups = 1 - np.linalg.norm(points[:, None] - points, axis=2), [[n] for n in range(60)]
+    for a, b in sorted(itertools.combinations(range(60), 2), key=lambda pair: -scores[pair]):
+        first, second = (next(group for group in groups if n in group) for n in (a, b))
+        if first is not second and scores[np.ix_(first, second)].min() >= 0.7:
+            groups.remove(second)
+            first += second
+    assert linkage(scores, 0.7) == sorted(map(sorted, groups))
+
+
+@pytest.mark.parametrize(("rest", "groups"), [(0.9, 1), (0.1, 4999)])
+def test_a_star_takes_few_rounds_whether_or_not_its_points_match(rest, groups):
+    rounds = []
+
+    def score(pairs):
+        rounds.append(len(pairs))
+        return np.where(pairs.min(1) == 0, 1, rest)
+
+    found = Linkage(5000, score, 0.5)
+    found.join(np.stack([np.zeros(4999, int), np.arange(1, 5000)], axis=1))
+    assert len(set(found.firsts())) == groups and len(rounds) < 40 and sum(rounds) < 5000 * 32
+
+
+def test_among_many_texts_nearly_every_close_pair_is_found(monkeypatch):
+    monkeypatch.setattr("depcnn_jax.matching.recall._LEAF", 128)
+    centres, noise = np.random.default_rng(0).normal(size=(2, 1500, 32)).astype("f4")
+    vectors = np.vstack([centres, centres + 0.3 * noise])
+    pairs = nearest_pairs(Points(vectors / np.linalg.norm(vectors, axis=1, keepdims=True)), 2)
+    assert np.sum(pairs[:, 1] - pairs[:, 0] == 1500) > 0.98 * 1500 and len(pairs) <= 6000
+
+
+FAQ = {
+    "How do I reset my password?": "password",
+    "When will my parcel arrive?": "parcel",
+    "Can I get my money back?": "refund",
+}
+
+
+def test_with_no_model_a_pairs_score_depends_on_nothing_else():
+    asked = ["I forgot my pasword", "when does the package arrive", "What is the capital of Peru?"]
+    found = dj.Faq(None, FAQ, FAQ.values()).answer([*asked, "CAN I get my ｍoney back?", ""])
+    assert [row["answer"] for row in found] == ["password", "parcel", None, "refund", None]
+    [alone] = dj.Faq(None, [*FAQ][1:2], ["parcel"]).answer(asked[1:2])
+    assert alone["matches"][0]["score"] == pytest.approx(found[1]["matches"][0]["score"], abs=1e-5)
+    assert found[3]["matches"][0]["score"] == 1
+
+
+def test_the_score_with_no_model_by_hand():
+    _, (cat, cats) = dj.Vocabulary.fit([], "subword").lookup(["cat", "cats"])
+    cosine = cat @ cats / np.linalg.norm(cat) / np.linalg.norm(cats)
+    shared = 6 / (10 * 14) ** 0.5  # The 2- to 5-grams of " cat " and " cats ".
+    [found] = dj.Faq(None, ["cat"], ["a"]).answer(["cats"], threshold=0)
+    assert found["matches"][0]["score"] == pytest.approx(0.75 * cosine + 0.25 * shared, abs=1e-5)
+
+
+def test_tight_knots_of_one_large_group_are_joined():
+    ends = ["please", "thanks", "now"]
+    request = "my parcel has still not arrived at the house so tell me where it is"
+    texts = [f"{request} {end} {'!' * n}" for end in ends for n in range(1, 4)]
+    texts += [f"{request} {end} {end} {mark}" for end in ends for mark in "abcdefghijklmno"]
+    assert dj.dedupe(None, [*texts, *FAQ]) == [0] * 54 + [54, 55, 56]
+
+
+def test_the_commands_with_no_model(cli):
+    write_csv("faq.csv", ["question", "answer"], FAQ.items())
+    Path("new.txt").write_text("how can I reset my password\nHow do I reset the password?\nPeru\n")
+    _, out, _ = cli("answer", "--faq=faq.csv", "--input=new.txt")
+    assert [row["answer"] for row in json_lines(out)] == ["password", "password", None]
+    assert [row["group"] for row in json_lines(cli("dedupe", "--input=new.txt")[1])] == [0, 0, 2]
+    assert "--model is empty" in cli("dedupe", "--input=new.txt", "--model=")[2]
+    assert "--parser is for a --model" in cli("dedupe", "--input=new.txt", "--parser=chain")[2]
 
 
 def test_the_solved_file_has_its_own_format_and_encoding(cli, runs):

@@ -4,8 +4,9 @@ import itertools
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
-from helpers import lacking, pair_config, questions, small_config, write_csv
+from helpers import lacking, made_up, pair_config, questions, small_config, write_csv
 
 import depcnn_jax as dj
 from depcnn_jax.storage import read_json_lines
@@ -69,6 +70,45 @@ def test_the_report_shows_the_runs_figures_and_users_text_as_text(show, tmp_path
     worst = sorted(wrong, key=lambda row: -max(row["probabilities"].values()))[:3]
     shown = ["".join(text.split()) for text in page.locator(".words").all_text_contents()]
     assert shown == ["".join(row["text"].split()) for row in worst]
+
+
+def linear_report(folder, name, rows):
+    config = dj.load_config(f"{name}:svm")
+    config.data.update(train=write_csv(folder / "a.csv", ["text", "label"], rows), folds=2)
+    dj.train_and_evaluate(config, folder / "run")
+    return folder / "run" / "report.html", read_json_lines(folder / "run" / "predictions.jsonl")
+
+
+def test_with_many_classes_the_report_leads_with_what_goes_wrong(show, tmp_path):
+    word = {0: 1, 1: 1}  # The first two classes share their word.
+    rows = [(f"w{word.get(n % 20, n % 20)} x{n}", f"{MARKUP}{n % 20}") for n in range(400)]
+    report, predictions = linear_report(tmp_path, "classify", rows)
+    page, twins = show(report), {f"{MARKUP}0", f"{MARKUP}1"}
+    label, guess, count, _ = cells(page, "confused")[0]
+    assert {label, guess} == twins == {row[0] for row in cells(page, "weakest")[:2]}
+    assert int(count) == sum((r["label"], r["prediction"]) == (label, guess) for r in predictions)
+    assert len(cells(page, "weakest")) == 12 and not page.locator("#classes").is_visible()
+    page.locator("summary").click()
+    assert page.locator("#classes").is_visible() and len(cells(page, "classes")) == 20
+
+
+def test_the_report_of_sets_has_a_row_for_each_label(show, tmp_path):
+    rows = [(text, cell.replace("cat", "<img>")) for text, cell in made_up("multilabel")]
+    page = show(linear_report(tmp_path, "multilabel", rows)[0])
+    counts = [
+        [name, str(sum(name in cell for _, cell in rows))] for name in ("<img>", "bird", "dog")
+    ]
+    assert [row[:2] for row in cells(page, "labels")] == counts
+
+
+def test_the_report_of_numbers_plots_each_row(show, tmp_path):
+    report, predictions = linear_report(tmp_path, "regress", made_up("regress"))
+    dots = show(report).eval_on_selector_all(
+        "#scatter circle", "all => all.map(c => [c.cx.baseVal.value, -c.cy.baseVal.value])"
+    )
+    for axis, key in zip(np.transpose(dots), ("label", "prediction"), strict=True):
+        values = sorted(row[key] for row in predictions)
+        assert np.corrcoef(sorted(axis), values)[0, 1] > 0.9999
 
 
 def test_the_explain_command_draws_the_tree_with_the_models_values(show, cli, workdir):

@@ -7,7 +7,6 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from helpers import probabilities
 from numpy.testing import assert_allclose
 
 import depcnn_jax as dj
@@ -52,8 +51,8 @@ def test_a_model_predicts_as_it_did(expected, name):
     case = expected["saved_models"][name]
     texts = map(read_brackets, case["texts"]) if case["given"] else case["texts"]
     found = dj.load(f"models/{name}").predict(list(texts))
-    assert [row["prediction"] for row in found] == [r["prediction"] for r in case["predictions"]]
-    assert_allclose(probabilities(found), probabilities(case["predictions"]), atol=1e-4)
+    for row, stored in zip(found, case["predictions"], strict=True):
+        assert row == {key: pytest.approx(value, abs=1e-4) for key, value in stored.items()}
 
 
 @pytest.mark.parametrize("archive", ARCHIVES, ids=stem)

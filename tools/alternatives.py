@@ -20,7 +20,7 @@ from sklearn.preprocessing import normalize
 from sklearn.svm import LinearSVC
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-SETFIT_ROUNDS = 2  # Each gives every text one pair from its class and one from another.
+SETFIT_ROUNDS = 10  # Each gives every text one pair from its class and one from another.
 
 Fitted = tuple[Callable[[list[str]], Sequence[str]], int]
 
@@ -106,6 +106,7 @@ def setfit(texts: list[str], labels: list[str], seed: int) -> Fitted:
     import torch
 
     torch.manual_seed(seed)
+    torch.set_flush_denormal(True)  # Adam's moments for unused words fade into these.
     encoder, rng, classes = _sentence_encoder(), np.random.default_rng(seed), np.array(labels)
     pairs = [
         (row, rng.choice(np.flatnonzero((classes == label) == same)), same)
@@ -114,7 +115,7 @@ def setfit(texts: list[str], labels: list[str], seed: int) -> Fitted:
         for same in (True, False)
     ]
     batches = np.array_split(rng.permutation(np.array(pairs)), len(pairs) // 16)
-    optimizer, total = torch.optim.AdamW(encoder.parameters(), 2e-5), len(batches)
+    optimizer, total = torch.optim.AdamW(encoder.parameters(), 2e-5, fused=True), len(batches)
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda step: min(10 * (step + 1) / total, (1 - step / total) / 0.9)
     )

@@ -22,7 +22,8 @@ from depcnn_jax.storage import read_json, read_json_lines, write_json_lines, wri
 
 RESULTS = Path(__file__).parent.parent / "results"
 WORKDIRS = Path("runs", "studies")
-SHOWN_SCORES = ("accuracy", "f1", "mrr", "binary_accuracy", "qtp", "qtn")
+SHOWN_SCORES: tuple[str, ...] = ("accuracy", "f1", "mrr", "binary_accuracy", "qtp", "qtn")
+SHOWN_SCORES += ("macro_f1", "spearman", "mae")
 
 # These stand in for the parser and the vectors that must be downloaded.
 VECTORS = "--config.vectors=spacy:en_core_web_lg"
@@ -57,6 +58,15 @@ STUDIES = {
     "tune-trec": f"--config=trec {RECURRENT} --vary=recipe=rnn,gru,lstm,bilstm,tree_lstm {SPACY}",
     "tune-sst5": f"--config=sst5:lstm {RECURRENT} {SPACY}",
     "tune-trecqa": f"--config=trecqa:lstm {RECURRENT} {VECTORS}",
+    "nlupp": (
+        "--config=multilabel --vary=recipe=svm_chars,blend --seeds=3 "
+        "--config.data.train=runs/nlupp_banking/train.csv "
+        "--config.data.test=runs/nlupp_banking/test.csv"
+    ),
+    **{
+        f"sick-{kind}": f"--config=sick_{kind} --vary=recipe=svm_chars,pair_blend --seeds=3"
+        for kind in ("entailment", "relatedness")
+    },
     "depth-cr": f"--config=cr {DEPTH} {SPACY}",
     "depth-mpqa": f"--config=mpqa {DEPTH} {SPACY}",
     "depth-mr": f"--config=mr {DEPTH} {SPACY}",

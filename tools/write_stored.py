@@ -50,6 +50,8 @@ def write_inputs() -> None:
     tables: dict[str, list[tuple]] = {
         "texts.csv": [("text", "label"), *texts],
         "pairs.csv": [("text1", "text2", "label"), *pairs],
+        "sets.csv": [("text", "label"), *((t, f"{x};{t[-1]}" * ("a" in t)) for t, x in texts)],
+        "numbers.csv": [("text", "label"), *((text, len(text) / 2) for text, _ in texts)],
     }
     for name, rows in tables.items():
         with Path(name).open("w", newline="") as file:
@@ -110,6 +112,10 @@ def saved_models() -> dict[str, Any]:
         "contextual": ("classify:cnn", ON_TEXTS | {"vectors": "hf:transformer"}, TEXTS),
         "duplicates": ("duplicates", ON_PAIRS, PAIRS),
         "rank": ("rank", ON_PAIRS | columns, PAIRS),
+        "multilabel": ("multilabel", ON_TEXTS | {"data.train": "sets.csv"}, TEXTS),
+        "regress": ("regress", ON_TEXTS | {"data.train": "numbers.csv"}, TEXTS),
+        "pair_classify": ("pair_classify", ON_PAIRS | {"data.dev": "pairs.csv"}, PAIRS),
+        "pair_regress": ("pair_regress", ON_PAIRS | {"data.dev": "pairs.csv"}, PAIRS),
     }
     with mock.patch("depcnn_jax.linear.blend._CLEAR_WIN", math.inf):  # Keeps every member.
         return {name: saved_model(name, *kind) for name, kind in kinds.items()}

@@ -42,6 +42,7 @@ _RANGES = {
         ["train.warmup_epochs", "train.weight_decay", "train.clip_norm"], (0, math.inf)
     ),
     **dict.fromkeys(["train.average", "train.label_smoothing"], (0, 1)),
+    "model.similarity_weight": (0, 100),
     "ensemble": (1, 101),
     "job.checkpoint_seconds": (0, math.inf),
     "job.checkpoint_epochs": (1, math.inf),
@@ -106,8 +107,9 @@ def _check_options(values: dict[str, Any], task: type[Task]) -> None:
 
 
 def _options(task: type[Task]) -> set[str]:
-    of_pairs = [*MATCHING, "model.differences"] * task.is_for_pairs()
-    return {*task.options, *of_pairs, *["model.query_length"] * (task.encoders > 1)}
+    of_pairs = [*MATCHING, "model.differences", "model.symmetric"] * task.is_for_pairs()
+    options = {*task.options, *of_pairs}
+    return options - {"model.symmetric"} | {"model.query_length"} if task.encoders > 1 else options
 
 
 def _check_learner(settings: RunSettings, task: type[Task]) -> None:

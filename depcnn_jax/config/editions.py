@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 
 from depcnn_jax.jobs.workdir import EDITION
 from depcnn_jax.models.encoder import ENCODERS
+from depcnn_jax.tasks import TASKS
 
 _edition = contextvars.ContextVar("edition", default=EDITION)
 
@@ -32,8 +33,10 @@ def recipe_for_texts() -> str:
 def for_users_files(config: ConfigDict) -> ConfigDict:
     """Makes a config need no download, and read all spellings of a word alike."""
     if _edition.get() > 1:
-        config.vectors = "subword"
+        config.vectors, config.data.check_labels = "subword", True
         config.model.update(plain_spelling=True, lowercase=True)
+        if "model.similarity_weight" in TASKS[config.task].options:
+            config.model.similarity_weight = 10.0
         needs_parser = ENCODERS[config.model.encoder].trees != "dependency"
         if not needs_parser and config.learner != "svm_tags":
             config.parser = "chain"

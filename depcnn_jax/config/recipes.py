@@ -20,9 +20,14 @@ _BLEND |= {"model.embedding": "non_static", "train.optimizer": "lazy_adam"}
 _BLEND |= {"train.learning_rate": 0.003, "train.patience": 3}
 # On pairs, dev gained from telling depCNN which words match, and not from the hybrid encoder.
 MATCHING = ("model.overlap_features", "model.overlap_embedding", "model.soft_matches")
+_PAIR_BLEND = {**_BLEND, **dict.fromkeys(MATCHING, True), "model.encoder": "depcnn"}
+_PAIR_BLEND |= {"model.windows": (1, 2), "model.filters": 150, "model.embedding_dropout": 0.1}
+_PAIR_BLEND |= {"model.hidden": 200, "model.differences": True, "model.bilinear": False}
+_PAIR_BLEND |= {"model.dropout": 0.3, "train.learning_rate": 0.0015}
 _NO_YARDSTICK = ("svm_tfidf", "svm_chars")  # Each would be held against its like.
 RECIPES: dict[str, dict[str, Any]] = {
     "blend": _BLEND,
+    "pair_blend": _PAIR_BLEND,
     "best": _BEST,
     "soft_match": dict.fromkeys(MATCHING, True),
     "depcnn": {},

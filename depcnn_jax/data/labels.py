@@ -1,6 +1,7 @@
 """Class labels: their spellings and their ids."""
 
 import collections
+import functools
 import logging
 import re
 from collections.abc import Iterable, Sequence
@@ -8,7 +9,6 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from depcnn_jax.errors import UserError
-from depcnn_jax.text.example import Example
 
 log = logging.getLogger(__name__)
 
@@ -28,28 +28,24 @@ def name_as_text(name: str) -> str:
     return words if sum(map(str.isalpha, words)) > 1 else ""
 
 
-def class_names(examples: Sequence[Example]) -> list[str]:
+def class_names(labels: Sequence[str], source: str) -> list[str]:
     """Returns the sorted labels. Those with one `label_key` go by their commonest spelling."""
-    spellings = collections.defaultdict(list)
-    for label, _ in collections.Counter(example.label for example in examples).most_common():
+    spellings, counts = collections.defaultdict(list), collections.Counter(labels)
+    for label, _ in counts.most_common():
         spellings[label_key(label)].append(label)
     for first, *others in spellings.values():
         if others:
             log.warning("Reading the label %s as %r", " and ".join(map(repr, others)), first)
-    if len(spellings) < 2:
-        raise UserError(
-            f"{examples[0].source} has only the class {examples[0].label!r}; add rows of another"
-        )
     if len(spellings) > MAX_CLASSES:
         raise UserError(
-            f"{examples[0].source} has {len(spellings):,} classes, and the limit is "
+            f"{source} has {len(spellings):,} classes, and the limit is "
             f"{MAX_CLASSES:,}; merge some, or name another column with data.label_column"
         )
     return sorted(variants[0] for variants in spellings.values())
 
 
-def warn_of_rare_classes(examples: Sequence[Example], classes: Sequence[str]) -> None:
-    counts = np.bincount(class_ids((example.label for example in examples), classes))
+def warn_of_rare_classes(labels: Sequence[str], classes: Sequence[str]) -> None:
+    counts = np.bincount(class_ids(labels, classes))
     if rare := [f"{name!r} ({n})" for name, n in zip(classes, counts, strict=True) if n < _RARE]:
         shown = ", ".join(rare[:5]) + (", ..." if len(rare) > 5 else "")
         log.warning("Classes with under %d rows are hard to learn and to score: %s", _RARE, shown)
@@ -57,5 +53,10 @@ def warn_of_rare_classes(examples: Sequence[Example], classes: Sequence[str]) ->
 
 def class_ids(labels: Iterable[str], classes: Sequence[str]) -> list[int]:
     """Numbers labels by `classes`, however they are spelt, with -1 for any other."""
-    ids = {label_key(name): number for number, name in enumerate(classes)}
+    ids = _ids(tuple(classes))
     return [ids.get(label_key(label), -1) for label in labels]
+
+
+@functools.lru_cache(maxsize=16)
+def _ids(classes: tuple[str, ...]) -> dict[str, int]:
+    return {label_key(name): number for number, name in enumerate(classes)}

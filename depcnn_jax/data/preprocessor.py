@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Int
 from depcnn_jax.data.batch import Corpus
 from depcnn_jax.data.controls import controlled
 from depcnn_jax.data.dataset import Dataset
+from depcnn_jax.data.means import mean_vectors
 from depcnn_jax.data.overlap import Overlap
 from depcnn_jax.data.soft_matches import soft_matches
 from depcnn_jax.settings import ModelSettings
@@ -28,6 +29,7 @@ class Preprocessor:
         overlap: What the overlap features were fitted to, if the model has them.
         texts: The number of texts in an example.
         encoders: How many encoders those are divided among.
+        symmetric: Whether the order of a pair's texts must not matter.
     """
 
     settings: ModelSettings
@@ -35,6 +37,7 @@ class Preprocessor:
     overlap: Overlap | None = None
     texts: int = 1
     encoders: int = 1
+    symmetric: bool = False
 
     @property
     def max_lengths(self) -> list[int]:
@@ -65,7 +68,8 @@ class Preprocessor:
             corpora.append(corpus)
         features = self.features(examples)
         if self.overlap and self.settings.soft_matches:
-            features = np.hstack([features, soft_matches(examples, corpora, self.overlap.rarity)])
+            matches = soft_matches(examples, corpora, self.overlap.rarity, self.symmetric)
+            features = np.hstack([features, matches])
         return Dataset(tuple(corpora), features)
 
     def corpus(self, trees: Sequence[Tree], max_length: int) -> Corpus:
@@ -100,6 +104,12 @@ class Texts:
     @functools.cached_property
     def dataset(self) -> Dataset:
         return self.preprocessor.encode(self.trees)
+
+    @functools.cached_property
+    def mean_vectors(self) -> Float[np.ndarray, "examples texts dim"]:
+        """Each text's mean starting vector, at unit length."""
+        means = np.stack([mean_vectors(corpus) for corpus in self.dataset.corpora], 1)
+        return means.reshape(len(self), -1, means.shape[-1])
 
 
 def _shared_nodes(

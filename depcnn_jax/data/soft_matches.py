@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from depcnn_jax.data.batch import Corpus
+from depcnn_jax.data.means import unit_rows
 from depcnn_jax.text.tree import Tree
 
 _COSINES = np.array([0.8, 0.6, 0.4], np.float32)
@@ -14,7 +15,10 @@ _SCALE = 5  # Gives shares about the spread of the standardised overlap features
 
 
 def soft_matches(
-    pairs: Sequence[Sequence[Tree]], corpora: Sequence[Corpus], rarity: Callable[[str], float]
+    pairs: Sequence[Sequence[Tree]],
+    corpora: Sequence[Corpus],
+    rarity: Callable[[str], float],
+    symmetric: bool,
 ) -> Float[np.ndarray, "pairs 8"]:
     """Measures how well each text of a pair is covered by the other.
 
@@ -22,8 +26,7 @@ def soft_matches(
     has the mean match of its words, and the shares of them whose match is above 0.8, 0.6 and 0.4,
     all weighted by `rarity`.
 
-    With a corpus for each side, the first text's four come first. With one corpus the order of a
-    pair must not matter, so the smaller of each comes first.
+    The first text's four come first, or if the pair is `symmetric`, the smaller of each.
     """
     sides = [_unit_vectors(corpus) for corpus in corpora]
     covered = np.zeros((len(pairs), 2, 1 + len(_COSINES)), np.float32)
@@ -32,14 +35,13 @@ def soft_matches(
             cosines = first @ second.T
             row[0] = _coverage(cosines.max(1), trees[0].words, rarity)
             row[1] = _coverage(cosines.max(0), trees[1].words, rarity)
-    if len(corpora) == 1:
+    if symmetric:
         covered.sort(axis=1)
     return _SCALE * (np.hstack([covered[:, 0], covered[:, 1]]) - 0.5)
 
 
 def _unit_vectors(corpus: Corpus) -> Iterator[Float[np.ndarray, "nodes dim"]]:
-    norms = np.linalg.norm(corpus.vectors, axis=1, keepdims=True)
-    units = corpus.vectors / np.where(norms > 0, norms, 1)
+    units = unit_rows(corpus.vectors)
     for start, end in itertools.pairwise(corpus.bounds.tolist()):
         yield units[corpus.vector_rows[start:end]]
 

@@ -62,6 +62,7 @@ def _kept(identity: str) -> Path:
 def _source(name: str, part: str, layout: Layout) -> Source:
     origin = name if name.startswith("tfds:") else str(Path(name).expanduser().absolute())
     use = [_FORMAT, layout.columns, layout.encoding, layout.format, layout.sheet]
+    use += ["label sets"] * layout.label_sets
     return Source(f"the {part} examples of {name}", origin, digest(use))
 
 

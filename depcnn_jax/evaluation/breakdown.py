@@ -10,13 +10,23 @@ from jaxtyping import Bool, Int
 from depcnn_jax.evaluation.significance import interval
 
 _MAX_CONFUSED = 30
+_MAX_PAIRS = 12
 _LENGTH_BANDS = 5
 
 
 def by_class(labels: Sequence[str], guesses: Sequence[str | None]) -> list[dict[str, Any]]:
-    """Scores each class that occurs as a label or a guess. A share of no rows is None."""
-    rows, guessed = collections.Counter(labels), collections.Counter(filter(None, guesses))
-    right = collections.Counter(a for a, b in zip(labels, guesses, strict=True) if a == b)
+    return by_label([[label] for label in labels], [[guess] if guess else [] for guess in guesses])
+
+
+def by_label(
+    labels: Sequence[Sequence[str]], guesses: Sequence[Sequence[str] | None]
+) -> list[dict[str, Any]]:
+    """Scores each name that occurs as a label or a guess. A share of no rows is None."""
+    rows, guessed, right = (collections.Counter[str]() for _ in range(3))
+    for true, given in zip(labels, guesses, strict=True):
+        rows.update(true)
+        guessed.update(given or ())
+        right.update({*true} & {*(given or ())})
     return [
         {
             "name": name,
@@ -26,6 +36,16 @@ def by_class(labels: Sequence[str], guesses: Sequence[str | None]) -> list[dict[
             "f1": 2 * right[name] / (rows[name] + guessed[name]),
         }
         for name in sorted(rows | guessed)
+    ]
+
+
+def most_confused(labels: Sequence[str], guesses: Sequence[str | None]) -> list[dict[str, Any]]:
+    """Returns the commonest errors, each with its share of the rows that have its label."""
+    rows, pairs = collections.Counter(labels), zip(labels, guesses, strict=True)
+    errors = collections.Counter(pair for pair in pairs if pair[1] not in (None, pair[0]))
+    return [
+        {"label": label, "guess": guess, "rows": count, "share": count / rows[label]}
+        for (label, guess), count in errors.most_common(_MAX_PAIRS)
     ]
 
 

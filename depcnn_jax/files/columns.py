@@ -8,6 +8,10 @@ from depcnn_jax.errors import UserError
 HEAD = 50  # Lines or records in which the column names must appear.
 
 
+class Nested(str):
+    """A cell that holds a list or an object, spelt as JSON."""
+
+
 class Row(NamedTuple):
     """The line or record that a row starts on, the cells that were asked for, and all of it."""
 
@@ -56,7 +60,14 @@ class MissingColumn(UserError):
             f"{name} has no column {' or '.join(map(repr, lacking))}; its columns are "
             + ", ".join(repr(column[:40]) for column in header[:30])
         )
-        self.lacking = lacking
+        self.lacking, self.header = lacking, header
+
+    def with_remedy(self, remedy: str) -> "MissingColumn":
+        self.args = (f"{self}; {remedy}",)
+        return self
+
+    def __reduce__(self) -> tuple:
+        return UserError, self.args
 
 
 def column_key(column: str) -> str:

@@ -7,11 +7,14 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from depcnn_jax.errors import UserError
-from depcnn_jax.files.columns import HEAD, Row, column_key, find_columns
+from depcnn_jax.files.columns import HEAD, Nested, Row, column_key, find_columns
 
 # Numbers stay as they were typed, and pandas writes NaN for an empty cell.
 _JSON = json.JSONDecoder(
-    parse_int=UserString, parse_float=UserString, parse_constant=lambda _: None, strict=False
+    parse_int=UserString,
+    parse_float=UserString,
+    parse_constant=lambda name: None if name == "NaN" else UserString(name),
+    strict=False,
 )
 
 
@@ -64,12 +67,11 @@ def _rows(
             raise UserError(f'{where}: expected an object such as {{"{required[0]}": "..."}}')
         values = list(record.values())
         places = find_columns(list(record), where, (), [*required, *optional])
-        if any(isinstance(values[i], list | dict) for i in places if i is not None):
-            raise UserError(f"{where}: a text or label is a list or an object; make it a string")
         yield Row.pick(number, places, list(record), list(map(_cell, values)))
 
 
 def _cell(value: Any) -> str:
     if isinstance(value, bool | list | dict):
-        return json.dumps(value, ensure_ascii=False, default=lambda number: json.loads(str(number)))
+        cell = json.dumps(value, ensure_ascii=False, default=lambda number: json.loads(str(number)))
+        return cell if isinstance(value, bool) else Nested(cell)
     return "" if value is None else str(value)

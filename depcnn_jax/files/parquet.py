@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
-from depcnn_jax.errors import UserError, require, unreadable
-from depcnn_jax.files.columns import Row, find_columns
+from depcnn_jax.errors import require, unreadable
+from depcnn_jax.files.columns import Nested, Row, find_columns
 
 _ROWS_AT_ONCE = 1024
 
@@ -20,9 +20,6 @@ def read_parquet(
         table = pyarrow.parquet.ParquetFile(file)
         header = table.schema_arrow.names
         places = find_columns(header, name, required, optional)
-        for field in (table.schema_arrow[place] for place in places if place is not None):
-            if pyarrow.types.is_nested(field.type):
-                raise UserError(f"{name}: {field.name!r} holds {field.type}; make it strings")
         batches = table.iter_batches(_ROWS_AT_ONCE, use_threads=False)
         rows = (row for b in batches for row in zip(*(map(_values, b.columns)), strict=True))
         for number, values in enumerate(rows, 1):
@@ -44,6 +41,8 @@ def _as_typed(value: Any) -> str:
             return ""
         case bytes():
             return value.decode(errors="backslashreplace")
-        case bool() | list() | dict():
-            return json.dumps(value, ensure_ascii=False, default=str)
+        case bool():
+            return json.dumps(value)
+        case list() | dict():
+            return Nested(json.dumps(value, ensure_ascii=False, default=str))
     return str(value)

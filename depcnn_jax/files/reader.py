@@ -3,15 +3,17 @@
 import dataclasses
 import functools
 import itertools
+import json
 import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any
 
 from depcnn_jax.errors import UserError, check_choice, located
-from depcnn_jax.files.columns import MissingColumn, Row, column_key
+from depcnn_jax.files.columns import MissingColumn, Nested, Row, column_key
 from depcnn_jax.files.csv_tables import read_csv
 from depcnn_jax.files.json_tables import read_json_array, read_jsonl
+from depcnn_jax.files.label_columns import with_label_sets
 from depcnn_jax.files.parquet import read_parquet
 from depcnn_jax.files.workbooks import read_workbook
 from depcnn_jax.text.brackets import read_brackets
@@ -42,6 +44,8 @@ _TEXT_TABLES: dict[str, Callable[..., Iterator[Row]]] = {
     "json": read_json_array,
 }
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
+_NO_LABELS = "[]"
+_FOR_SETS = "keep one, or train with --config=multilabel"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +58,7 @@ class Layout:
         encoding: The file's encoding.
         format: One of `FORMATS`, or "" to go by the file's extension.
         sheet: The sheet of a workbook, or "" for the one that has the columns.
+        label_sets: Whether a record may have any number of labels. Several come as a JSON list.
         keep_fields: Whether examples keep their whole record.
         prefix: How the flags that set these start, for messages.
         hint: Something to add to the error for a file that holds other records.
@@ -64,6 +69,7 @@ class Layout:
     encoding: str = "utf-8"
     format: str = ""
     sheet: str = ""
+    label_sets: bool = False
     keep_fields: bool = False
     prefix: str = "--config.data."
     hint: str = ""
@@ -120,14 +126,19 @@ def read_examples(path: str, layout: Layout, *, need_labels: bool) -> Iterator[E
     with open_bytes(path) as file:
         name, form = "standard input" if path == "-" else path, layout.format_of(path)
         read = _sentence_examples if form in _SENTENCES else _table_examples
-        yield from read(file, name, form, layout, need_labels)
+        examples = read(file, name, form, layout, need_labels)
+        if need_labels and layout.label_sets:
+            examples = (dataclasses.replace(e, label=e.label or _NO_LABELS) for e in examples)
+        yield from examples
 
 
 def _table_examples(
     file: IO[bytes], name: str, form: str, layout: Layout, need_labels: bool
 ) -> Iterator[Example]:
     columns = list(layout.columns.values())
-    required = len(layout.roles) + (need_labels or layout.columns["label"] != "label")
+    is_named = layout.columns["label"] != "label"
+    may_be_spread = need_labels and layout.label_sets and not is_named
+    required = len(layout.roles) + (is_named or (need_labels and not may_be_spread))
     wanted, lines = (name, columns[:required], columns[required:]), _lines(file, name, layout)
     if form in _TEXT_TABLES:
         rows = _TEXT_TABLES[form](lines, *wanted)
@@ -139,16 +150,24 @@ def _table_examples(
         rows = read_parquet(file, *wanted)
 
     unit = {"json": "record", "xlsx": "row", "parquet": "row"}.get(form, "line")
+    if may_be_spread:
+        rows = with_label_sets(rows, name, unit, columns)
     try:
         for number, (*texts, label), header, cells in rows:
+            if any(isinstance(text, Nested) for text in texts):
+                raise UserError(
+                    f"{name}, {unit} {number}: the text is a list or an object; make it a string"
+                )
+            if isinstance(label, Nested) and not layout.label_sets:
+                raise UserError(
+                    f"{name}, {unit} {number}: the label is a list or an object; {_FOR_SETS}"
+                )
             fields = _fields(header, cells) if layout.keep_fields else ()
             yield Example(tuple(texts), normalize(label), name, f"{unit} {number}", fields)
     except MissingColumn as error:
         role = next(role for role, column in layout.columns.items() if column in error.lacking)
-        raise UserError(
-            f"{error}; rename them, or name yours as in {layout.prefix}{role}_column=NAME"
-            + layout.hint
-        ) from None
+        remedy = f"rename them, or name yours as in {layout.prefix}{role}_column=NAME"
+        raise error.with_remedy(remedy + layout.hint) from None
 
 
 def _fields(header: Sequence[str], cells: Sequence[str]) -> list[tuple[str, str]]:
@@ -200,10 +219,11 @@ def _sentences(
     else:
         for number, line in enumerate(lines, 1):
             labels = dict.fromkeys(_FASTTEXT_LABEL.findall(line))
-            if need_labels and len(labels) > 1:
-                raise UserError(f"{name}, line {number}: it has {len(labels)} labels; keep one")
+            if need_labels and len(labels) > 1 and not layout.label_sets:
+                raise UserError(f"{name}, line {number}: it has {len(labels)} labels; {_FOR_SETS}")
             text = _FASTTEXT_LABEL.sub("", line).strip() if labels else line.rstrip("\r\n")
-            yield number, text, " ".join(labels)
+            is_set = labels and layout.label_sets
+            yield number, text, json.dumps([*labels]) if is_set else " ".join(labels)
 
 
 def _in_groups(

@@ -12,7 +12,7 @@ from depcnn_jax.errors import located
 from depcnn_jax.files import outputs
 from depcnn_jax.files.columns import HEAD
 from depcnn_jax.files.reader import Layout, complete, read_examples
-from depcnn_jax.inference.model import MAX_EXPLAINED, Model
+from depcnn_jax.inference.model import MAX_EXPLAINED, Cutoffs, Model, likeliest
 from depcnn_jax.reporting.explanations import Explanations
 from depcnn_jax.tasks.base import Logits, Result, Task
 from depcnn_jax.text.example import Example
@@ -24,23 +24,25 @@ def predict_file(
     model: Model,
     path: str,
     layout: Layout,
+    cutoffs: Cutoffs,
     output: str = "-",
     output_format: str = "",
-    min_confidence: float = 0.0,
 ) -> None:
     """Writes a result for each record of a file. `-` is standard input or output."""
-    model.check_confidence(min_confidence)
+    model.check(cutoffs)
     form = outputs.check_output(output, [path], ("jsonl", "csv", "tsv"), output_format)
     task, layout = model.fitted_task, dataclasses.replace(layout, keep_fields=form != "jsonl")
     examples = task.read_labels(read_checked([model.parser], path, layout), strict=False)
 
-    def predicted(examples: Iterable[Example]) -> Iterator[tuple[Example, Result]]:
+    def predicted(
+        examples: Iterable[Example], cutoffs: Cutoffs
+    ) -> Iterator[tuple[Example, Result]]:
         behind, ahead = itertools.tee(examples)
-        results = model.stream((e.texts for e in ahead), min_confidence, lambda: would_wait(path))
+        results = model.stream((e.texts for e in ahead), cutoffs, lambda: would_wait(path))
         return zip(behind, results, strict=True)
 
     if form == "jsonl":
-        outputs.write_records(output, itertools.starmap(task.record, predicted(examples)))
+        outputs.write_records(output, itertools.starmap(task.record, predicted(examples, cutoffs)))
         return
 
     # JSON records can differ in their keys. A stream has only its start to tell them by.
@@ -48,9 +50,24 @@ def predict_file(
     known = read_examples(path, layout, need_labels=False) if _is_rereadable(path) else head
     columns = outputs.input_columns(known) or [(layout.columns[role], 0) for role in layout.roles]
     [blank] = task.results(np.full((1, task.outputs), np.nan))
-    results = predicted(itertools.chain(head, examples))
-    rows = ((example, [*task.cells(result).values()]) for example, result in results)
-    outputs.write_table(output, form, columns, [*task.cells(blank)], rows)
+    results = predicted(itertools.chain(head, examples), cutoffs._replace(top=None))
+    rows = ((example, [*_cells(model, row, cutoffs.top).values()]) for example, row in results)
+    outputs.write_table(output, form, columns, [*_cells(model, blank, cutoffs.top)], rows)
+
+
+def _cells(model: Model, result: Result, top: int | None) -> dict[str, Any]:
+    """Returns the columns that a table gains. With `top`, places replace the classes' columns."""
+    cells = model.fitted_task.cells(result)
+    if top:
+        cells = {name: cell for name, cell in cells.items() if not name.startswith("probability_")}
+        places, best = range(1, min(top, len(model.classes)) + 1), likeliest(result, top)
+        for place, name in itertools.zip_longest(places, best):
+            cells[f"top{place}"] = name
+            cells[f"top{place}_probability"] = name and f"{best[name]:.8f}"
+    if model.familiarity:
+        familiarity = result.get("familiarity")
+        cells["familiarity"] = None if familiarity is None else f"{familiarity:.8f}"
+    return cells
 
 
 def evaluate_file(model: Model, path: str, layout: Layout) -> dict[str, float]:
@@ -61,7 +78,7 @@ def evaluate_file(model: Model, path: str, layout: Layout) -> dict[str, float]:
 
     def chunks() -> Iterator[tuple[list[Example], Logits]]:
         nonlocal count
-        for logits in model.stream_logits(example.texts for example in ahead):
+        for _, logits in model.stream_logits(example.texts for example in ahead):
             count += len(logits)
             yield list(itertools.islice(behind, len(logits))), logits
 

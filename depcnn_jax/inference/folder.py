@@ -12,8 +12,8 @@ import jax
 
 from depcnn_jax.arrays import load_arrays, save_arrays
 from depcnn_jax.data.overlap import Overlap
-from depcnn_jax.data.preprocessor import Preprocessor
 from depcnn_jax.errors import UserError, brief, located
+from depcnn_jax.inference.familiarity import Familiarity
 from depcnn_jax.inference.model import Model
 from depcnn_jax.linear.model import LinearModel
 from depcnn_jax.models.encoder import ENCODERS
@@ -42,6 +42,7 @@ def save(model: Model, folder: Path) -> None:
             "ensemble": len(model.members),
             "network_share": model.network_share,
             "linear": [*model.linear],
+            "familiarity": bool(model.familiarity),
             "settings": preprocessor.settings.to_dict(),
         }
         write_json(scratch / "model.json", description)
@@ -55,6 +56,8 @@ def save(model: Model, folder: Path) -> None:
             write_json(scratch / "overlap.json", dataclasses.asdict(preprocessor.overlap))
         if model.members:
             save_arrays(scratch / "weights", {f"member{n}": p for n, p in enumerate(model.members)})
+        if model.familiarity:
+            model.familiarity.save(scratch / "familiarity.npz")
         for name, linear in model.linear.items():
             linear.save(scratch / f"linear-{name}")
 
@@ -105,13 +108,15 @@ def _read(path: Path, parser_name: str | None) -> Model:
     embedder = load_embedder(path, lists.pop("pretrained"), lists.pop("dim"))
     overlap = Overlap(**read_json(path / "overlap.json")) if settings.overlap_features else None
     vocabulary = Vocabulary(**lists, embedder=embedder)
-    preprocessor = Preprocessor(settings, vocabulary, overlap, len(task.roles), task.encoders)
+    preprocessor = task.preprocessor(settings, vocabulary, overlap)
     linear = {name: LinearModel.load(path / f"linear-{name}") for name in description["linear"]}
+    familiarity = Familiarity.load(path / "familiarity.npz") if description["familiarity"] else None
+    model = Model(task, parser, preprocessor, [], linear, description["network_share"], familiarity)
     if not description["ensemble"]:
-        return Model(task, parser, preprocessor, [], linear)
+        return model
     weights = jax.device_put(load_arrays(path / "weights"))
     members = [weights[f"member{n}"] for n in range(description["ensemble"])]
-    model = Model(task, parser, preprocessor, members, linear, description["network_share"])
+    model = dataclasses.replace(model, members=members)
     expected = jax.eval_shape(lambda: init_params(model.network, preprocessor, jax.random.key(0)))
     if any(_shapes(params) != _shapes(expected) for params in members):
         raise UserError(
@@ -124,7 +129,8 @@ def _from_format_1(description: dict[str, Any]) -> dict[str, Any]:
     """Converts format 1, whose task fields are at the top and temperature in the weights."""
     names = ("classes", "negative", "positive", "threshold")
     fields = {name: description[name] for name in names if description[name] not in (None, [])}
-    return description | {"task_fields": fields, "linear": [], "network_share": 1.0}
+    added = {"task_fields": fields, "linear": [], "network_share": 1.0, "familiarity": False}
+    return description | added
 
 
 def _shapes(params: dict) -> dict:

@@ -2,18 +2,20 @@
 
 import dataclasses
 import functools
+import heapq
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypedDict, TypeVar
+from typing import Any, NamedTuple, TypedDict, TypeVar
 
 import numpy as np
 from jaxtyping import Float
 
+from depcnn_jax.data.means import mean_vectors, unit_rows
 from depcnn_jax.data.preprocessor import Preprocessor, Texts
 from depcnn_jax.errors import UserError, located
 from depcnn_jax.inference import forward
 from depcnn_jax.inference.attribution import Parts, attribute
-from depcnn_jax.linear.features import mean_vectors, unit_rows
+from depcnn_jax.inference.familiarity import Familiarity
 from depcnn_jax.linear.model import LinearModel
 from depcnn_jax.models.network import Network, Params, build_network
 from depcnn_jax.reporting.explanations import ExplainedText, Explanation, Explanations
@@ -39,6 +41,17 @@ class Ranked(TypedDict):
     score: float | None
 
 
+class Cutoffs(NamedTuple):
+    """What to leave out of results. `Model.predict` explains each."""
+
+    min_confidence: float = 0.0
+    min_familiarity: float = 0.0
+    top: int | None = None
+
+
+_NO_CUTOFFS = Cutoffs()
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Model:
     """A trained model, as `load` returns it.
@@ -52,6 +65,7 @@ class Model:
         members: The network's parameters, once for each member of an ensemble, if any.
         linear: Linear models by name, whose logits are added to the network's.
         network_share: What the network's logits are scaled by.
+        familiarity: Rates new texts. A model of format 1, or one that had no dev part, has none.
     """
 
     fitted_task: Task
@@ -60,10 +74,11 @@ class Model:
     members: Sequence[Params] = dataclasses.field(repr=False)
     linear: Mapping[str, LinearModel] = dataclasses.field(default_factory=dict, repr=False)
     network_share: float = 1.0
+    familiarity: Familiarity | None = dataclasses.field(default=None, repr=False)
 
     @property
     def task(self) -> str:
-        """`classify`, `duplicates`, `rank`, or the name of a task of your own."""
+        """The config key `task`, such as `classify`."""
         return self.fitted_task.name
 
     @property
@@ -75,18 +90,28 @@ class Model:
         """For duplicates, the least score of a match, as chosen on dev."""
         return getattr(self.fitted_task, "threshold", None)
 
-    def predict(self, texts: TextsOrPairs, min_confidence: float = 0.0) -> list[Result]:
+    def predict(
+        self,
+        texts: TextsOrPairs,
+        min_confidence: float = 0.0,
+        *,
+        min_familiarity: float = 0.0,
+        top: int | None = None,
+    ) -> list[Result]:
         """Gives one result for each text, or for each pair of texts, in order.
 
-        A result has the `prediction`, and with classes their `probabilities` and a pair's `score`.
-        All are None if a text is empty.
+        A result has the `prediction` and the `familiarity`, and with classes their `probabilities`
+        and a pair's `score`. All are None if a text is empty.
 
         Args:
             texts: Strings, lists of words or trees; for a model of pairs, pairs of those.
             min_confidence: Where no class is this likely, the prediction is None.
+            min_familiarity: Likewise below this familiarity, as is about this share of texts that
+                are like the training ones.
+            top: Keeps only so many of the `probabilities`, the largest first.
         """
-        self.check_confidence(min_confidence)
-        return list(self.stream(self._checked(texts), min_confidence))
+        self.check(cutoffs := Cutoffs(min_confidence, min_familiarity, top))
+        return list(self.stream(self._checked(texts), cutoffs))
 
     def explain(self, texts: TextsOrPairs) -> Explanations:
         """Shows why each text or pair gets its prediction. The result displays in a notebook."""
@@ -113,9 +138,10 @@ class Model:
             seen, answered = map(self.preprocessor.seen, trees), result["prediction"] is not None
             explanation = Explanation(
                 result["prediction"],
-                result["probabilities"] if task.has_confidence else None,
+                result["probabilities"] if task.has_probabilities else None,
                 list(map(ExplainedText.of, task.roles, seen, values)) if answered else [],
                 overlap if answered and self.preprocessor.overlap else None,
+                measure=task.explained_as,
             )
             explanations.append(explanation)
         return explanations
@@ -176,45 +202,74 @@ class Model:
 
     def require(self, task: type[_T], user: str) -> _T:
         """Returns the model's task if it is of that kind, and otherwise refuses to serve `user`."""
-        if not isinstance(self.fitted_task, task):
+        if not isinstance(self.fitted_task, task) or self.fitted_task.roles != task.roles:
             raise UserError(
                 f"{user} needs a model trained with --config={task.name}, and this one "
                 + self.fitted_task.use
             )
         return self.fitted_task
 
-    def check_confidence(self, least: float) -> None:
-        if not 0 <= least <= 1:
-            raise UserError(f"min_confidence is {least}; make it from 0 to 1")
-        if least and not self.fitted_task.has_confidence:
+    def check(self, cutoffs: Cutoffs) -> None:
+        """Refuses cutoffs that are out of range, or that this model has nothing to apply to."""
+        for name in ("min_confidence", "min_familiarity"):
+            if not 0 <= (least := getattr(cutoffs, name)) <= 1:
+                raise UserError(f"{name} is {least}; make it from 0 to 1")
+        if cutoffs.top is not None and cutoffs.top < 1:
+            raise UserError(f"top is {cutoffs.top}; make it at least 1")
+        if cutoffs.min_confidence and not self.fitted_task.has_confidence:
             raise UserError(f"the task {self.task} gives no confidence; leave out min_confidence")
+        if cutoffs.top and not self.fitted_task.has_probabilities:
+            raise UserError(f"the task {self.task} gives no probabilities; leave out top")
+        if cutoffs.min_familiarity and not self.familiarity:
+            raise UserError(
+                "this model has no familiarity, as it is from the first release or had no rows to "
+                "hold out; train it again, or leave out min_familiarity"
+            )
+
+    def results(self, texts: Texts, logits: Logits, cutoffs: Cutoffs = _NO_CUTOFFS) -> list[Result]:
+        """Returns the result of each example, given its logits."""
+        task, results = self.fitted_task, self.fitted_task.results(logits)
+        is_empty, is_refused = np.isnan(logits).any(1), np.zeros(len(logits), bool)
+        if cutoffs.min_confidence and (confidence := task.confidence(logits)) is not None:
+            is_refused |= confidence < cutoffs.min_confidence
+        if self.familiarity:
+            familiarity = self.familiarity(task, texts, logits)
+            is_refused |= familiarity < cutoffs.min_familiarity
+            for result, value, empty in zip(results, familiarity.tolist(), is_empty, strict=True):
+                result["familiarity"] = None if empty else value
+        for row in np.flatnonzero(is_refused):
+            results[row]["prediction"] = None
+        for row in np.flatnonzero(~is_empty) if cutoffs.top else ():
+            results[row]["probabilities"] = likeliest(results[row], cutoffs.top or 0)
+        return results
 
     def stream(
         self,
         examples: Iterable[Sequence[Text]],
-        min_confidence: float = 0.0,
+        cutoffs: Cutoffs = _NO_CUTOFFS,
         paused: Callable[[], bool] = bool,
     ) -> Iterator[Result]:
         """Yields each example's result, in constant memory."""
-        for logits in self.stream_logits(examples, paused):
-            yield from self.fitted_task.results(logits, min_confidence)
+        for texts, logits in self.stream_logits(examples, paused):
+            yield from self.results(texts, logits, cutoffs)
 
     def stream_logits(
         self, examples: Iterable[Sequence[Text]], paused: Callable[[], bool] = bool
-    ) -> Iterator[Logits]:
-        """Yields the examples' logits, a chunk at a time.
+    ) -> Iterator[tuple[Texts, Logits]]:
+        """Yields the examples as they were read, and their logits, a chunk at a time.
 
         While `paused` says that the next example would be waited for, none is held back.
         """
-        cut, running = 0, list[Callable[[], Logits]]()
+        cut, running = 0, list[tuple[Texts, Callable[[], Logits]]]()
         for chunk in chunks(examples, lambda texts: "".join(map(as_string, texts)), paused):
             texts = self.preprocessor.read(self.parser.parse_groups(chunk))
             cut += texts.dataset.cut if self.members else 0
-            running.append(self._start_logits(texts))
+            running.append((texts, self._start_logits(texts)))
             # The network works on one chunk while the next is read.
             while len(running) > (not paused()):
-                yield running.pop(0)()
-        yield from (finish() for finish in running)
+                earlier, finish = running.pop(0)
+                yield earlier, finish()
+        yield from ((texts, finish()) for texts, finish in running)
         if cut:
             log.warning(self.preprocessor.describe_cut(cut))
 
@@ -228,3 +283,9 @@ class Model:
             if not isinstance(pair, list | tuple | np.ndarray) or len(pair) != 2:
                 raise UserError(f"expected two texts, not {pair!r:.40}; give a list of pairs")
             return checked(pair, self.parser)
+
+
+def likeliest(result: Result, count: int) -> dict[str, float]:
+    """Returns a result's largest probabilities, the largest first."""
+    chances = result["probabilities"] or {}
+    return {name: chances[name] for name in heapq.nlargest(count, chances, chances.get)}  # type: ignore[arg-type]

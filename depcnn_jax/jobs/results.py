@@ -35,7 +35,8 @@ def write_run(
     """Scores the test part and reviews the model. Its scores are written before the review."""
     start = time.perf_counter() - metrics["seconds"]["total"]
     task, test, logits = learnt.model.fitted_task, parts[2], learnt.model.logits(parts[2].texts)
-    _write_predictions(workdir, task, list(map(task.record, test.examples, task.results(logits))))
+    results = learnt.model.results(test.texts, logits)
+    _write_predictions(workdir, task, list(map(task.record, test.examples, results)))
     if not learnt.results:
         write_json_lines(workdir.path / "history.jsonl", [])
     metrics = {"dev": {}, "test": score(task, test, logits, "test")} | metrics

@@ -12,10 +12,10 @@ from depcnn_jax.jobs.provenance import SOURCE
 from depcnn_jax.jobs.supervisor import Supervisor
 from depcnn_jax.jobs.workdir import Workdir
 from depcnn_jax.pipeline.inputs import Inputs, Part
+from depcnn_jax.pipeline.learn import learn
 from depcnn_jax.pipeline.learners import (
     Supervision,
     calibrated,
-    learn,
     score,
     untrained,
     with_members,

@@ -30,7 +30,7 @@ def _tagged(words: Sequence[str], tags: Sequence[str]) -> list[Sequence[str]]:
     return [words, [f" {tag}" for tag in tags], [f"{word} {tag}" for word, tag in pairs]]
 
 
-def _character_ngrams(word: str) -> list[str]:
+def character_ngrams(word: str) -> list[str]:
     padded = f" {word} "
     return [padded[n : n + k] for k in _CHARACTER_WIDTHS for n in range(len(padded) - k + 1)]
 
@@ -63,7 +63,7 @@ class Bag:
         def number(terms: Iterable[str]) -> list[int]:
             return list(map(found.__getitem__, terms))
 
-        counts = _counts(kind, trees, number, lambda word: number(_character_ngrams(word)), found)
+        counts = _counts(kind, trees, number, lambda word: number(character_ngrams(word)), found)
         texts = np.bincount(counts.indices, minlength=len(found))
         kept, names = np.sort(np.argsort(-texts, kind="stable")[:most]), list(found)
         idf = (np.log((1 + len(trees)) / (1 + texts[kept])) + 1).round(4).tolist()
@@ -90,7 +90,7 @@ class Bag:
         for terms in _terms(self.kind, tree):
             reach = len(nodes) - len(terms) + 1
             for place, term in enumerate(terms):
-                ids = self._known(_character_ngrams(term) if self.kind == "characters" else [term])
+                ids = self._known(character_ngrams(term) if self.kind == "characters" else [term])
                 for node in nodes[place : place + reach]:
                     by_node[node] += ids
         return _matrix(by_node, self._ids)
@@ -101,7 +101,7 @@ class Bag:
     @functools.cached_property
     def _of_word(self) -> Callable[[str], list[int]]:
         """Gives the ids of a word's character n-grams, and remembers those of recent words."""
-        return functools.lru_cache(20_000)(lambda word: self._known(_character_ngrams(word)))
+        return functools.lru_cache(20_000)(lambda word: self._known(character_ngrams(word)))
 
     @functools.cached_property
     def _ids(self) -> dict[str, int]:

@@ -4,21 +4,21 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Shaped
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import MultinomialNB
 
 from depcnn_jax.data.preprocessor import Texts
 from depcnn_jax.errors import UserError
-from depcnn_jax.linear.classifiers import SVM, Classifier, Rows, scikit_learn, shortlisted_svm
-from depcnn_jax.linear.features import Bags, Examples, Features, ParagraphVectors, SharedWords
+from depcnn_jax.linear.classifiers import Classifier, Rows, scikit_learn, shortlisted_svm, svm
+from depcnn_jax.linear.features import Bags, Features, ParagraphVectors, SharedWords
 from depcnn_jax.linear.model import LinearModel
 from depcnn_jax.progress import progress
 
 _MAX_WEIGHTS = 30_000_000  # Terms times classes, which bounds the memory of a dense fit.
 
 # From the training examples, the number of classes and the seed.
-FitFeatures = Callable[[Examples, int, int], Features]
+FitFeatures = Callable[[Texts, int, int], Features]
 
 
 class Baseline(NamedTuple):
@@ -31,8 +31,10 @@ class Baseline(NamedTuple):
 
 
 def _bag(kind: str, tfidf: bool = False) -> FitFeatures:
-    def fit(train: Examples, classes: int, seed: int) -> Features:
-        if kind == "tags" and not any(any(tree.tags) for example in train for tree in example):
+    def fit(train: Texts, classes: int, seed: int) -> Features:
+        if kind == "tags" and not any(
+            any(tree.tags) for example in train.trees for tree in example
+        ):
             raise UserError(
                 "svm_tags needs parts of speech; use a parser or a file that gives them"
             )
@@ -41,8 +43,8 @@ def _bag(kind: str, tfidf: bool = False) -> FitFeatures:
     return fit
 
 
-def _paragraphs(train: Examples, classes: int, seed: int) -> Features:
-    return ParagraphVectors.fit(train, seed)
+def _paragraphs(train: Texts, classes: int, seed: int) -> Features:
+    return ParagraphVectors.fit(train.trees, seed)
 
 
 NGRAMS = Baseline(
@@ -51,15 +53,15 @@ NGRAMS = Baseline(
     "C",
     (0.1, 0.4, 1.5),
 )
-_SVM, _LOGISTIC = scikit_learn(SVM, "C"), scikit_learn(LogisticRegression(), "C")
+_LOGISTIC = scikit_learn(LogisticRegression(), "C")
 _BAYES = scikit_learn(MultinomialNB(), "alpha")
 _FOR_TEXTS = {
-    "svm": Baseline(_bag("unigrams"), _SVM, "C", (0.003, 0.01, 0.03, 0.1, 0.3, 1.0)),
-    "svm_tags": Baseline(_bag("tags"), _SVM, "C", (0.003, 0.01, 0.03, 0.1, 0.3, 1.0)),
-    "svm_tfidf": Baseline(_bag("bigrams", tfidf=True), _SVM, "C", (0.1, 0.3, 1.0, 3.0)),
+    "svm": Baseline(_bag("unigrams"), svm, "C", (0.003, 0.01, 0.03, 0.1, 0.3, 1.0)),
+    "svm_tags": Baseline(_bag("tags"), svm, "C", (0.003, 0.01, 0.03, 0.1, 0.3, 1.0)),
+    "svm_tfidf": Baseline(_bag("bigrams", tfidf=True), svm, "C", (0.1, 0.3, 1.0, 3.0)),
     "svm_chars": NGRAMS,
     "naive_bayes": Baseline(_bag("unigrams"), _BAYES, "alpha", (0.03, 0.1, 0.3, 1.0, 3.0)),
-    "paragraph_vectors": Baseline(_paragraphs, _SVM, "C", (0.1, 0.3, 1.0, 3.0, 10.0)),
+    "paragraph_vectors": Baseline(_paragraphs, svm, "C", (0.1, 0.3, 1.0, 3.0, 10.0)),
 }
 _FOR_PAIRS = _FOR_TEXTS | {
     "paragraph_vectors": Baseline(_paragraphs, _LOGISTIC, "C", (1.0,)),
@@ -70,7 +72,7 @@ _FOR_PAIRS = _FOR_TEXTS | {
 def fit_baseline(
     name: str,
     train: Texts,
-    labels: Int[np.ndarray, " examples"],
+    labels: Shaped[np.ndarray, "examples ..."],
     weights: Float[np.ndarray, " examples"],
     dev: Texts,
     score_dev: Callable[[Float[np.ndarray, "examples classes"]], float],
@@ -79,7 +81,7 @@ def fit_baseline(
 ) -> tuple[LinearModel, dict[str, float]]:
     """Fits with each value of the setting, and returns the best on dev with its value."""
     baseline = (_FOR_PAIRS if len(train.trees[0]) == 2 else _FOR_TEXTS)[name]
-    features = baseline.features(train.trees, classes, seed)
+    features = baseline.features(train, classes, seed)
     fit, dev_rows = (
         baseline.classifier(Rows(features(train), labels, weights, classes)),
         features(dev),

@@ -9,22 +9,36 @@ from typing import NamedTuple
 import numpy as np
 import scipy.optimize
 import scipy.special
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int, Shaped
 
+from depcnn_jax.data.label_cells import CLASSES, NUMBERS, SETS
 from depcnn_jax.data.preprocessor import Texts
 from depcnn_jax.linear.baselines import NGRAMS, Baseline
-from depcnn_jax.linear.classifiers import Rows, prototypes
-from depcnn_jax.linear.features import MeanVector
+from depcnn_jax.linear.classifiers import Rows, kind_of, prototypes, shortlisted_svm
+from depcnn_jax.linear.features import MeanVector, is_ordered
 from depcnn_jax.linear.model import LinearModel, Weights
+from depcnn_jax.settings import NETWORK
 
 Logits = Float[np.ndarray, "rows classes"]
+Targets = Shaped[np.ndarray, "rows ..."]
 
 MEMBERS = {
     "ngrams": NGRAMS,
     "prototypes": Baseline(lambda *_: MeanVector(), prototypes, "shrinkage", (0.3, 2.0, 10.0)),
+    "mean_vector": Baseline(
+        lambda train, *_: MeanVector(is_ordered(train)),
+        shortlisted_svm,
+        "vector_C",
+        (0.2, 1.0, 5.0),
+    ),
 }
-# Each member's usual share, which holds where there are too few rows to say otherwise.
-_USUAL_SHARES = {"ngrams": 2.5, "prototypes": 6.0}
+# The members for each kind of target. Their usual shares hold where few rows say otherwise.
+_USUAL_SHARES = {
+    CLASSES: {"ngrams": 2.5, "prototypes": 6.0},
+    SETS: {"ngrams": 4.0, "mean_vector": 1.0},
+    NUMBERS: {"ngrams": 0.6, "mean_vector": 0.5},
+}
+_FOR_CLASSES_OF_PAIRS = {"ngrams": 1.5, "mean_vector": 1.0}
 _FOLDS = 5
 _CLEAR_WIN = 2.0  # In the total log loss on dev.
 _SMALL_DEV = 200  # With fewer rows than this, dev alone is too small to choose on.
@@ -40,7 +54,7 @@ class LinearFit(NamedTuple):
 
 def fit_linear_members(
     texts: Texts,
-    labels: Int[np.ndarray, " rows"],
+    labels: Targets,
     weights: Float[np.ndarray, " rows"],
     parts: np.ndarray,
     classes: int,
@@ -52,23 +66,26 @@ def fit_linear_members(
         parts: For each row, `train`, `dev`, or `name` for a class's name, which is only learnt.
         refit: Whether the members that are returned learn from dev's rows too.
     """
-    is_known, is_dev = labels >= 0, parts == "dev"
+    is_known, is_dev, kind = known(labels), parts == "dev", kind_of(labels)
+    are_pairs = texts.preprocessor.texts == 2
+    usual = _FOR_CLASSES_OF_PAIRS if are_pairs and kind == CLASSES else _USUAL_SHARES[kind]
     learnable = is_known if refit else is_known & ~is_dev
     held_out = [np.flatnonzero(is_dev & is_known)]
     if is_small := len(held_out[0]) < _SMALL_DEV and np.count_nonzero(learnable) < 20 * _SMALL_DEV:
-        held_out = _folds(np.flatnonzero(learnable & (parts != "name")), labels)
+        strata = labels if kind == CLASSES else np.zeros(len(labels), int)
+        held_out = _folds(np.flatnonzero(learnable & (parts != "name")), strata)
     truth = labels[np.concatenate(held_out)]
 
     fits, unseen = {}, {}
-    for name, member in MEMBERS.items():
-        features = member.features(list(itertools.compress(texts.trees, learnable)), classes, 0)
+    learnt = Texts(list(itertools.compress(texts.trees, learnable)), texts.preprocessor)
+    for name, member in ((name, MEMBERS[name]) for name in usual):
+        features = member.features(learnt, classes, 0)
         rows = Rows(features(texts), labels, weights, classes)
         without = functools.partial(_classifier_without, member, rows, np.flatnonzero(learnable))
         by_fold = [(without(picks), rows.features[picks]) for picks in held_out]
         tried = {
             v: np.vstack([fit(v).logits(held) for fit, held in by_fold]) for v in member.values
         }
-        usual = {name: _USUAL_SHARES[name]}
         value = min(tried, key=lambda v: fit_shares({name: tried[v]}, truth, usual)[1])
         on_train = without(np.flatnonzero(is_dev)) if is_small else by_fold[0][0]
         unseen[name], model = tried[value], on_train(value)
@@ -76,15 +93,20 @@ def fit_linear_members(
         model = without(np.zeros(0, int))(value) if refit else model
         fits[name] = LinearFit(LinearModel(features, model), {member.setting: value}, dev_logits)
 
-    shares, _ = fit_shares(unseen, truth, _USUAL_SHARES)
+    shares, _ = fit_shares(unseen, truth, usual)
     return {
         name: fit._replace(model=dataclasses.replace(fit.model, share=shares[name]))
         for name, fit in fits.items()
     }
 
 
+def known(labels: Targets) -> Bool[np.ndarray, " rows"]:
+    """Marks all rows but those of a class that training lacks."""
+    return labels >= 0 if kind_of(labels) == CLASSES else np.ones(len(labels), bool)
+
+
 def choose_members(
-    logits: Mapping[str, Logits], labels: Int[np.ndarray, " rows"], alone: Mapping[str, float]
+    logits: Mapping[str, Logits], labels: Targets, alone: Mapping[str, float]
 ) -> dict[str, float]:
     """Returns the shares of the linear members and the network, or of fewer that do as well on dev.
 
@@ -94,7 +116,7 @@ def choose_members(
     choices = [some for size in (1, 2, 3) for some in itertools.combinations(names, size)]
 
     def fitted(some: Sequence[str]) -> tuple[dict[str, float], float]:
-        is_mixed = len({name in MEMBERS for name in some}) > 1  # Then each side gives half.
+        is_mixed = NETWORK in some and len(some) > 1  # Then each side gives half.
         usual = {name: alone[name] / (1 + is_mixed) for name in some}
         return fit_shares({name: logits[name] for name in some}, labels, usual)
 
@@ -105,7 +127,7 @@ def choose_members(
 
 
 def fit_shares(
-    logits: Mapping[str, Logits], labels: Int[np.ndarray, " rows"], usual: Mapping[str, float]
+    logits: Mapping[str, Logits], labels: Targets, usual: Mapping[str, float]
 ) -> tuple[dict[str, float], float]:
     """Returns the shares, from 0 up, that make the labels likeliest, and the log loss at those.
 
@@ -113,13 +135,10 @@ def fit_shares(
     """
     start = np.array([usual[name] for name in logits])
     scaled = np.stack([share * found for share, found in zip(start, logits.values(), strict=True)])
-    right = scaled[:, np.arange(len(labels)), labels].sum(1, dtype=float)
 
     def log_loss(factors: np.ndarray) -> tuple[float, np.ndarray]:
-        total = np.tensordot(factors, scaled, 1)
-        normalizers = scipy.special.logsumexp(total, 1, keepdims=True)
-        expected = np.tensordot(scaled, np.exp(total - normalizers), 2)
-        return normalizers.sum() - factors @ right, expected - right
+        loss, slopes = _LOG_LOSSES[kind_of(labels)](np.tensordot(factors, scaled, 1), labels)
+        return loss, np.tensordot(scaled, slopes, 2)
 
     def with_prior(factors: np.ndarray) -> tuple[float, np.ndarray]:
         loss, gradient = log_loss(factors)
@@ -128,6 +147,28 @@ def fit_shares(
     bounds = [(0, None)] * len(start)
     factors = scipy.optimize.minimize(with_prior, np.ones(len(start)), jac=True, bounds=bounds).x
     return dict(zip(logits, (factors * start).tolist(), strict=True)), log_loss(factors)[0]
+
+
+def _softmax_loss(logits: Logits, labels: Targets) -> tuple[float, Logits]:
+    logs, rows = scipy.special.log_softmax(logits, 1), np.arange(len(labels))
+    slopes = np.exp(logs)
+    slopes[rows, labels] -= 1
+    return -logs[rows, labels].sum(), slopes
+
+
+def _sigmoid_loss(logits: Logits, labels: Targets) -> tuple[float, Logits]:
+    return (np.logaddexp(0, logits) - labels * logits).sum(), scipy.special.expit(logits) - labels
+
+
+def _normal_loss(logits: Logits, labels: Targets) -> tuple[float, Logits]:
+    """The errors are normal, with the variance that makes them likeliest."""
+    errors = logits - labels[:, None]
+    variance = np.sum(errors**2) / max(len(labels), 1) + 1e-6
+    return len(labels) * np.log(variance) / 2, errors / variance
+
+
+# Each gives the total log loss, and its gradient in the logits.
+_LOG_LOSSES = {CLASSES: _softmax_loss, SETS: _sigmoid_loss, NUMBERS: _normal_loss}
 
 
 def _classifier_without(

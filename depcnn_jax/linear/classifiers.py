@@ -1,46 +1,66 @@
-"""From rows of features and their classes to the weights of a linear model."""
+"""From rows of features and their targets to the weights of a linear model."""
 
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Shaped
 from scipy import sparse
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.naive_bayes import MultinomialNB
-from sklearn.svm import LinearSVC
+from sklearn.svm import LinearSVC, LinearSVR
 
-from depcnn_jax.linear.features import Matrix, unit_rows
+from depcnn_jax.data.label_cells import CLASSES, NUMBERS, SETS
+from depcnn_jax.data.means import unit_rows
+from depcnn_jax.linear.features import Matrix
 from depcnn_jax.linear.model import Weights
 from depcnn_jax.progress import progress
 
 NEVER = -1e4  # The logit of a class with no training rows. Calibration needs it finite.
-SVM = LinearSVC(dual=True, tol=0.1, random_state=0)
+_SVM = LinearSVC(dual=True, tol=0.1, random_state=0)
+_SVR = LinearSVR(loss="squared_epsilon_insensitive", dual=False, tol=1e-3)  # Ridge regression.
 
 _RIVALS = 12
+_RIVALS_OF_A_SET = 50  # Nothing else holds a label down, as the other classes do in a softmax.
 _CENTROID_TERMS = 300
 _ROWS_AT_ONCE = 5000
 _SMALLEST_WEIGHT = 0.005
 
 
 class Rows(NamedTuple):
-    """The training rows: their features, class ids and weights, and the number of classes."""
+    """The training rows: their features, targets and weights, and the number of logits."""
 
     features: Matrix
-    labels: Int[np.ndarray, " rows"]
+    labels: Shaped[np.ndarray, "rows ..."]
     weights: Float[np.ndarray, " rows"]
     classes: int
+
+    @property
+    def kind(self) -> str:
+        return kind_of(self.labels)
 
     def subset(self, picks: Int[np.ndarray, " some"]) -> "Rows":
         return Rows(self.features[picks], self.labels[picks], self.weights[picks], self.classes)
 
+    def members(self) -> tuple[Int[np.ndarray, " labels"], Int[np.ndarray, " labels"]]:
+        """Returns the class and the row of every label."""
+        if self.kind == SETS:
+            return np.nonzero(self.labels)[::-1]  # type: ignore[return-value]
+        return self.labels, np.arange(len(self.labels))
+
     def class_means(self) -> Matrix:
-        totals = np.bincount(self.labels, self.weights, self.classes)
-        shares = (self.weights / totals[self.labels]).astype(np.float32)
-        places = self.labels, np.arange(len(shares))
-        return sparse.csr_array((shares, places), (self.classes, len(shares))) @ self.features
+        classes, rows = self.members()
+        totals = np.bincount(classes, self.weights[rows], self.classes)
+        shares = (self.weights[rows] / totals[classes]).astype(np.float32)
+        means = sparse.csr_array((shares, (classes, rows)), (self.classes, len(self.labels)))
+        return means @ self.features
+
+
+def kind_of(targets: Shaped[np.ndarray, "rows ..."]) -> str:
+    """Sets are rows of booleans, numbers are floats, and classes are ids."""
+    return {"b": SETS, "f": NUMBERS}.get(targets.dtype.kind, CLASSES)
 
 
 # Is given the rows, and returns a function from the value of its one setting to the weights.
@@ -61,26 +81,48 @@ def scikit_learn(estimator: BaseEstimator, setting: str) -> Classifier:
     return lambda rows: lambda value: fit(rows, value)
 
 
+def svm(rows: Rows) -> Callable[[float], Weights]:
+    """A linear SVM for any kind of target, in which every row counts for every class."""
+    if rows.kind == CLASSES:
+        return scikit_learn(_SVM, "C")(rows)
+    if rows.kind == SETS:
+        return _one_against_rest(rows, [np.arange(len(rows.labels))] * rows.classes)
+
+    def fit(cost: float) -> Weights:
+        model = _fitted(clone(_SVR).set_params(C=cost), *rows[:3])
+        return Weights.of(model.coef_[:, None], model.intercept_)
+
+    return fit
+
+
 def shortlisted_svm(rows: Rows) -> Callable[[float], Weights]:
     """A one-against-rest SVM whose time grows with the rows, and not with rows times classes.
 
     With many classes, a row counts against only its nearest rivals, and as many again at random.
     """
-    if rows.classes == 2:
-        return scikit_learn(SVM, "C")(rows)
-    counted = _rows_for_each_class(rows)
+    if rows.classes <= 2:
+        return svm(rows)
+    return _one_against_rest(rows, _rows_for_each_class(rows))
+
+
+def _one_against_rest(
+    rows: Rows, counted: list[Int[np.ndarray, " some"]]
+) -> Callable[[float], Weights]:
+    features = rows.features.astype(float)  # Converted and sorted once, and not for each class.
 
     def fit(cost: float) -> Weights:
         columns, bias = [], np.full(rows.classes, -1.0)  # As for a row that is clearly another's.
         with progress("Classes of the linear SVM", rows.classes) as advance:
             for label, picks in enumerate(counted):
-                own, column = rows.subset(picks), np.zeros((1, rows.features.shape[1]))
-                if (is_own := own.labels == label).all():
+                is_own = (
+                    rows.labels[picks, label] if rows.kind == SETS else rows.labels[picks] == label
+                )
+                column = np.zeros((1, features.shape[1]))
+                if len(picks) and is_own.all():
                     bias[label] = 1
                 elif is_own.any():
-                    model = _fitted(
-                        clone(SVM).set_params(C=cost), own.features, is_own, own.weights
-                    )
+                    own = features[picks], is_own, rows.weights[picks]
+                    model = _fitted(clone(_SVM).set_params(C=cost), *own)
                     column, [bias[label]] = model.coef_, model.intercept_
                 # Few weights, and few digits of each, keep a saved model small.
                 column[abs(column) < _SMALLEST_WEIGHT] = 0
@@ -113,8 +155,8 @@ def prototypes(rows: Rows) -> Callable[[float], Weights]:
 
 
 def _rows_for_each_class(rows: Rows) -> list[Int[np.ndarray, " some"]]:
-    count = len(rows.labels)
-    if rows.classes <= 2 * _RIVALS:
+    count, most = len(rows.labels), _RIVALS_OF_A_SET if rows.kind == SETS else _RIVALS
+    if rows.classes <= 2 * most:
         return [np.arange(count)] * rows.classes
     centroids = sparse.csr_array(rows.class_means())
     for start, end in zip(centroids.indptr, centroids.indptr[1:], strict=False):
@@ -125,11 +167,11 @@ def _rows_for_each_class(rows: Rows) -> list[Int[np.ndarray, " some"]]:
 
     starts = range(0, count, _ROWS_AT_ONCE)
     scores = ((rows.features[n : n + _ROWS_AT_ONCE] @ centroids.T).toarray() for n in starts)
-    rivals = np.vstack([np.argpartition(some, -_RIVALS)[:, -_RIVALS:] for some in scores])
+    rivals = np.vstack([np.argpartition(some, -most)[:, -most:] for some in scores])
     others = np.random.default_rng(0).integers(rows.classes, size=rivals.shape)
-    classes = np.hstack([rows.labels[:, None], rivals, others])
-    places = classes.ravel(), np.repeat(np.arange(count), classes.shape[1])
-    table = sparse.csr_array((np.ones(classes.size), places), (rows.classes, count))
+    against = np.hstack([rivals, others]).ravel(), np.repeat(np.arange(count), 2 * most)
+    places = np.hstack([rows.members(), against])
+    table = sparse.csr_array((np.ones(places.shape[1]), places), (rows.classes, count))
     return np.split(table.indices, table.indptr[1:-1])
 
 

@@ -11,7 +11,6 @@ import numpy as np
 from jaxtyping import Float
 from scipy import sparse
 
-from depcnn_jax.data.batch import Corpus
 from depcnn_jax.data.preprocessor import Texts
 from depcnn_jax.errors import require
 from depcnn_jax.linear.bags import Bag
@@ -44,15 +43,17 @@ class Bags(Features):
     """One text has its bags side by side.
 
     A pair has the product and the absolute difference of its first bags, and the dot product of
-    each kind of bag.
+    each kind of bag. If it is `ordered`, it also has the plain difference of the first.
     """
 
     bags: Sequence[Any]  # Each `Bag` as a dict.
+    ordered: bool = False
 
     @classmethod
-    def fit(cls, kinds: Sequence[str], examples: Examples, tfidf: bool, **options: int) -> Self:
-        trees = [tree for example in examples for tree in example]
-        return cls([dataclasses.asdict(Bag.fit(kind, trees, tfidf, **options)) for kind in kinds])
+    def fit(cls, kinds: Sequence[str], texts: Texts, tfidf: bool, **options: int) -> Self:
+        trees = [tree for example in texts.trees for tree in example]
+        bags = [dataclasses.asdict(Bag.fit(kind, trees, tfidf, **options)) for kind in kinds]
+        return cls(bags, is_ordered(texts))
 
     def __call__(self, texts: Texts) -> Matrix:
         starts = range(0, len(texts), _PAIRS_AT_ONCE)
@@ -67,16 +68,18 @@ class Bags(Features):
             return sparse.hstack(shares, "csr").multiply(self._rows([trees])).tocsr()
         values = [[bag([tree]) for tree in trees] for bag in self._bags]
         products = [own.multiply(a * b) for own, (a, b) in zip(shares, values, strict=True)]
-        difference = shares[0].multiply(abs(values[0][0] - values[0][1]))
-        return sparse.hstack([products[0], difference, *map(_row_sums, products)], "csr")
+        return self._joined(products, shares[0].multiply(values[0][0] - values[0][1]))
 
     def _rows(self, examples: Examples) -> Matrix:
         sides = [[bag(trees) for trees in zip(*examples, strict=True)] for bag in self._bags]
         if len(sides[0]) == 1:
             return sparse.hstack([only for [only] in sides], "csr") * len(sides) ** -0.5
         products = [first * second for first, second in sides]
-        difference = abs(sides[0][0] - sides[0][1])
-        return sparse.hstack([products[0], difference, *map(_row_sums, products)], "csr")
+        return self._joined(products, sides[0][0] - sides[0][1])
+
+    def _joined(self, products: Sequence[Matrix], difference: Matrix) -> Matrix:
+        parts = [products[0], abs(difference), *map(_row_sums, products)]
+        return sparse.hstack(parts + [difference] * self.ordered, "csr")
 
     @functools.cached_property
     def _bags(self) -> list[Bag]:
@@ -85,16 +88,36 @@ class Bags(Features):
 
 @dataclasses.dataclass(frozen=True)
 class MeanVector(Features):
-    """The mean of a text's word vectors, at unit length."""
+    """The mean of a text's word vectors, at unit length.
 
-    def __call__(self, texts: Texts) -> Float[np.ndarray, "examples dim"]:
-        return mean_vectors(texts.dataset.corpora[0])
+    A pair has the product and the absolute difference of its means, and their cosine. If it is
+    `ordered`, it also has their plain difference.
+    """
 
-    def by_node(self, texts: Texts, example: int) -> Float[np.ndarray, "nodes dim"]:
-        [corpus], [tree] = texts.dataset.corpora, texts.trees[example]
-        rows = corpus.vectors[corpus.vector_rows[slice(*corpus.bounds[example : example + 2])]]
-        rows = rows / (np.linalg.norm(rows.sum(0)) or 1)
-        return np.pad(rows, ((0, len(tree.words) - len(rows)), (0, 0)))
+    ordered: bool = False
+
+    def __call__(self, texts: Texts) -> Float[np.ndarray, "examples features"]:
+        first, *others = texts.mean_vectors.swapaxes(0, 1)
+        if not others:
+            return first
+        return self._joined(first * others[0], difference := first - others[0], np.sign(difference))
+
+    def by_node(self, texts: Texts, example: int) -> Float[np.ndarray, "nodes features"]:
+        [corpus], trees, sides = texts.dataset.corpora, texts.trees[example], []
+        for number, tree in enumerate(trees, example * len(trees)):
+            rows = corpus.vectors[corpus.vector_rows[slice(*corpus.bounds[number : number + 2])]]
+            rows = rows / (np.linalg.norm(rows.sum(0)) or 1)
+            sides.append(np.pad(rows, ((0, len(tree.words) - len(rows)), (0, 0))))
+        if len(sides) == 1:
+            return sides[0]
+        first, second = texts.mean_vectors[example]
+        products = np.vstack([sides[0] * second, sides[1] * first]) / 2
+        return self._joined(products, np.vstack([sides[0], -sides[1]]), np.sign(first - second))
+
+    def _joined(self, product: np.ndarray, difference: np.ndarray, signs: np.ndarray) -> np.ndarray:
+        scaled = product * product.shape[1] ** 0.5 / 2  # To about the length of the difference.
+        parts = [scaled, signs * difference, product.sum(1, keepdims=True)]
+        return np.hstack(parts + [difference] * self.ordered)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -173,15 +196,10 @@ class ParagraphVectors(Features):
 FEATURES = {kind.__name__: kind for kind in (Bags, MeanVector, SharedWords, ParagraphVectors)}
 
 
-def mean_vectors(corpus: Corpus) -> Float[np.ndarray, "texts dim"]:
-    """Returns each text's mean word vector at unit length, or zeros if it has no words."""
-    counts = np.ones(len(corpus.vector_rows), np.float32), corpus.vector_rows, corpus.bounds
-    return unit_rows(sparse.csr_array(counts, (len(corpus), len(corpus.vectors))) @ corpus.vectors)
-
-
-def unit_rows(rows: Float[np.ndarray, "*rows dim"]) -> Float[np.ndarray, "*rows dim"]:
-    norms = np.linalg.norm(rows, axis=-1, keepdims=True)
-    return rows / np.where(norms > 0, norms, 1)
+def is_ordered(texts: Texts) -> bool:
+    """Tells whether pairs need features of their order. Ranking asks only how alike two are."""
+    shape = texts.preprocessor
+    return shape.texts > shape.encoders and not shape.symmetric
 
 
 def _shares(occurrences: Matrix) -> Matrix:

@@ -1,5 +1,6 @@
 """Answers new questions from solved ones."""
 
+import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypedDict
@@ -9,8 +10,8 @@ from jaxtyping import Bool, Float
 
 from depcnn_jax.errors import UserError
 from depcnn_jax.inference.model import Model
-from depcnn_jax.matching.pool import Pool, choose_threshold, kept
-from depcnn_jax.matching.recall import Recall, shortlist
+from depcnn_jax.matching.pool import Pool, choose_threshold, encode, kept, parser_of
+from depcnn_jax.matching.recall import shortlist
 from depcnn_jax.tasks.classify import Classify
 from depcnn_jax.tasks.duplicates import Duplicates
 from depcnn_jax.text.example import plain
@@ -44,10 +45,10 @@ class Answer(TypedDict):
 class Faq:
     """Solved questions, ready to be searched.
 
-    They are parsed and encoded once, and the result is kept in the cache.
+    They are parsed and encoded once, and what a model makes of them is kept in the cache.
 
     Args:
-        model: A duplicates model, from `load`.
+        model: A duplicates model, from `load`, or None to compare texts by how alike they are.
         questions: The solved questions. One that is empty, or whose answer is, is left out.
         answers: An answer for each.
         classifier: A model of question types. Solved questions of a new one's type come first.
@@ -55,13 +56,13 @@ class Faq:
 
     def __init__(
         self,
-        model: Model,
+        model: Model | None,
         questions: Iterable[Text],
         answers: Iterable[str],
         classifier: Model | None = None,
     ) -> None:
         check_models(model, classifier)
-        self._model, self._classifier = model, classifier
+        self._model, self._classifier, self._parser = model, classifier, parser_of(model)
         self._questions, self._answers = self._checked(questions), list(answers)
         if len(self._questions) != len(self._answers):
             counts = f"{len(self._questions)} questions and {len(self._answers)} answers"
@@ -79,9 +80,9 @@ class Faq:
             log.warning("There is no solved question, so no new one will be answered")
             return
         texts = [self._questions[row] for row in self._rows]
-        trees = model.parser.parse(texts, cache=True)
-        self._pool = Pool.encode(model, trees, keep=True)
-        self._recall = Recall(self._pool.trees, model.preprocessor.vocabulary)
+        trees = self._parser.parse(texts, cache=True)
+        self._pool = encode(model, trees, keep=True)
+        self._points = self._pool.points(self._pool)
         self._types = self._classify(texts, trees, keep=True).argmax(1)
 
     def answer(
@@ -92,7 +93,7 @@ class Faq:
         Args:
             questions: The new questions.
             top: The most matches to give for each.
-            threshold: Replaces the model's own. 0 gives matches for every question.
+            threshold: Replaces the default. 0 gives matches for every question.
         """
         return list(self.stream(self._checked(questions), top, threshold))
 
@@ -105,7 +106,7 @@ class Faq:
     ) -> Iterator[Answer]:
         """Does the work of `answer` in constant memory. `paused` is as in `Model.stream`."""
         check_top(top)
-        threshold = choose_threshold(self._model, threshold)
+        threshold = choose_threshold(self._model, threshold, "answer")
         for chunk in chunks(texts, paused=paused):
             filled = [bool(self._rows and plain(text)) for text in chunk]
             asked = [text for text, ask in zip(chunk, filled, strict=True) if ask]
@@ -114,7 +115,7 @@ class Faq:
                 yield next(answers) if ask else Answer(answer=None, matches=[], type=None)
 
     def _answer(self, texts: Sequence[Text], top: int, threshold: float) -> list[Answer]:
-        pool = Pool.encode(self._model, trees := self._model.parser.parse(texts))
+        pool = encode(self._model, trees := self._parser.parse(texts))
         chances = self._classify(texts, trees)
         likely = _likely_types(chances)
         matches: list[list[Match]] = [[] for _ in texts]
@@ -135,13 +136,13 @@ class Faq:
         """Yields the best solved questions of the marked types, for some of a pool's texts."""
         if not rows:
             return
-        similarities = self._recall.similarities([pool.trees[row] for row in rows])
+        blocks = self._pool.points(pool).take(np.array(rows)).similarities(self._points)
         lists = [
             shortlist(np.where(types[row][self._types], similar, -np.inf), max(SHORTLIST, top))
-            for row, similar in zip(rows, similarities, strict=True)
+            for row, similar in zip(rows, itertools.chain.from_iterable(blocks), strict=True)
         ]
         sizes = list(map(len, lists))
-        scores = pool.scores(np.repeat(rows, sizes), self._pool, np.concatenate(lists))
+        scores = pool.search_scores(np.repeat(rows, sizes), self._pool, np.concatenate(lists))
         for solved, found in zip(lists, np.split(scores, np.cumsum(sizes)[:-1]), strict=True):
             best = np.argsort(-found, kind="stable")[:top]
             yield [self._match(self._rows[solved[i]], float(found[i])) for i in best]
@@ -156,7 +157,7 @@ class Faq:
         """Without a classifier, every question is of one type."""
         if not (model := self._classifier):
             return np.ones((len(texts), 1))
-        if len({(p.name, p.kind, p.cleanup) for p in (model.parser, self._model.parser)}) > 1:
+        if len({(p.name, p.kind, p.cleanup) for p in (model.parser, self._parser)}) > 1:
             trees = model.parser.parse(texts, cache=keep)
 
         def run() -> np.ndarray:
@@ -166,12 +167,13 @@ class Faq:
         return kept(model, trees, run) if keep else run()
 
     def _checked(self, questions: Iterable[Text]) -> list[Text]:
-        texts = checked(questions, self._model.parser, "question")
+        texts = checked(questions, self._parser, "question")
         return checked(texts, self._classifier.parser, "question") if self._classifier else texts
 
 
-def check_models(model: Model, classifier: Model | None) -> None:
-    model.require(Duplicates, "`answer`")
+def check_models(model: Model | None, classifier: Model | None) -> None:
+    if model:
+        model.require(Duplicates, "`answer`")
     if classifier:
         classifier.require(Classify, "the classifier of `answer`")
 

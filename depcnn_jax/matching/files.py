@@ -13,8 +13,7 @@ from depcnn_jax.inference.files import read_checked
 from depcnn_jax.inference.model import Model
 from depcnn_jax.matching.faq import MAX_SOLVED, Faq, check_models, check_top
 from depcnn_jax.matching.groups import MAX_TEXTS, dedupe
-from depcnn_jax.matching.pool import choose_threshold
-from depcnn_jax.tasks.duplicates import Duplicates
+from depcnn_jax.matching.pool import choose_threshold, parser_of
 from depcnn_jax.text.lines import would_wait
 from depcnn_jax.text.tree import as_string
 
@@ -24,7 +23,7 @@ File = tuple[str, Layout]  # A path, and how to read it.
 
 
 def answer_file(
-    model: Model,
+    model: Model | None,
     classifier: Model | None,
     solved: File,
     asked: File,
@@ -35,11 +34,11 @@ def answer_file(
     """Writes a line of JSON for each new question."""
     check_models(model, classifier)
     check_top(top)
-    threshold = choose_threshold(model, threshold)
+    threshold = choose_threshold(model, threshold, "answer")
     if solved[0] == "-":
         raise UserError("--faq cannot be standard input; name a file")
     check_output(output, [solved[0], asked[0]], ["jsonl"])
-    parsers = [m.parser for m in (model, classifier) if m]
+    parsers = [parser_of(model), parser_of(classifier)]
     behind, ahead = itertools.tee(example.text for example in read_checked(parsers, *asked))
     rows = list(itertools.islice(read_examples(*solved, need_labels=False), MAX_SOLVED + 1))
     with located(solved[0]):
@@ -58,12 +57,11 @@ def answer_file(
     write_records(output, records())
 
 
-def dedupe_file(model: Model, source: File, output: str, threshold: float | None) -> None:
+def dedupe_file(model: Model | None, source: File, output: str, threshold: float | None) -> None:
     """Writes a line of JSON for each text, with its group and the group's size."""
-    model.require(Duplicates, "`dedupe`")
-    threshold = choose_threshold(model, threshold)
+    threshold = choose_threshold(model, threshold, "dedupe")
     check_output(output, [source[0]], ["jsonl"])
-    examples = itertools.islice(read_checked([model.parser], *source), MAX_TEXTS + 1)
+    examples = itertools.islice(read_checked([parser_of(model)], *source), MAX_TEXTS + 1)
     texts = [example.text for example in examples]
     with located(source[0]):
         groups = dedupe(model, texts, threshold)

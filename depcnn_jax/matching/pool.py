@@ -1,20 +1,26 @@
 """Texts that are parsed and encoded once, to be scored in many pairs."""
 
-import dataclasses
+import functools
 import hashlib
 import logging
 from collections.abc import Callable, Sequence
+from typing import Self
 
 import jax
 import numpy as np
+import scipy.special
 from jaxtyping import Float, Int
 
 from depcnn_jax.errors import UserError
 from depcnn_jax.inference.forward import head_logits, text_vectors
 from depcnn_jax.inference.model import Model
+from depcnn_jax.matching import similarity
+from depcnn_jax.matching.recall import Points, Recall
 from depcnn_jax.models.encoder import ENCODERS
 from depcnn_jax.storage import atomic, cache_dir, digest
 from depcnn_jax.tasks.duplicates import Duplicates
+from depcnn_jax.text.embedders import Embedder
+from depcnn_jax.text.parsers.base import Parser
 from depcnn_jax.text.tree import Tree
 
 log = logging.getLogger(__name__)
@@ -23,54 +29,116 @@ _FORMAT = 2
 _PAIRS_AT_ONCE = 8192
 
 
-@dataclasses.dataclass(frozen=True)
+Rows = Int[np.ndarray, " pairs"]
+
+
 class Pool:
-    """Texts, none of them empty, as a duplicates model sees them.
+    """One or more texts, none of them empty."""
 
-    Attributes:
-        vectors: The encoder's output. There is none with the overlap embedding or soft matches,
-            which need the words of both texts of a pair, nor with a linear model.
-    """
+    def __init__(self, trees: Sequence[Tree]) -> None:
+        self.trees = trees
 
-    model: Model
-    trees: Sequence[Tree]
-    vectors: Float[np.ndarray, "members texts encoded"] | None
-
-    @classmethod
-    def encode(cls, model: Model, trees: Sequence[Tree], keep: bool = False) -> "Pool":
-        """Encodes one or more texts. With `keep`, the result is stored in the cache."""
-        preprocessor = model.preprocessor
-        trees = [tree for [tree] in preprocessor.read(list(zip(trees))).trees]
-        [max_length] = preprocessor.max_lengths
-        if cut := sum(len(tree.tokens) > max_length for tree in trees) * bool(model.members):
-            log.warning(preprocessor.describe_cut(cut))
-        settings = preprocessor.settings
-        if settings.overlap_embedding or settings.soft_matches or not model.members:
-            return cls(model, trees, None)
-
-        def run() -> np.ndarray:
-            corpus = preprocessor.corpus(trees, max_length)
-            return text_vectors(model.network, model.members, corpus)
-
-        return cls(model, trees, kept(model, trees, run) if keep else run())
-
-    def scores(
-        self, rows: Int[np.ndarray, " pairs"], other: "Pool", others: Int[np.ndarray, " pairs"]
-    ) -> Float[np.ndarray, " pairs"]:
-        """Scores our texts against another pool's as `predict` would, but equal words score 1."""
-        model, task, parts = self.model, self.model.require(Duplicates, "a pool"), [np.zeros(0)]
+    def scores(self, rows: Rows, other: Self, others: Rows) -> Float[np.ndarray, " pairs"]:
+        """Scores our texts against another pool's. Texts of equal words score 1."""
+        parts = [np.zeros(0)]
         for start in range(0, len(rows), _PAIRS_AT_ONCE):
             ours, theirs = (picks[start : start + _PAIRS_AT_ONCE] for picks in (rows, others))
-            pairs = [(self.trees[i], other.trees[j]) for i, j in zip(ours, theirs, strict=True)]
-            if self.vectors is None or other.vectors is None:
-                logits = model.logits(model.preprocessor.read(pairs))
-            else:
-                texts = [self.vectors[:, ours], other.vectors[:, theirs]]
-                features = model.preprocessor.features(pairs)
-                logits = head_logits(model.network, model.members, texts, features)
-            scores = task.probabilities(logits)[:, 1]
-            parts.append(np.where([spelling(a) == spelling(b) for a, b in pairs], 1, scores))
+            are_equal = self._spellings[ours] == other._spellings[theirs]
+            parts.append(np.where(are_equal, 1, self._scores(ours, other, theirs)))
         return np.concatenate(parts)
+
+    def search_scores(self, rows: Rows, other: Self, others: Rows) -> Float[np.ndarray, " pairs"]:
+        """Scores pairs where all those of one of our texts are rivals for its answer."""
+        return self.scores(rows, other, others)
+
+    def points(self, other: Self) -> Points:
+        """Places the texts of a pool, which may be this one, for a search among ours."""
+        raise NotImplementedError
+
+    def _scores(self, rows: Rows, other: Self, others: Rows) -> Float[np.ndarray, " pairs"]:
+        raise NotImplementedError
+
+    @functools.cached_property
+    def _spellings(self) -> np.ndarray:
+        return np.array(list(map(spelling, self.trees)), object)
+
+
+class SimilarityPool(Pool):
+    """Texts as they are compared with no model."""
+
+    def __init__(self, trees: Sequence[Tree], embedder: Embedder | None = None) -> None:
+        super().__init__(trees)
+        self._similarity = similarity.Similarity(trees, embedder)
+
+    def points(self, other: Self) -> Points:
+        return other._similarity.points
+
+    def _scores(self, rows: Rows, other: Self, others: Rows) -> Float[np.ndarray, " pairs"]:
+        return self._similarity.scores(rows, other._similarity, others)
+
+
+class ModelPool(Pool):
+    """Texts as a duplicates model sees them, which scores them as in `predict`."""
+
+    def __init__(self, model: Model, trees: Sequence[Tree], keep: bool) -> None:
+        self._model, preprocessor = model, model.preprocessor
+        super().__init__([tree for [tree] in preprocessor.read(list(zip(trees))).trees])
+        [max_length], settings = preprocessor.max_lengths, preprocessor.settings
+        if cut := sum(len(tree.tokens) > max_length for tree in trees) * bool(model.members):
+            log.warning(preprocessor.describe_cut(cut))
+
+        def run() -> Float[np.ndarray, "members texts encoded"]:
+            corpus = preprocessor.corpus(self.trees, max_length)
+            return text_vectors(model.network, model.members, corpus)
+
+        embedder, self._weight = preprocessor.vocabulary.embedder, settings.similarity_weight
+        self._plain = SimilarityPool(self.trees, embedder) if self._weight else None
+        self._vectors = None  # These need the words of both texts of a pair.
+        if not (settings.overlap_embedding or settings.soft_matches or model.linear):
+            self._vectors = kept(model, self.trees, run) if keep else run()
+
+    def search_scores(self, rows: Rows, other: Self, others: Rows) -> Float[np.ndarray, " pairs"]:
+        """Lowers a pair's log-odds by how far its similarity trails that of its best rival.
+
+        Labelled pairs all look alike, so a model learns too little from them of how alike they are.
+        """
+        scores = self.scores(rows, other, others)
+        if not (self._plain and other._plain):
+            return scores
+        alike, best = self._plain.scores(rows, other._plain, others), np.zeros(len(self.trees))
+        np.maximum.at(best, rows, alike)
+        log_odds = scipy.special.logit(np.minimum(scores, 1 - 1e-8))
+        lowered = scipy.special.expit(log_odds - self._weight * (best[rows] - alike))
+        return np.where(alike == best[rows], scores, lowered.round(8))
+
+    def points(self, other: Self) -> Points:
+        if self._plain and other._plain:
+            return self._plain.points(other._plain)
+        return self._recall.known if other is self else self._recall.points(other.trees)
+
+    def _scores(self, rows: Rows, other: Self, others: Rows) -> Float[np.ndarray, " pairs"]:
+        model = self._model
+        pairs = [(self.trees[i], other.trees[j]) for i, j in zip(rows, others, strict=True)]
+        if self._vectors is None or other._vectors is None:
+            logits = model.logits(model.preprocessor.read(pairs))
+        else:
+            texts = [self._vectors[:, rows], other._vectors[:, others]]
+            features = model.preprocessor.features(pairs)
+            logits = head_logits(model.network, model.members, texts, features)
+        return model.require(Duplicates, "a pool").probabilities(logits)[:, 1]
+
+    @functools.cached_property
+    def _recall(self) -> Recall:
+        return Recall(self.trees, self._model.preprocessor.vocabulary)
+
+
+def encode(model: Model | None, trees: Sequence[Tree], keep: bool = False) -> Pool:
+    """Makes a pool for a model, or for none. With `keep`, a model's work is stored in the cache."""
+    return ModelPool(model, trees, keep) if model else SimilarityPool(trees)
+
+
+def parser_of(model: Model | None) -> Parser:
+    return model.parser if model else similarity.PARSER
 
 
 def spelling(tree: Tree) -> str:
@@ -98,9 +166,14 @@ def kept(model: Model, trees: Sequence[Tree], compute: Callable[[], np.ndarray])
     return result
 
 
-def choose_threshold(model: Model, threshold: float | None) -> float:
-    """Returns the caller's threshold, or else the model's own."""
-    threshold = model.threshold if threshold is None else threshold
+def choose_threshold(model: Model | None, threshold: float | None, command: str) -> float:
+    """Returns the caller's threshold, or else the model's own. Refuses a model of another task."""
+    usual = (
+        model.require(Duplicates, f"`{command}`").threshold
+        if model
+        else similarity.THRESHOLDS[command]
+    )
+    threshold = usual if threshold is None else threshold
     if threshold is None or not 0 <= threshold <= 1:
         raise UserError(f"the threshold is {threshold}; make it from 0 to 1")
     return threshold

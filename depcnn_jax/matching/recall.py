@@ -1,16 +1,38 @@
 """The quick first stage: which of many texts are worth scoring against a new one."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import normalize
 
+from depcnn_jax.progress import progress
 from depcnn_jax.text.tree import Tree
 from depcnn_jax.text.vocabulary import Vocabulary
 
 _CELLS = 2**23  # Similarities held at once.
+_LEAF, _TREES = 1024, 8
+
+
+class Points(NamedTuple):
+    """A row for each text. Two texts' similarity is the product of their rows, over both parts."""
+
+    dense: Float[np.ndarray, "texts dim"]
+    sparse: Any = None
+
+    def take(self, rows: Int[np.ndarray, " some"] | slice) -> "Points":
+        return Points(self.dense[rows], None if self.sparse is None else self.sparse[rows])
+
+    def similarities(self, known: "Points") -> Iterator[Float[np.ndarray, "some known"]]:
+        """Yields, a block of our texts at a time, their similarities to every known one."""
+        step = max(_CELLS // len(known.dense), 1)
+        terms = None if known.sparse is None else known.sparse.T.tocsr()
+        for start in range(0, len(self.dense), step):
+            block = self.take(slice(start, start + step))
+            found = block.dense @ known.dense.T
+            yield found if terms is None else found + (block.sparse @ terms).toarray()
 
 
 class Recall:
@@ -22,21 +44,16 @@ class Recall:
     def __init__(self, trees: Sequence[Tree], vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
         self._tfidf = TfidfVectorizer(analyzer=lambda tree: tree.word_set, dtype=np.float32)
-        self._words = self._tfidf.fit_transform(trees)
+        words = self._tfidf.fit_transform(trees)
         self._idf = dict(zip(self._tfidf.get_feature_names_out(), self._tfidf.idf_, strict=True))
         meanings = self._mean_vectors(trees)
         # Word vectors share a large common part, which would make all texts look alike.
         self._centre = meanings.mean(0, keepdims=True) * min(len(trees) - 1, 1)
-        self._meanings = normalize(meanings - self._centre)
+        self.known = Points(normalize(meanings - self._centre), words)
 
-    def similarities(self, trees: Sequence[Tree]) -> Iterator[Float[np.ndarray, " texts"]]:
-        """Yields, for each new text, its similarity to every known one."""
-        words = self._tfidf.transform(trees)
+    def points(self, trees: Sequence[Tree]) -> Points:
         meanings = normalize(self._mean_vectors(trees) - self._centre)
-        step = max(_CELLS // max(self._words.shape), 1)
-        for start in range(0, len(trees), step):
-            block = slice(start, start + step)
-            yield from meanings[block] @ self._meanings.T + words[block].toarray() @ self._words.T
+        return Points(meanings, self._tfidf.transform(trees))
 
     def _mean_vectors(self, trees: Sequence[Tree]) -> Float[np.ndarray, "texts dim"]:
         present = TfidfVectorizer(analyzer=lambda tree: tree.word_set, use_idf=False, norm=None)
@@ -52,3 +69,57 @@ def shortlist(similarities: Float[np.ndarray, " texts"], size: int) -> Int[np.nd
     size = min(size, len(similarities))
     best = np.sort(np.argpartition(similarities, -size)[-size:])
     return best[similarities[best] > -np.inf]
+
+
+def nearest_pairs(points: Points, count: int) -> Int[np.ndarray, "pairs 2"]:
+    """Pairs each text with about its `count` nearest, in time that grows with the texts.
+
+    Among many, a text meets only those that share a leaf with it in one of some random trees.
+    """
+    size = len(points.dense)
+    if (count := min(count, size - 1)) < 1:
+        return np.zeros((0, 2), int)
+    trees = [[np.arange(size)]]
+    if size > _LEAF * _TREES:
+        trees = [_leaves(points.dense, np.random.default_rng(seed)) for seed in range(_TREES)]
+    others = np.zeros((size, len(trees), count), int)
+    closeness = np.zeros(others.shape, np.float32)
+    with progress("Texts to compare", size * len(trees)) as advance:
+        for tree, leaf in ((n, leaf) for n, leaves in enumerate(trees) for leaf in leaves):
+            own, done = points.take(leaf), 0
+            for block in own.similarities(own):
+                rows, done = np.arange(done, done + len(block)), done + len(block)
+                block[np.arange(len(block)), rows] = -np.inf
+                best = np.argpartition(block, -count)[:, -count:]
+                others[leaf[rows], tree] = leaf[best]
+                closeness[leaf[rows], tree] = np.take_along_axis(block, best, 1)
+                advance(len(block))
+    chosen = _best_distinct(others.reshape(size, -1), closeness.reshape(size, -1), count)
+    pairs = np.sort([np.repeat(np.arange(size), count), chosen.ravel()], axis=0)
+    return np.stack(np.divmod(np.unique(pairs[0] * size + pairs[1]), size), axis=1)
+
+
+def _leaves(
+    vectors: Float[np.ndarray, "texts dim"], rng: np.random.Generator
+) -> list[Int[np.ndarray, " leaf"]]:
+    """Halves the texts again and again, across a direction in which a sample of them differs."""
+    waiting, leaves = [np.arange(len(vectors))], []
+    while waiting:
+        if len(rows := waiting.pop()) <= _LEAF:
+            leaves.append(rows)
+            continue
+        sample = vectors[rng.choice(rows, 64, replace=False)]
+        sample = sample - sample.mean(0)
+        # A step of the power method, so that fewer neighbours are parted than by chance.
+        direction = (sample @ (sample[0] - sample[1])) @ sample
+        waiting += np.array_split(rows[np.argsort(vectors[rows] @ direction)], 2)
+    return leaves
+
+
+def _best_distinct(
+    others: Int[np.ndarray, "texts found"], closeness: Float[np.ndarray, "texts found"], count: int
+) -> Int[np.ndarray, "texts count"]:
+    order = np.argsort(others, axis=1)
+    others, closeness = (np.take_along_axis(a, order, 1) for a in (others, closeness))
+    closeness[:, 1:][others[:, 1:] == others[:, :-1]] = -np.inf
+    return np.take_along_axis(others, np.argpartition(closeness, -count)[:, -count:], 1)

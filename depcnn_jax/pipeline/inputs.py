@@ -12,13 +12,14 @@ from depcnn_jax.data.preprocessor import Preprocessor, Texts
 from depcnn_jax.data.sources import keep_examples, load_examples, plain_form
 from depcnn_jax.data.splits import Splits, Splitter, warn_of_repeats
 from depcnn_jax.errors import located
-from depcnn_jax.files.reader import Layout
+from depcnn_jax.files.columns import MissingColumn
 from depcnn_jax.models.encoder import ENCODERS
 from depcnn_jax.registry import Plugin, Registry
 from depcnn_jax.settings import RunSettings
 from depcnn_jax.storage import digest
 from depcnn_jax.tasks import TASKS
 from depcnn_jax.tasks.rehearsal import rehearse
+from depcnn_jax.tasks.wrong_task import check_label_kind, hint_for_columns
 from depcnn_jax.text.embedders import (
     embedder_class,
     identify_vectors,
@@ -66,11 +67,18 @@ class Inputs:
         self._vectors = settings.vectors if settings.reads_vectors else ""
         vectors_identity = identify_vectors(self._vectors)
 
-        self._layout = layout = Layout.of(task.roles, vars(data))
+        self._layout = layout = task.layout(vars(data))
         names = {part: getattr(data, part) for part in Splits._fields}
-        self._as_read = given or Splits(
-            *(load_examples(name, part, layout) if name else [] for part, name in names.items())
-        )
+        try:
+            self._as_read = given or Splits(
+                *(load_examples(name, part, layout) if name else [] for part, name in names.items())
+            )
+        except MissingColumn as error:
+            hint = hint_for_columns(task, error.header)
+            raise (error.with_remedy(hint) if hint else error) from None
+        if not given:
+            check_label_kind(task, self._as_read.train, strict=data.check_labels)
+        task = task.preview(self._as_read.train)
         self.given = Splits(*(list(task.read_labels(part)) for part in self._as_read))
         for example in (example for part in self.given for example in part):
             with located(example.where):
@@ -130,8 +138,7 @@ class Inputs:
             vocabulary = Vocabulary((), ("",), ("",), open_embedder("", dim=model.dim))
             model = dataclasses.replace(model, overlap_features=False, soft_matches=False)
         overlap = Overlap.fit(parsed[0]) if model.overlap_features else None
-        task = self.task
-        preprocessor = Preprocessor(model, vocabulary, overlap, len(task.roles), task.encoders)
+        preprocessor = self.task.preprocessor(model, vocabulary, overlap)
         parts = list(map(Part, splits, map(preprocessor.read, parsed)))
         if settings.has_network and (cut := sum(part.texts.dataset.cut for part in parts)):
             log.warning(preprocessor.describe_cut(cut))

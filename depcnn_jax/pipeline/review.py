@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from depcnn_jax.evaluation.evidence import Evidence
-from depcnn_jax.evaluation.significance import LEVEL, interval, sign_test
+from depcnn_jax.evaluation.significance import LEVEL, interval, sign_test, t_interval, t_test
 from depcnn_jax.pipeline.inputs import Inputs, Part
-from depcnn_jax.pipeline.learners import LearnerOutput, learn_baseline
+from depcnn_jax.pipeline.learners import LearnerOutput
+from depcnn_jax.pipeline.linear_learners import learn_baseline
 from depcnn_jax.reporting.pages import render
 from depcnn_jax.settings import RunSettings
 from depcnn_jax.tasks.base import Logits, Task
@@ -54,12 +55,14 @@ def gather_evidence(
 
 def conclusions(task: Task, evidence: Evidence) -> dict[str, Any]:
     """Returns the `yardstick` of `metrics.json`, and the task's own entries."""
+    are_shares = task.outcomes_are_shares
+    bounds, test = (interval, sign_test) if are_shares else (t_interval, t_test)
     yardstick: dict[str, Any] = {"score": task.goals[0]}
     for name, outcomes in {"model": evidence.outcomes, "baseline": evidence.baseline}.items():
-        if outcomes and 0 <= min(outcomes) <= max(outcomes) <= 1:  # As Wilson's interval needs.
-            yardstick[name] = {"value": float(np.mean(outcomes)), "interval": [*interval(outcomes)]}
+        if len(outcomes) > (not are_shares):
+            yardstick[name] = {"value": float(np.mean(outcomes)), "interval": [*bounds(outcomes)]}
     if "baseline" in yardstick:
-        p_value = sign_test(evidence.outcomes, evidence.baseline)
+        p_value = test(evidence.outcomes, evidence.baseline)
         lead = yardstick["model"]["value"] - yardstick["baseline"]["value"]
         yardstick |= {"p_value": p_value, "verdict": verdict(lead, p_value)}
     return {"yardstick": yardstick, **task.conclusions(evidence)}
@@ -84,7 +87,9 @@ def report(
     """Returns the run's page. In cross-validation, the history is that of fold 0."""
     first = metrics.get("folds", [metrics])[0]
     goal = settings.train.goal or task.goals[0]
-    errors = sorted(evidence.errors, key=lambda e: -max((e["probabilities"] or {0: 0}).values()))
+    errors = evidence.errors
+    if task.has_confidence:  # Those of all folds.
+        errors = sorted(errors, key=lambda e: -max((e["probabilities"] or {0: 0}).values()))
     task_part, its_values = task.report(evidence)
     return render(
         "report.html",
@@ -98,6 +103,8 @@ def report(
         metrics=metrics,
         yardstick=metrics["yardstick"],
         task_part=task_part,
+        are_shares=task.outcomes_are_shares,
+        explained_as=task.explained_as,
         goal=goal,
         epoch=first.get("epoch"),
         shares=first.get("shares"),

@@ -19,7 +19,7 @@ class ExplainedText:
         relations: Each node's relation to its head.
         depths: Each node's depth, from 1.
         words_cut: How many more words the text had, beyond the model's length.
-        contributions: What each word adds to the log-odds of the predicted class.
+        contributions: What each word adds to the explanation's `measure`.
         depth_weights: depCNN's weights. They follow from depths alone, and are not importance.
         pooled_shares: TBCNN's share of the pooled features that each node wins.
     """
@@ -56,8 +56,9 @@ class Explanation:
     Attributes:
         prediction: With `probabilities`, as `predict` gives them.
         texts: The text, or the pair's two. With an empty text there is none.
-        overlap: What the overlap features add to the log-odds, if the model has them.
+        overlap: What the overlap features add, if the model has them.
         label: The right answer, where it is known.
+        measure: What the contributions add up to, in words.
     """
 
     prediction: Any
@@ -65,6 +66,7 @@ class Explanation:
     texts: Sequence[ExplainedText]
     overlap: float | None = None
     label: Any = None
+    measure: str = ""
 
     def _repr_html_(self) -> str:
         return Explanations([self])._repr_html_()
@@ -75,7 +77,11 @@ class Explanations(list[Explanation]):
 
     def to_html(self) -> str:
         """Returns a whole page, which needs no other file."""
-        return render("explain.html", explanations=list(map(dataclasses.asdict, self)))
+        return self._page("explain.html")
 
     def _repr_html_(self) -> str:
-        return render("notebook.html", explanations=list(map(dataclasses.asdict, self)))
+        return self._page("notebook.html")
+
+    def _page(self, template: str) -> str:
+        values, measure = list(map(dataclasses.asdict, self)), self[0].measure if self else ""
+        return render(template, explanations=values, explained_as=measure or "the prediction")

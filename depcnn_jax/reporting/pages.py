@@ -15,7 +15,15 @@ def render(template: str, **values: Any) -> str:
 
 def shown(value: Any) -> str:
     """Spells a label, a prediction or a table's cell for a reader."""
-    return "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+    if isinstance(value, list):
+        return "; ".join(map(shown, value)) or "no label"
+    if isinstance(value, float):
+        return f"{value:.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
+    return "" if value is None else str(value)
+
+
+def shown_score(value: float, is_a_share: bool) -> str:
+    return f"{value:.1%}" if is_a_share else f"{value:.3f}"
 
 
 @functools.cache
@@ -33,4 +41,5 @@ def _environment() -> jinja2.Environment:
         "lay_out_strips": geometry.strips,
     }
     environment.filters |= {"percent": "{:.1%}".format, "count": "{:,}".format, "cell": shown}
+    environment.filters["score"] = shown_score
     return environment

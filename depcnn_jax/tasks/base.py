@@ -11,13 +11,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, Shaped
 
+from depcnn_jax.data.label_cells import SETS
+from depcnn_jax.data.overlap import Overlap
+from depcnn_jax.data.preprocessor import Preprocessor
 from depcnn_jax.errors import UserError, brief
 from depcnn_jax.evaluation.evidence import Evidence
+from depcnn_jax.files.reader import Layout
 from depcnn_jax.models.head import Head
 from depcnn_jax.registry import Registry
 from depcnn_jax.settings import ModelSettings, RunSettings, as_tuples
 from depcnn_jax.text.example import Example
 from depcnn_jax.text.tree import as_string, quote
+from depcnn_jax.text.vocabulary import Vocabulary
 
 ROLES = (("text",), ("text1", "text2"), ("query", "candidate"))
 
@@ -40,6 +45,9 @@ class Task:
             task's main score.
         stratified: Whether splits spread each label evenly, as suits classes.
         name: The value of the config key `task`, which `register_task` sets.
+        label_kind: `CLASSES`, `SETS` or `NUMBERS`, or "" for labels of another kind.
+        outcomes_are_shares: Whether they lie from 0 to 1, as Wilson's interval needs.
+        explained_as: What `explained` returns, in words.
         encoders: How many encoders the texts are divided among.
         options: Which of the config keys that only some tasks take are this one's.
         baselines: The learners with linear models that can learn its targets.
@@ -54,6 +62,9 @@ class Task:
     stratified: ClassVar[bool] = False
 
     name: ClassVar[str] = ""
+    label_kind: ClassVar[str] = ""
+    outcomes_are_shares: ClassVar[bool] = False
+    explained_as: ClassVar[str] = "the largest of the network's outputs"
     encoders: ClassVar[int] = 1
     options: ClassVar[tuple[str, ...]] = ()
     baselines: ClassVar[tuple[str, ...]] = ()
@@ -68,6 +79,10 @@ class Task:
     def from_settings(cls, settings: RunSettings) -> Self:
         """Returns the task before it has seen data, or refuses settings that do not suit it."""
         return cls()
+
+    def preview(self, examples: Sequence[Example]) -> Self:
+        """Returns the task with what `read_label` needs to know of the training file's cells."""
+        return self
 
     def read_label(self, label: str) -> Any:
         """Turns a file's cell into an example's label, or raises a `ValueError` that says why."""
@@ -89,7 +104,12 @@ class Task:
     def head(self, settings: ModelSettings) -> nn.Module:
         """Returns the module that maps `(texts' vectors, overlap features, train)` to logits."""
         bilinear = self.is_for_pairs() and settings.bilinear
-        return Head(self.outputs, settings.hidden, settings.dropout, bilinear, settings.differences)
+        parts = bilinear, settings.differences, self.is_symmetric(settings)
+        return Head(self.outputs, settings.hidden, settings.dropout, *parts)
+
+    def is_symmetric(self, settings: ModelSettings) -> bool:
+        """Tells whether a pair must get the same result in either order."""
+        return settings.symmetric
 
     def targets(self, examples: Sequence[Example]) -> Shaped[np.ndarray, "examples ..."]:
         """Returns the training examples' labels as the array that `loss` takes."""
@@ -109,6 +129,10 @@ class Task:
 
     def calibrate(self, examples: Sequence[Example], logits: Logits) -> Self:
         """Returns the task with what is chosen on dev, such as a temperature or a threshold."""
+        return self.choose_thresholds(examples, logits)
+
+    def choose_thresholds(self, examples: Sequence[Example], logits: Logits) -> Self:
+        """Does the part of `calibrate` that is left where the logits have the right scale."""
         return self
 
     # Predictions.
@@ -123,17 +147,18 @@ class Task:
 
     @property
     def has_confidence(self) -> bool:
-        """Whether it has a `confidence`, and so its results' `probabilities` are by class."""
         return type(self).confidence is not Task.confidence
 
-    def results(self, logits: Logits, min_confidence: float = 0.0) -> list[Result]:
+    @property
+    def has_probabilities(self) -> bool:
+        """Whether its results have `probabilities` by class or label."""
+        return False
+
+    def results(self, logits: Logits) -> list[Result]:
         """Returns a result for each example. Where a text is empty, every field is None."""
         empty, filled = np.isnan(logits).any(1), np.nan_to_num(logits)
         columns = {name: _plain(values) for name, values in self.decode(filled).items()}
         rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-        if min_confidence and (confidence := self.confidence(filled)) is not None:
-            for row in np.flatnonzero(confidence < min_confidence):
-                rows[row]["prediction"] = None
         return [dict.fromkeys(row) if no else row for row, no in zip(rows, empty, strict=True)]
 
     def cells(self, result: Result) -> dict[str, Any]:
@@ -177,8 +202,8 @@ class Task:
     def errors(self, examples: Sequence[Example], logits: Logits) -> Int[np.ndarray, " wrong"]:
         """Returns the places of the wrong predictions, with the worst first if it can tell."""
         guesses = [result["prediction"] for result in self.results(logits)]
-        pairs = zip(guesses, examples, strict=True)
-        wrong = np.flatnonzero([guess not in (None, example.label) for guess, example in pairs])
+        pairs = zip(guesses, map(self.shown_label, examples), strict=True)
+        wrong = np.flatnonzero([guess not in (None, label) for guess, label in pairs])
         if len(outcomes := np.array(self.outcomes(examples, logits))) == len(examples):
             return wrong[np.argsort(outcomes[wrong], kind="stable")]
         return wrong
@@ -235,6 +260,17 @@ class Task:
     @classmethod
     def is_for_pairs(cls) -> bool:
         return len(cls.roles) == 2
+
+    @classmethod
+    def layout(cls, options: Mapping[str, Any], **others: Any) -> Layout:
+        """Returns how to read the task's files, given config keys or flags."""
+        return Layout.of(cls.roles, options, label_sets=cls.label_kind == SETS, **others)
+
+    def preprocessor(
+        self, settings: ModelSettings, vocabulary: Vocabulary, overlap: Overlap | None = None
+    ) -> Preprocessor:
+        shape = len(self.roles), self.encoders, self.is_symmetric(settings)
+        return Preprocessor(settings, vocabulary, overlap, *shape)
 
     def read_labels(self, examples: Iterable[Example], strict: bool = True) -> Iterator[Example]:
         """Reads each label that is there. One that cannot be read stays, unless `strict`."""

@@ -1,7 +1,7 @@
 """Classification of single texts."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from depcnn_jax.data.labels import class_ids
 from depcnn_jax.errors import UserError
@@ -27,7 +27,7 @@ class Classify(SoftmaxTask):
     options = (*SoftmaxTask.options, "data.phrases", "data.negative", "data.positive")
     baselines = (*SoftmaxTask.baselines, BLEND)
     use = "classifies single texts, with `predict` or as the --classifier of `answer`"
-    suggestions = (
+    suggestions: ClassVar[tuple[str, ...]] = (
         "echo 'Where do otters sleep?' | {depcnn} predict {model} --input=-",
         "echo 'Where do otters sleep?' | {depcnn} explain {model} --input=- --output=why.html",
         "{depcnn} --config=classify --config.data.train=YOUR.csv",

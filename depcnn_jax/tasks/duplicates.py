@@ -4,12 +4,11 @@ import functools
 from collections.abc import Sequence
 from typing import Self
 
-import flax.linen as nn
 import numpy as np
 
 from depcnn_jax.evaluation.metrics import PairScorer
 from depcnn_jax.evaluation.pairs import best_threshold, duplicate_scores
-from depcnn_jax.settings import ModelSettings
+from depcnn_jax.settings import BLEND, ModelSettings
 from depcnn_jax.tasks.base import Logits, register_task
 from depcnn_jax.tasks.matches import MatchTask
 from depcnn_jax.text.example import Example
@@ -27,6 +26,8 @@ class Duplicates(MatchTask):
 
     roles = ("text1", "text2")
     goals = ("accuracy", "f1", "likelihood")
+    options = (*MatchTask.options, "model.similarity_weight")
+    baselines = (*MatchTask.baselines, BLEND)
     use = "finds duplicates: in pairs with `predict`, and in single texts with `answer` or `dedupe`"
     suggestions = (
         "{depcnn} predict {model} --input=PAIRS.csv  # with the columns text1 and text2",
@@ -34,13 +35,12 @@ class Duplicates(MatchTask):
         "{depcnn} dedupe {model} --input=TEXTS.txt",
     )
 
-    def head(self, settings: ModelSettings) -> nn.Module:
-        return super().head(settings).clone(symmetric=True)
+    def is_symmetric(self, settings: ModelSettings) -> bool:
+        return True
 
-    def calibrate(self, examples: Sequence[Example], logits: Logits) -> Self:
-        tempered = super().calibrate(examples, logits)
-        scores = np.nan_to_num(tempered.probabilities(logits)[:, 1])
-        return tempered.replace(threshold=best_threshold(scores, self.targets(examples) == 1))
+    def choose_thresholds(self, examples: Sequence[Example], logits: Logits) -> Self:
+        scores = np.nan_to_num(self.probabilities(logits)[:, 1])
+        return self.replace(threshold=best_threshold(scores, self.targets(examples) == 1))
 
     def scorer(self) -> PairScorer:
         return PairScorer(functools.partial(duplicate_scores, threshold=self.threshold))

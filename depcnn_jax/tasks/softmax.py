@@ -9,32 +9,34 @@ import optax
 import scipy.special
 from jaxtyping import Array, Float, Int
 
-from depcnn_jax.data.labels import class_ids, class_names, warn_of_rare_classes
+from depcnn_jax.data.label_cells import CLASSES
+from depcnn_jax.data.labels import class_ids, label_key
+from depcnn_jax.errors import UserError
 from depcnn_jax.evaluation import breakdown
 from depcnn_jax.evaluation.calibration import Reliability, coverage, fit_temperature
 from depcnn_jax.evaluation.evidence import Evidence
 from depcnn_jax.evaluation.metrics import ClassScorer, PairScorer, Rows
 from depcnn_jax.settings import TEXT_BASELINES, RunSettings
-from depcnn_jax.tasks.base import Logits, Result, Scores, Task
+from depcnn_jax.tasks.base import Logits, Scores
+from depcnn_jax.tasks.probabilities import ProbabilityTask
 from depcnn_jax.text.example import Example
 
 
-class SoftmaxTask(Task):
+class SoftmaxTask(ProbabilityTask):
     """Gives a probability to each class.
 
     Attributes:
-        classes: Their names, in the order of the logits.
-        temperature: What the logits are divided by, as chosen on dev.
         class_weights: Whether each class's examples have the same weight in total.
         label_smoothing: The share of each target that is spread evenly over all classes.
     """
 
-    classes: tuple[str, ...] = ()
-    temperature: float = 1.0
     class_weights: bool = False
     label_smoothing: float = 0.0
 
     stratified = True
+    label_kind = CLASSES
+    outcomes_are_shares = True
+    explained_as = "the log-odds of the predicted class"
     options: ClassVar[tuple[str, ...]] = ("train.class_weights", "train.label_smoothing")
     baselines: ClassVar[tuple[str, ...]] = TEXT_BASELINES
 
@@ -44,13 +46,10 @@ class SoftmaxTask(Task):
         return cls(class_weights=train.class_weights, label_smoothing=train.label_smoothing)
 
     def survey(self, examples: Sequence[Example]) -> Self:
-        classes = class_names(examples)
-        warn_of_rare_classes(examples, classes)
-        return self.replace(classes=classes)
-
-    @property
-    def outputs(self) -> int:
-        return len(self.classes)
+        labels, source = [example.label for example in examples], examples[0].source
+        if len(set(map(label_key, labels))) < 2:
+            raise UserError(f"{source} has only the class {labels[0]!r}; add rows of another")
+        return self.replace(classes=self.names_of(labels, source))
 
     def targets(self, examples: Sequence[Example]) -> Int[np.ndarray, " examples"]:
         """A label that is no class gets -1."""
@@ -71,33 +70,18 @@ class SoftmaxTask(Task):
         return (1 - share) * losses - share * jax.nn.log_softmax(logits).mean(1)
 
     def calibrate(self, examples: Sequence[Example], logits: Logits) -> Self:
-        return self.replace(temperature=fit_temperature(logits, self.targets(examples)))
+        tempered = self.replace(temperature=fit_temperature(logits, self.targets(examples)))
+        return tempered.choose_thresholds(examples, logits)
 
-    def probabilities(self, logits: Logits) -> Rows:
-        # Eight places keep what float32 knows, without the noise of its conversion. Scores are
-        # taken after this, so that they follow from the written predictions, ties included.
-        return scipy.special.softmax((logits / self.temperature).astype(float), axis=1).round(8)
+    def link(self, logits: Logits) -> Rows:
+        return scipy.special.softmax(logits, axis=1)
 
     def decode(self, logits: Logits) -> dict[str, Any]:
-        rows = self.probabilities(logits)
-        chances = [dict(zip(self.classes, row, strict=True)) for row in rows.tolist()]
-        # As arrays, these are taken as they are, without a trip through JSON.
-        names = np.array(self.classes, object)
-        return {"prediction": names[rows.argmax(1)], "probabilities": np.array(chances, object)}
+        rows, names = self.probabilities(logits), np.array(self.classes, object)
+        return {"prediction": names[rows.argmax(1)], "probabilities": self.by_name(rows)}
 
     def confidence(self, logits: Logits) -> Float[np.ndarray, " examples"]:
         return np.nan_to_num(self.probabilities(logits)).max(1)
-
-    def cells(self, result: Result) -> dict[str, Any]:
-        chances = result["probabilities"] or {}
-        numbers = {"confidence": max(chances.values(), default=None)}
-        numbers |= {column: chances.get(name) for column, name in self.chance_columns().items()}
-        shown = {column: None if n is None else f"{n:.8f}" for column, n in numbers.items()}
-        return {"prediction": result["prediction"], **shown}
-
-    def chance_columns(self) -> dict[str, str]:
-        """Returns the class whose probability each further column of a CSV file holds."""
-        return {f"probability_{name}": name for name in self.classes}
 
     def explained(
         self, logits: Float[Array, "examples classes"], final: Float[Array, "examples classes"]
@@ -140,6 +124,7 @@ class SoftmaxTask(Task):
         return "classes.html", {
             "classes": breakdown.by_class(evidence.labels, evidence.guesses),
             "confusion": breakdown.confusion(evidence.labels, evidence.guesses),
+            "confused": breakdown.most_confused(evidence.labels, evidence.guesses),
             "lengths": self.by_length(evidence),
             "calibration": [(band["confidence"], band["accuracy"]) for band in reliability.bands()],
             "band_shares": [band["rows"] / len(evidence.labels) for band in reliability.bands()],
@@ -153,5 +138,4 @@ class SoftmaxTask(Task):
         return breakdown.by_length(np.array(evidence.lengths), evidence.right)
 
     def shown_label(self, example: Example) -> str:
-        [known] = class_ids([example.label], self.classes)
-        return self.classes[known] if known >= 0 else example.label
+        return self.spelt_as_classes([example.label])[0]

@@ -33,7 +33,8 @@ class DepcnnBenchmarks(tfds.core.GeneratorBasedBuilder):
         return BENCHMARKS[self.builder_config.name]
 
     def _info(self) -> tfds.core.DatasetInfo:
-        label = tfds.features.ClassLabel(names=self._benchmark.classes)
+        classes = self._benchmark.classes  # A number stays as the file spells it.
+        label = tfds.features.ClassLabel(names=classes) if classes else tfds.features.Text()
         texts = {name: tfds.features.Text() for name in self._benchmark.features}
         features = tfds.features.FeaturesDict({**texts, "label": label})
         return tfds.core.DatasetInfo(builder=self, features=features, disable_shuffling=True)

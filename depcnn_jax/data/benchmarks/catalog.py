@@ -1,5 +1,6 @@
 """The benchmarks: where their files come from, and how their lines are read."""
 
+import functools
 import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -126,6 +127,23 @@ def _polarity(
     return Benchmark(description, folder, "cp1252", _POLARITY, {"train": files}, read, _words)
 
 
+def _sick(column: str, description: str, classes: tuple[str, ...]) -> Benchmark:
+    return Benchmark(
+        f"SICK's pairs of sentences (Marelli et al. 2014), from SemEval-2014, {description}.",
+        "sick",
+        "utf-8",
+        classes,
+        {
+            "train": (File("SICK_train.txt", 4501),),
+            "validation": (File("SICK_trial.txt", 501),),
+            "test": (File("SICK_test_annotated.txt", 4928),),
+        },
+        _table(functools.partial(read_csv, raw_tsv=True), "sentence_A", "sentence_B", column),
+        str,
+        ("text1", "text2"),
+    )
+
+
 BENCHMARKS = {
     "sst5": Benchmark(
         "The Stanford Sentiment Treebank (Socher et al. 2013), from 0, very negative, to 4.",
@@ -178,6 +196,10 @@ BENCHMARKS = {
     ),
     "trecqa": _trecqa("TRAIN", File("train-less-than-40.manual-edit.xml", 34_568, *_JACANA)),
     "trecqa_all": _trecqa("TRAIN-ALL", File("train2393.cleanup.xml.gz", None, *_JACANA)),
+    "sick_entailment": _sick(
+        "entailment_judgment", "with three classes", ("CONTRADICTION", "ENTAILMENT", "NEUTRAL")
+    ),
+    "sick_relatedness": _sick("relatedness_score", "with their relatedness from 1 to 5", ()),
     "kuake_qic": Benchmark(
         "Chinese medical queries of 11 intents, from CBLUE on Tianchi (Zhang et al. 2022).",
         "kuake_qic",

@@ -36,6 +36,7 @@ class Benchmark:
     """A public data set.
 
     Attributes:
+        classes: The labels to keep, or none if the label is a number.
         read: Takes a file's name and lines, and yields each example's texts and then its label.
         decode: Turns such a text into what the parser is given.
         features: What the texts are called in TFDS.
@@ -60,7 +61,7 @@ class Benchmark:
         """Yields the texts and label of each example, in the files' order."""
         for file in self.splits[split]:
             rows = self.read(file.name, self._lines(file))
-            yield from (row for row in rows if row[-1] in self.classes)
+            yield from (row for row in rows if not self.classes or row[-1] in self.classes)
 
     def _lines(self, file: File) -> list[str]:
         remedy = f"put {file.name} in $DEPCNN_DATA_DIR/{self.folder}"

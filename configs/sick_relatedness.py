@@ -1,0 +1,11 @@
+"""SICK's relatedness: python -m depcnn_jax.main --config=configs/sick_relatedness.py[:RECIPE]"""
+
+from ml_collections import ConfigDict
+
+from depcnn_jax import load_config
+
+
+def get_config(recipe: str = "pair_blend") -> ConfigDict:
+    config = load_config(f"pair_regress:{recipe}")
+    config.data.train = config.data.dev = config.data.test = "tfds:sick_relatedness"
+    return config

@@ -1,0 +1,93 @@
+"""Scores, calibration and thresholds where an example has any number of labels."""
+
+import collections
+from collections.abc import Sequence
+
+import numpy as np
+import scipy.optimize
+from jaxtyping import Bool, Float, Int
+
+from depcnn_jax.data.labels import label_key
+
+Rows = Float[np.ndarray, "examples labels"]
+Truth = Bool[np.ndarray, "examples labels"]
+
+_CUTS = np.arange(5, 96) / 100
+_BLUR = 0.08  # Near cuts share their scores, so that no single dev row decides.
+_ROWS_FOR_ITS_OWN = 50  # A label with fewer rows in dev takes the threshold of all.
+_LEAST = 1e-8  # Probabilities are written to eight places.
+
+
+class SetScorer:
+    """Scores sets of labels, in constant memory."""
+
+    def __init__(self, thresholds: Sequence[float]) -> None:
+        self._thresholds = np.array(thresholds)
+        self._right, self._involved = np.zeros((2, len(thresholds)), int)
+        self._unknown = collections.Counter[str]()
+        self._count, self._exact, self._log_likelihood = 0, 0, 0.0
+
+    def add(self, rows: Rows, truth: Truth, unknown: Sequence[Sequence[str]]) -> None:
+        """Counts some examples. `unknown` has each one's labels that the model lacks."""
+        given = rows >= self._thresholds
+        self._right += (given & truth).sum(0)
+        self._involved += given.sum(0) + truth.sum(0)
+        self._unknown.update(label_key(label) for labels in unknown for label in labels)
+        self._count += len(rows)
+        self._exact += int(((given == truth).all(1) & [not labels for labels in unknown]).sum())
+        self._log_likelihood += np.log(np.maximum(np.where(truth, rows, 1 - rows), _LEAST)).sum()
+
+    def scores(self) -> dict[str, float]:
+        """`macro_f1` is over the labels that are true or given somewhere. Unknown ones score 0."""
+        right = np.append(self._right, [0] * len(self._unknown))
+        involved = np.append(self._involved, [*self._unknown.values()])
+        right, involved = right[involved > 0], involved[involved > 0]
+        return {
+            "micro_f1": float(2 * right.sum() / involved.sum()) if len(right) else 1.0,
+            "macro_f1": float(np.mean(2 * right / involved)) if len(right) else 1.0,
+            "accuracy": self._exact / self._count,
+            "likelihood": float(np.exp(self._log_likelihood / self._count)),
+        }
+
+
+def f1_pseudo_values(
+    right: Int[np.ndarray, " examples"], sizes: Int[np.ndarray, " examples"]
+) -> Float[np.ndarray, " examples"]:
+    """Returns micro F1 plus each example's influence on it, so that tests of a mean apply.
+
+    `sizes` counts each example's true labels and its given ones, and `right` those in both.
+    """
+    if not sizes.any():
+        return np.ones(len(sizes))
+    f1 = 2 * right.sum() / sizes.sum()
+    return f1 + (2 * right - f1 * sizes) / sizes.mean()
+
+
+def fit_temperature(logits: Rows, truth: Truth) -> float:
+    """Returns the divisor of the logits that makes the labels likeliest, from 1/20 to 20."""
+    doubt = 1 / (truth.size + 2)  # So that a small dev part with no error makes nothing certain.
+    agreement = np.where(truth, logits, -logits).astype(float)
+
+    def loss(log_temperature: float) -> float:
+        margins = agreement / np.exp(log_temperature)
+        return (np.logaddexp(0, -margins) + doubt * margins).sum()
+
+    return float(np.exp(scipy.optimize.minimize_scalar(loss, bounds=np.log([1 / 20, 20])).x))
+
+
+def best_thresholds(rows: Rows, truth: Truth) -> Float[np.ndarray, " labels"]:
+    """Returns the thresholds with the best micro F1: one for all, and common labels' own."""
+    if not truth.any():
+        return np.full(rows.shape[1], 0.5)
+    bands = np.searchsorted(_CUTS, rows, "right")
+    counts = np.zeros((2, len(_CUTS) + 1, rows.shape[1]))
+    np.add.at(counts, (truth.astype(int), bands, np.arange(rows.shape[1])), 1)
+    wrong, right = counts[:, ::-1].cumsum(1)[:, -2::-1]  # By cut and label, of those that pass.
+
+    blur = np.exp(-0.5 * ((_CUTS[:, None] - _CUTS) / _BLUR) ** 2)
+    blur /= blur.sum(1, keepdims=True)
+    f1 = blur @ (2 * right.sum(1) / ((right + wrong).sum(1) + truth.sum()))
+    gains = blur @ (2 * right - f1.max() * (right + wrong))  # To first order, each label's in F1.
+    middle = -1e-6 * abs(_CUTS - 0.5)  # Breaks ties.
+    own, common = (gains + middle[:, None]).argmax(0), (f1 + middle).argmax()
+    return _CUTS[np.where(truth.sum(0) >= _ROWS_FOR_ITS_OWN, own, common)]

@@ -1,0 +1,103 @@
+"""How much a text resembles those of training, learnt with no out-of-scope examples."""
+
+import dataclasses
+import functools
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Float
+from scipy import sparse
+
+from depcnn_jax.data.means import unit_rows
+from depcnn_jax.data.preprocessor import Texts
+from depcnn_jax.tasks.base import Logits, Task
+
+_MOST_CENTRES = 2048
+_MOST_EXAMPLES = 10_000
+_QUANTILES = 256
+_NEAREST = 0.05  # Added to a distance, so that an exact repeat is not infinitely familiar.
+_LEAST_DOUBT = 1e-6
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Familiarity:
+    """Gives the share of dev's examples that are stranger than a new one.
+
+    An example is strange if its mean word vector is far from every centre of the training texts,
+    and if the model is unsure of its class. The first finds other topics, and the second new
+    classes of the same topic.
+
+    Attributes:
+        centres: Those of k-means on the training texts' mean vectors.
+        weights: One over the spread on dev of each of the two signs.
+        quantiles: Of their weighted sum on dev, in rising order.
+        levels: The share of dev that lies below each.
+    """
+
+    centres: Float[np.ndarray, "centres dim"]
+    weights: Float[np.ndarray, " signs"]
+    quantiles: Float[np.ndarray, " levels"]
+    levels: Float[np.ndarray, " levels"]
+
+    @classmethod
+    def fit(cls, task: Task, train: Texts, dev: Texts, dev_logits: Logits) -> Self:
+        picks = np.random.default_rng(0).permutation(len(train))[:_MOST_EXAMPLES]
+        means = Texts([train.trees[n] for n in picks], train.preprocessor).mean_vectors
+        centres = _k_means(means.reshape(-1, means.shape[-1])).astype(np.float16)
+        signs = _signs(centres.astype(np.float32), task, dev, dev_logits)
+        weights = 1 / np.maximum(signs.std(0), 0.1)
+        # At k / (n + 1), a new example falls below the kth of n with just that probability.
+        levels = np.linspace(1, len(dev), min(len(dev), _QUANTILES)) / (len(dev) + 1)
+        return cls(centres, weights, np.quantile(signs @ weights, levels, method="weibull"), levels)
+
+    def __call__(self, task: Task, texts: Texts, logits: Logits) -> Float[np.ndarray, " examples"]:
+        sums = _signs(self._centres, task, texts, logits) @ self.weights
+        # Past dev's range the tails fade, so that the stranger of two texts still has less.
+        below = np.exp(np.minimum(sums - self.quantiles[0], 0))
+        above = -np.expm1(np.minimum(self.quantiles[-1] - sums, 0)) * (1 - self.levels[-1])
+        return (np.interp(sums, self.quantiles, self.levels) * below + above).round(8)
+
+    def save(self, path: Path) -> None:
+        arrays: Any = dataclasses.asdict(self)
+        np.savez(path, **arrays)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        with np.load(path) as file:
+            return cls(**file)
+
+    @functools.cached_property
+    def _centres(self) -> Float[np.ndarray, "centres dim"]:
+        return self.centres.astype(np.float32)
+
+
+def _signs(
+    centres: Float[np.ndarray, "centres dim"], task: Task, texts: Texts, logits: Logits
+) -> Float[np.ndarray, "examples signs"]:
+    """Returns the log of closeness to a centre, and the log-odds of any confidence."""
+    means = texts.mean_vectors
+    cosines, _ = _nearest(means.reshape(-1, means.shape[-1]), centres)
+    signs = [-np.log(1 + _NEAREST - cosines.astype(float)).reshape(len(texts), -1).mean(1)]
+    if (confidence := task.confidence(np.nan_to_num(logits))) is not None:
+        signs.append(np.log(confidence / (1 - confidence + _LEAST_DOUBT)))
+    return np.stack(signs, 1)
+
+
+def _k_means(rows: Float[np.ndarray, "rows dim"]) -> Float[np.ndarray, "centres dim"]:
+    """Takes two steps from the first rows, with cosines as the measure. More gain nothing."""
+    centres = rows[:_MOST_CENTRES]
+    for _ in range(2 * (len(rows) > len(centres))):
+        members = np.ones(len(rows), np.float32), (_nearest(rows, centres)[1], np.arange(len(rows)))
+        centres = unit_rows(sparse.csr_array(members, (len(centres), len(rows))) @ rows)
+    return centres
+
+
+def _nearest(rows: np.ndarray, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each row's largest product with a centre, and that centre's place."""
+    best, places = np.zeros(len(rows), np.float32), np.zeros(len(rows), int)
+    for some in (slice(start, start + 256) for start in range(0, len(rows), 256)):
+        products = rows[some] @ centres.T
+        places[some] = products.argmax(1)
+        best[some] = np.take_along_axis(products, places[some, None], 1)[:, 0]
+    return best, places

@@ -1,0 +1,155 @@
+"""Any number of labels for a text."""
+
+import collections
+import json
+import logging
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+import jax
+import numpy as np
+import optax
+import scipy.special
+from jaxtyping import Array, Bool, Float, Int
+
+from depcnn_jax.data.label_cells import SEPARATORS, SETS, as_list, as_set, separator_of
+from depcnn_jax.data.labels import class_ids
+from depcnn_jax.errors import UserError
+from depcnn_jax.evaluation import breakdown, label_sets
+from depcnn_jax.evaluation.evidence import Evidence
+from depcnn_jax.settings import BLEND, SVMS
+from depcnn_jax.tasks.base import Logits, Result, Scores, register_task
+from depcnn_jax.tasks.probabilities import ProbabilityTask
+from depcnn_jax.text.example import Example
+
+log = logging.getLogger(__name__)
+
+
+@register_task("multilabel")
+class MultiLabel(ProbabilityTask):
+    """Has a sigmoid and a threshold for each label.
+
+    Attributes:
+        separator: What stood between the labels in the training file's cells, if anything.
+        thresholds: The least probability at which each label is given, as chosen on dev.
+    """
+
+    separator: str = ""
+    thresholds: tuple[float, ...] = ()
+
+    goals = ("micro_f1", "macro_f1", "likelihood")
+    label_kind = SETS
+    explained_as = "the log-odds of the predicted labels together, or else of the likeliest"
+    baselines = (*SVMS, BLEND)
+    use = "gives each text a set of labels, with `predict`"
+    suggestions = ("echo 'Where is my card?' | {depcnn} predict {model} --input=- --top=3",)
+
+    def preview(self, examples: Sequence[Example]) -> Self:
+        separator = separator_of([example.label for example in examples])
+        names = {name for example in examples for name in as_set(example.label, separator)}
+        return self.replace(separator=separator, classes=sorted(names))
+
+    def read_label(self, label: str) -> list[str]:
+        """Another file may have another separator, so the first that gives known names counts."""
+        if label.startswith(("{", "[{", "[[")) and as_list(label) is None:
+            raise ValueError('give a list of names, as in a;b or ["a", "b"]')
+        usual = as_set(label, self.separator or separator_of([label]))
+        readings = (as_set(label, separator) for separator in (self.separator, *SEPARATORS))
+        return next((r for r in readings if -1 not in class_ids(r, self.classes)), usual)
+
+    def survey(self, examples: Sequence[Example]) -> Self:
+        labels, source = [name for e in examples for name in e.label], examples[0].source
+        if len({frozenset(example.label) for example in examples}) < 2:
+            raise UserError(
+                f"{examples[0].where}: every row has the same labels as this one, "
+                f"{examples[0].label}; add rows with others"
+            )
+        classes = self.names_of(labels, source)
+        return self.replace(classes=classes, thresholds=[0.5] * len(classes))
+
+    def targets(self, examples: Sequence[Example]) -> Bool[np.ndarray, "examples labels"]:
+        """A name that is not one of the `classes` is left out."""
+        rows = np.repeat(np.arange(len(examples)), [len(example.label) for example in examples])
+        table = np.zeros((len(examples), self.outputs + 1), bool)
+        table[rows, class_ids((name for e in examples for name in e.label), self.classes)] = True
+        return table[:, :-1]
+
+    def loss(
+        self, logits: Float[Array, "examples labels"], targets: Bool[Array, "examples labels"]
+    ) -> Float[Array, " examples"]:
+        return optax.sigmoid_binary_cross_entropy(logits, targets).sum(1)
+
+    def calibrate(self, examples: Sequence[Example], logits: Logits) -> Self:
+        temperature = label_sets.fit_temperature(np.nan_to_num(logits), self.targets(examples))
+        return self.replace(temperature=temperature).choose_thresholds(examples, logits)
+
+    def choose_thresholds(self, examples: Sequence[Example], logits: Logits) -> Self:
+        rows = np.nan_to_num(self.probabilities(logits))
+        return self.replace(thresholds=label_sets.best_thresholds(rows, self.targets(examples)))
+
+    def link(self, logits: Logits) -> Float[np.ndarray, "examples labels"]:
+        return scipy.special.expit(logits)
+
+    def decode(self, logits: Logits) -> dict[str, Any]:
+        rows, names = self.probabilities(logits), np.array(self.classes, object)
+        sets = np.fromiter((names[given].tolist() for given in rows >= self.thresholds), object)
+        return {"prediction": sets, "probabilities": self.by_name(rows)}
+
+    def cells(self, result: Result) -> dict[str, Any]:
+        """The prediction is spelt so that it reads back as the same set."""
+        names = result["prediction"] or []
+        is_plain = as_set(joined := ";".join(names), ";") == names
+        cell = joined if is_plain else json.dumps(names, ensure_ascii=False)
+        return super().cells(result) | {"prediction": cell}
+
+    def explained(
+        self, logits: Float[Array, "examples labels"], final: Float[Array, "examples labels"]
+    ) -> Float[Array, " examples"]:
+        given = jax.nn.sigmoid(final / self.temperature) >= np.array([self.thresholds])
+        likeliest = jax.nn.one_hot(final.argmax(1), self.outputs, dtype=bool)
+        chosen = given | likeliest & ~given.any(1, keepdims=True)
+        return (logits / self.temperature).sum(1, where=chosen)
+
+    def scores(self, examples: Sequence[Example], logits: Logits) -> Scores:
+        return self.scores_in_chunks([(examples, logits)])
+
+    def scores_in_chunks(
+        self, chunks: Iterable[tuple[Sequence[Example], Logits]], name: str = ""
+    ) -> Scores:
+        scorer, unknown = label_sets.SetScorer(self.thresholds), collections.Counter[str]()
+        for examples, logits in chunks:
+            others = self._unknown(examples)
+            unknown.update(label for labels in others for label in labels)
+            scorer.add(np.nan_to_num(self.probabilities(logits)), self.targets(examples), others)
+        if name and unknown:
+            labels = ", ".join(repr(label) for label, _ in unknown.most_common(5))
+            message = "%s: %d labels count as missed, as training never saw them (%s)"
+            log.warning(message, name, unknown.total(), labels)
+        return scorer.scores()
+
+    def outcomes(self, examples: Sequence[Example], logits: Logits) -> list[float]:
+        given, truth = self.probabilities(logits) >= self.thresholds, self.targets(examples)
+        sizes = given.sum(1) + truth.sum(1) + [*map(len, self._unknown(examples))]
+        return label_sets.f1_pseudo_values((given & truth).sum(1), sizes).tolist()
+
+    def errors(self, examples: Sequence[Example], logits: Logits) -> Int[np.ndarray, " wrong"]:
+        """Those with the largest loss come first."""
+        wrong = super().errors(examples, logits)
+        rows, truth = self.probabilities(logits)[wrong], self.targets(examples)[wrong]
+        return wrong[np.argsort(np.where(truth, rows, 1 - rows).prod(1), kind="stable")]
+
+    def report(self, evidence: Evidence) -> tuple[str, dict[str, Any]]:
+        labels = breakdown.by_label(evidence.labels, evidence.guesses)
+        # Each fold has its own, and the task that reports on them all has none.
+        chosen = dict(zip(self.classes, self.thresholds, strict=True))
+        is_one_run = len(evidence.identities) == 2
+        return "labels.html", {"labels": labels, "thresholds": chosen if is_one_run else {}}
+
+    def shown_label(self, example: Example) -> Any:
+        if isinstance(example.label, str):  # It could not be read.
+            return example.label
+        return sorted(set(self.spelt_as_classes(example.label)))
+
+    def _unknown(self, examples: Sequence[Example]) -> list[list[str]]:
+        ids = iter(class_ids((name for e in examples for name in e.label), self.classes))
+        return [[name for name in example.label if next(ids) < 0] for example in examples]

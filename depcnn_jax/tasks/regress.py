@@ -1,0 +1,135 @@
+"""A number for a text, or for a pair of texts."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from depcnn_jax.data.label_cells import NUMBERS, as_number
+from depcnn_jax.errors import UserError
+from depcnn_jax.evaluation.evidence import Evidence
+from depcnn_jax.evaluation.regression import Values, pearson_pseudo_values, regression_scores
+from depcnn_jax.settings import BLEND, SVMS
+from depcnn_jax.tasks.base import Logits, Scores, Task, register_task
+from depcnn_jax.text.example import Example
+
+_LARGEST = 1e30
+_MOST_PLOTTED = 2000
+# As 1,250 is: thousands in English, and a fraction in German.
+_COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+@register_task("regress")
+class Regress(Task):
+    """Learns the standardised label, by its squared error.
+
+    Attributes:
+        decimal_comma: Whether the training file shows that a comma marks a fraction.
+        mean: With `scale`, standardises the training labels.
+        limits: The least and the greatest training label, which predictions stay within.
+    """
+
+    decimal_comma: bool = False
+    mean: float = 0.0
+    scale: float = 1.0
+    limits: tuple[float, float] = (-_LARGEST, _LARGEST)
+
+    goals = ("pearson", "spearman", "r2")
+    label_kind = NUMBERS
+    explained_as = "the predicted number"
+    baselines = (*SVMS, BLEND)
+    use = "gives each text a number, with `predict`"
+    suggestions: ClassVar[tuple[str, ...]] = (
+        "echo 'A warm, clever film.' | {depcnn} predict {model} --input=-",
+    )
+
+    def preview(self, examples: Sequence[Example]) -> Self:
+        numbers = [example for example in examples if as_number(example.label) is not None]
+        doubtful = [e for e in numbers if _COULD_BE_THOUSANDS.fullmatch(e.label)]
+        marks = "".join(e.label for e in numbers if not _COULD_BE_THOUSANDS.fullmatch(e.label))
+        if "," in marks and (mixed := [e for e in doubtful if "." in e.label or "." in marks]):
+            raise UserError(
+                f"{mixed[0].where}: the label {mixed[0].label} may have a mark for thousands, as "
+                "the file has both points and commas; write every number without one"
+            )
+        return self.replace(decimal_comma="," in marks)
+
+    def read_label(self, label: str) -> float:
+        number = as_number(label)
+        if number is None or not abs(number) < _LARGEST:
+            raise ValueError(
+                f"give a plain number below {_LARGEST:g}, such as 3.5, or empty the cell to skip "
+                "the row"
+            )
+        if "," in label and _COULD_BE_THOUSANDS.fullmatch(label) and not self.decimal_comma:
+            whole, fraction = label.replace(",", ""), label.replace(",", ".")
+            raise ValueError(f"write either {whole} or {fraction}")
+        return number
+
+    def survey(self, examples: Sequence[Example]) -> Self:
+        if not np.ptp(_labels(examples)):
+            raise UserError(
+                f"{examples[0].where}: the label is {examples[0].label:g}, and so is that of every "
+                "other row; add rows with other numbers, or name another data.label_column"
+            )
+        return self
+
+    def fit(self, examples: Sequence[Example]) -> Self:
+        labels = _labels(examples)
+        scale = labels.std() if np.ptp(labels) else 1.0
+        return self.replace(mean=labels.mean(), scale=scale, limits=[labels.min(), labels.max()])
+
+    def targets(self, examples: Sequence[Example]) -> Values:
+        return ((_labels(examples) - self.mean) / self.scale).astype(np.float32)
+
+    def loss(
+        self, logits: Float[Array, "examples 1"], targets: Float[Array, " examples"]
+    ) -> Float[Array, " examples"]:
+        return (logits[:, 0] - targets) ** 2 / 2
+
+    def predictions(self, logits: Logits) -> Values:
+        # Six places of the spread keep what float32 knows, without the noise of its conversion.
+        numbers = self.mean + self.scale * np.nan_to_num(logits[:, 0]).astype(float)
+        return np.clip(numbers.round(6 - int(np.floor(np.log10(self.scale)))), *self.limits)
+
+    def decode(self, logits: Logits) -> dict[str, Any]:
+        return {"prediction": self.predictions(logits)}
+
+    def explained(
+        self, logits: Float[Array, "examples 1"], final: Float[Array, "examples 1"]
+    ) -> Float[Array, " examples"]:
+        return self.scale * logits[:, 0]
+
+    def scores(self, examples: Sequence[Example], logits: Logits) -> Scores:
+        return regression_scores(self.predictions(logits), _labels(examples))
+
+    def outcomes(self, examples: Sequence[Example], logits: Logits) -> list[float]:
+        return pearson_pseudo_values(self.predictions(logits), _labels(examples)).tolist()
+
+    def errors(self, examples: Sequence[Example], logits: Logits) -> Int[np.ndarray, " wrong"]:
+        """The largest come first."""
+        misses = np.abs(self.predictions(logits) - _labels(examples))
+        return np.argsort(-misses, kind="stable")[: np.count_nonzero(misses)]
+
+    def report(self, evidence: Evidence) -> tuple[str, dict[str, Any]]:
+        pairs = zip(evidence.labels, evidence.guesses, strict=True)
+        points = [pair for pair in pairs if pair[1] is not None]
+        shown = points[:: -(-len(points) // _MOST_PLOTTED)]
+        return "numbers.html", {"points": shown, "limits": (np.min(shown), np.max(shown))}
+
+
+@register_task("pair_regress")
+class PairRegress(Regress):
+    """Gives a pair a number, such as how alike its texts are."""
+
+    roles = ("text1", "text2")
+    use = "gives each pair of texts a number, with `predict`"
+    suggestions = (
+        "{depcnn} predict {model} --input=PAIRS.csv  # with the columns text1 and text2",
+    )
+
+
+def _labels(examples: Sequence[Example]) -> Values:
+    return np.array([example.label for example in examples], float)
