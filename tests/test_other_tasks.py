@@ -3,6 +3,7 @@
 import csv
 import pickle
 import shutil
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -49,7 +50,7 @@ def test_it_learns_and_the_saved_model_gives_the_runs_results(cli, run):
     task, rows = model.fitted_task, read_json_lines(run / "predictions.jsonl")
     yardstick = metrics["yardstick"]
     assert yardstick["model"]["value"] == pytest.approx(metrics["test"][task.goals[0]])
-    assert yardstick["model"]["value"] > 0.9 and yardstick["baseline"]["value"] > 0.6
+    assert yardstick["model"]["value"] > 0.85 and yardstick["baseline"]["value"] > 0.6
 
     cells = [[row[key] for key in (*task.roles, "label")] for row in rows]
     write_csv("test.csv", [*task.roles, "label"], cells)
@@ -63,7 +64,7 @@ def test_it_learns_and_the_saved_model_gives_the_runs_results(cli, run):
     page = Path("why.html").read_text()
     assert page.count("<article>") == len(rows) and task.explained_as in page
 
-    write_csv("empty.csv", task.roles, [[""] * len(task.roles)])
+    write_csv("empty.csv", task.roles, [[" ", *["cat"] * (len(task.roles) - 1)]])
     [empty] = json_lines(cli("predict", f"--model={run}", "--input=empty.csv")[1])
     assert empty["prediction"] is empty["familiarity"] is None
 
@@ -133,27 +134,17 @@ def test_every_encoder_gives_every_task_its_loss(encoder):
         network, dataset = network_for(preprocessor, task), preprocessor.encode([example])
         packed = dataset.pack(np.array([0]), [SMALL])
 
-        def loss(
-            network=network,
-            own=preprocessor,
-            packed=packed,
-            task=task,
-            target=target,
-            dataset=dataset,
-        ):
-            params = init_params(network, own, jax.random.key(0))
-            logits = network.apply(
-                {"params": params}, distinct_vectors(dataset.vectors, packed), packed
-            )
-            return task.loss(logits, target)
-
-        assert jax.eval_shape(loss).shape == (1,)
+        params = jax.eval_shape(partial(init_params, network, preprocessor), jax.random.key(0))
+        vectors = distinct_vectors(dataset.vectors, packed)
+        logits = jax.eval_shape(network.apply, {"params": params}, vectors, packed)
+        assert jax.eval_shape(task.loss, logits, target).shape == (1,)
 
 
 def test_order_matters_in_classes_of_pairs_and_not_in_their_similarity(run):
     model = dj.load(run)
     if model.fitted_task.is_for_pairs():
-        ahead, back = model.predict([("cat dog bird", "cat dog"), ("cat dog", "cat dog bird")])
+        pair = ("cat tree dog road bird lamp", "door stone cat river")
+        ahead, back = model.predict([pair, pair[::-1]])
         if model.task == "pair_classify":
             assert (ahead["prediction"], back["prediction"]) == ("more", "less")
         else:

@@ -20,7 +20,7 @@ from sklearn.preprocessing import normalize
 from sklearn.svm import LinearSVC
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-SETFIT_ROUNDS = 10  # Each gives every text one pair from its class and one from another.
+SETFIT_ROUNDS = 5  # Each gives every text one pair from its class and one from another.
 
 Fitted = tuple[Callable[[list[str]], Sequence[str]], int]
 
