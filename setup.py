@@ -19,9 +19,10 @@ CORE = [
     "optax>=0.2.6",
     "orbax-checkpoint>=0.12",
     "platformdirs>=4",
-    "pooch>=1.8",
     "psutil>=6",
     "regex>=2024.4",
+    "requests>=2.32",
+    "urllib3>=2",  # Earlier ones take a connection that breaks off for the end of the file.
     "safetensors>=0.4",
     "scikit-learn>=1.5",
     "scipy>=1.15",
@@ -31,17 +32,18 @@ CORE = [
     "wordllama>=0.2.2",  # Only for its table of subword vectors.
 ]
 FULL = [
-    "gensim>=4.4",
+    "gensim>=4.4; python_version < '3.14'",  # It has no wheel for later ones.
     "pyarrow>=15",
     "stanza>=1.15",
     "tensorflow-datasets>=4.9.10",
     "importlib_resources",
 ]
 SPACY = ["spacy>=3.8"]
-HF = ["transformers>=5", "torch"]
+HF = ["transformers>=5", "torch", "sentencepiece", "protobuf"]
 DEV = [
     "beartype",
     "build",
+    "fastapi",
     "import-linter",
     "mypy",
     "playwright",
@@ -51,6 +53,7 @@ DEV = [
     "ruff",
     "setuptools>=77",
     "torch==2.13.0",
+    "uvicorn",
 ]
 
 setup(
@@ -69,7 +72,7 @@ setup(
         "spacy": SPACY,
         "hf": HF,
         "alternatives": ["fasttext", "sentence-transformers"],
-        "cuda": ["jax[cuda]"],
+        "cuda": ["jax[cuda13]"],  # PyTorch's wheels bring CUDA 13, and `jax[cuda]` 12.
         "tpu": ["jax[tpu]"],
         "dev": FULL + SPACY + HF + DEV,
     },

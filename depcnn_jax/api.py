@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 
 from depcnn_jax.config.checks import run_settings
 from depcnn_jax.config.editions import edition
-from depcnn_jax.config.loading import default_config, flatten, load_config
+from depcnn_jax.config.loading import first_defaults, flatten, load_config
 from depcnn_jax.jobs import hosts
 from depcnn_jax.jobs.run import run
 from depcnn_jax.jobs.workdir import stored_edition
@@ -38,7 +38,7 @@ def _keys_of_edition_1(folder: Path) -> dict[str, Any]:
     paths = sorted([*folder.glob("config.json"), *folder.glob("fold*/config.json")])
     if stored_edition(folder) != 1 or "config" not in (saved := read_json(paths[0])):
         return {}
-    return flatten(default_config()) | flatten(ConfigDict(saved["config"]))
+    return first_defaults() | flatten(ConfigDict(saved["config"]))
 
 
 def _as_begun(config: ConfigDict, stored: dict[str, Any]) -> ConfigDict:

@@ -7,6 +7,7 @@ import logging
 import os
 import re
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -37,8 +38,10 @@ def run(command: str, options: dict[str, Any]) -> None:
         sys.stdout.reconfigure(encoding="utf-8", newline="", line_buffering=True)
     if not sys.stderr.isatty():  # A log gets plain lines, from the transformer too.
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    place = [options.pop(name, None) for name in ("coordinator", "processes", "process_id")]
-    alone = not options.pop("distributed", False) and place == [None] * 3
+    place = [options.pop(name, None) for name in ("coordinator", "processes", "process_id", "gpus")]
+    alone = not options.pop("distributed", False) and place[:3] == [None] * 3
+    if alone and place[3]:
+        raise UserError("--gpus is for a job of several processes; set CUDA_VISIBLE_DEVICES")
     with contextlib.nullcontext() if alone else hosts.joined(*place):  # Before JAX starts.
         _dispatch(command, options)
 
@@ -46,9 +49,7 @@ def run(command: str, options: dict[str, Any]) -> None:
 def _dispatch(command: str, options: dict[str, Any]) -> None:
     for plugin in filter(None, options.pop("plugin", ())):
         run_file(Path(plugin).expanduser())
-    if not jax.config.values["jax_compilation_cache_dir"]:
-        jax.config.update("jax_compilation_cache_dir", str(cache_dir("compiled")))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    _keep_compiled_programs()
     commands: dict[str, Callable[..., None]] = {
         "train": train,
         "prepare": prepare,
@@ -60,6 +61,16 @@ def _dispatch(command: str, options: dict[str, Any]) -> None:
         "dedupe": dedupe,
     }
     commands[command](**options)
+
+
+def _keep_compiled_programs() -> None:
+    """This only saves time, so a cache that is read-only or full stops no command."""
+    if jax.config.values["jax_compilation_cache_dir"]:
+        return
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+    with contextlib.suppress(UserError):
+        jax.config.update("jax_compilation_cache_dir", str(cache_dir("compiled")))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 def train(config: str, changes: dict[str, Any], workdir: str | None = None) -> None:

@@ -44,6 +44,7 @@ _FLAGS = {
     "coordinator": "the first process's HOST:PORT, where no scheduler gives it",
     "processes": "the number of processes that train together, likewise",
     "process_id": "this one's number, from 0, likewise",
+    "gpus": "this one's GPUs, as in 0,1, where several processes share a host",
     "vary": "recipe, config or a config key, and its values; the first --vary is the one tested",
     "seeds": "the number of seeds for each cell (default: 5, or 1 with folds)",
     "score": "the score to compare: any that train.goal could name (default: the task's main one)",
@@ -82,7 +83,10 @@ _FLAGS |= {
 _FLAGS |= {f"faq_{name}": f"the {name.replace('_', ' ')} of --faq" for name in _SOLVED}
 # Each command's required flags, and its optional ones.
 _COMMANDS = {
-    "train": (["config"], ["workdir", "distributed", "coordinator", "processes", "process_id"]),
+    "train": (
+        ["config"],
+        ["workdir", "distributed", "coordinator", "processes", "process_id", "gpus"],
+    ),
     "prepare": (["config"], []),
     "compare": (
         [],

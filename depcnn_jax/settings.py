@@ -33,6 +33,7 @@ class DataSettings:
     format: str = ""
     sheet: str = ""
     check_labels: bool = False
+    edition: int = 1
     split: str = "row"
     folds: int = 0
     fold: int = -1

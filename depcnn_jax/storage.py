@@ -1,6 +1,7 @@
 """The cache folder, content hashes, and writes that happen whole or not at all."""
 
 import contextlib
+import errno
 import hashlib
 import json
 import math
@@ -15,17 +16,18 @@ from typing import Any
 
 import platformdirs
 
-from depcnn_jax.errors import UserError
+from depcnn_jax.errors import UserError, brief
 
 DAY = 86_400
+CHECKSUMS = "checksums.json"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _SCRATCH = ".depcnn-{}.tmp"
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def cache_dir(*parts: str) -> Path:
     """Returns a folder inside `DEPCNN_CACHE_DIR`, creating it if need be."""
-    root = os.environ.get("DEPCNN_CACHE_DIR") or platformdirs.user_cache_dir("depcnn_jax")
-    folder = Path(root).expanduser().absolute().joinpath(*parts)
+    folder = _cache_root().joinpath(*parts)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -33,6 +35,11 @@ def cache_dir(*parts: str) -> Path:
             f"cannot create {folder} ({error.strerror}); set DEPCNN_CACHE_DIR to a writable folder"
         ) from None
     return folder
+
+
+def _cache_root() -> Path:
+    root = os.environ.get("DEPCNN_CACHE_DIR") or platformdirs.user_cache_dir("depcnn_jax")
+    return Path(root).expanduser().absolute()
 
 
 def digest(value: Any) -> str:
@@ -46,21 +53,47 @@ def files_digest(paths: Iterable[Path]) -> str:
     for path in sorted(paths):
         stat = path.stat()
         stamp = [str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
-        note = cache_dir("hashes") / digest(stamp)
+        note = _cache_root() / "hashes" / digest(stamp)
+        hashes.append(read_json(note) if note.exists() else _checksum(path))
         if not note.exists():
-            with path.open("rb") as file:
-                write_json(note, hashlib.file_digest(file, "sha256").hexdigest())
-        hashes.append(read_json(note))
+            with contextlib.suppress(OSError):  # The note only saves time.
+                note.parent.mkdir(parents=True, exist_ok=True)
+                write_json(note, hashes[-1])
     return digest(hashes)
+
+
+def write_checksums(folder: Path) -> None:
+    files = (file for file in sorted(folder.rglob("*")) if file.is_file())
+    sums = {file.relative_to(folder).as_posix(): _checksum(file) for file in files}
+    write_json(folder / CHECKSUMS, sums)
+
+
+def damage(folder: Path) -> str:
+    """Says what has changed since `write_checksums`, if anything."""
+    try:
+        sums = read_json(folder / CHECKSUMS)
+        return next((f"{n} has changed" for n in sums if _checksum(folder / n) != sums[n]), "")
+    except (FileNotFoundError, NotADirectoryError, ValueError) as error:
+        return brief(error)
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextlib.contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yields a scratch path for a file or folder, and renames it to `path` on success."""
     with _scratch(path.parent) as scratch:
-        yield scratch
-        for file in filter(Path.is_file, [scratch, *scratch.rglob("*")]):
-            _sync(file)
+        try:
+            yield scratch
+            for file in filter(Path.is_file, [scratch, *scratch.rglob("*")]):
+                _sync(file)
+        except OSError as error:
+            if error.errno in _NO_ROOM or str(error.filename).startswith(str(scratch)):
+                error.filename = str(path)  # Otherwise the error names no file, or the scratch.
+            raise
         scratch.replace(path)
 
 

@@ -1,6 +1,7 @@
-"""The defaults for users' files, today's and those that stored runs began with.
+"""The defaults of configs, today's and those that stored runs began with.
 
 Edition 1 had the recipe `best` for single texts, Stanza and GloVe, and no clean-up of spelling.
+In every config it had `data.edition` 1.
 """
 
 import contextlib
@@ -24,6 +25,10 @@ def edition(number: int | None) -> Iterator[None]:
         yield
     finally:
         _edition.reset(token)
+
+
+def current_edition() -> int:
+    return _edition.get()
 
 
 def recipe_for_texts() -> str:

@@ -12,6 +12,7 @@ from absl import flags
 from flax import traverse_util
 from ml_collections import ConfigDict, config_flags
 
+from depcnn_jax.config.editions import current_edition, edition
 from depcnn_jax.config.recipes import RECIPES
 from depcnn_jax.errors import UserError, brief, check_choice
 from depcnn_jax.models.encoder import ENCODERS, encoder_fields
@@ -29,6 +30,7 @@ def default_config(recipe: str = "depcnn", task: str = "classify") -> ConfigDict
         raise UserError(f"the name {recipe!r} belongs to a recipe; give your encoder another")
     recipe = TASKS[task].recipe_aliases.get(recipe, recipe)
     config = ConfigDict(RunSettings(task).to_dict())
+    config.data.edition = current_edition()
     config.update_from_flattened_dict(RECIPES.get(recipe, {"model.encoder": recipe}))
     for field, default in encoder_fields(config.model.encoder).items():
         is_own = recipe not in RECIPES or field not in config.model
@@ -123,12 +125,18 @@ def flatten(config: ConfigDict) -> dict[str, Any]:
     return traverse_util.flatten_dict(config.to_dict(), sep=".")
 
 
+def first_defaults() -> dict[str, Any]:
+    """Returns the value that each key has in a stored run that lacks it."""
+    with edition(1):
+        return flatten(default_config())
+
+
 def non_defaults(config: ConfigDict, *left_out: str) -> dict[str, Any]:
     """Returns the values that name a run, without those whose keys start as in `left_out`.
 
     A key that a later version adds is at its default, and so changes no name.
     """
-    defaults = flatten(default_config())
+    defaults = first_defaults()
     return {
         key: value
         for key, value in flatten(config).items()

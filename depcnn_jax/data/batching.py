@@ -55,12 +55,15 @@ def batches_in_order(dataset: Dataset) -> Iterator[tuple[Packed, int]]:
         nodes = (c.bounds[-1] - c.bounds[start * dataset.width] for c in dataset.corpora)
         return max(*nodes, (len(dataset) - start) * per_example)
 
+    def fitting(size: Size) -> int:
+        return min(c.texts_within(start * dataset.width, size) for c in dataset.corpora)
+
     least = SMALL if left() <= SMALL.nodes else _MEDIUM
     while start < len(dataset):
-        size = _LARGE if left() > _LARGE.nodes // 2 else least
+        is_large = left() > _LARGE.nodes // 2 or fitting(least) < dataset.width
+        size = _LARGE if is_large else least
         places = size.nodes // per_example
-        texts = min(c.texts_within(start * dataset.width, size) for c in dataset.corpora)
-        count = min(max(texts // dataset.width, 1), places)
+        count = min(max(fitting(size) // dataset.width, 1), places)
         picks = np.where(np.arange(places) < count, start + np.arange(places), -1)
         yield dataset.pack(picks, [size] * len(dataset.corpora)), count
         start += count

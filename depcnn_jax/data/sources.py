@@ -3,12 +3,13 @@
 import gzip
 import importlib.util
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from depcnn_jax.data.benchmarks.catalog import BENCHMARKS
-from depcnn_jax.errors import UserError, located, require, unreadable
+from depcnn_jax.data.benchmarks.source_files import no_such_split
+from depcnn_jax.errors import UserError, located, unreadable
 from depcnn_jax.files.reader import Layout, complete, read_examples
 from depcnn_jax.prepared import Source
 from depcnn_jax.storage import atomic, cache_dir, digest
@@ -71,16 +72,31 @@ def _is_here(name: str) -> bool:
     if not name.startswith("tfds:"):
         return name == "-" or Path(name).expanduser().exists()
     benchmark = BENCHMARKS.get(name.removeprefix("tfds:"))
-    if not benchmark or not importlib.util.find_spec("tensorflow_datasets"):
-        return False
-    return all(benchmark.local(file) for files in benchmark.splits.values() for file in files)
+    return benchmark is not None and all(
+        benchmark.local(file) for files in benchmark.splits.values() for file in files
+    )
+
+
+def _rows(name: str, split: str, columns: Sequence[str]) -> Iterable[Sequence[str]]:
+    """Reads through TFDS, or a benchmark straight from its files where TFDS cannot read."""
+    # TFDS brings `array_record`, its one reader that needs no TensorFlow, only on Linux.
+    needed = ("tensorflow_datasets", "importlib_resources", "array_record")
+    if all(map(importlib.util.find_spec, needed)):
+        from depcnn_jax.data.benchmarks.builders import read_split
+
+        return read_split(name, split, columns)
+    if name not in BENCHMARKS:
+        raise UserError(
+            f"tfds:{name} is none of {', '.join(BENCHMARKS)}, and TFDS's catalogue can be read "
+            "only on Linux, after `pip install tensorflow-datasets importlib_resources`; "
+            "install those, or train on a file of your own"
+        )
+    if split not in BENCHMARKS[name].splits:
+        raise no_such_split(name, split)
+    return BENCHMARKS[name].rows(split)
 
 
 def _from_tfds(name: str, split: str, layout: Layout) -> Iterator[Example]:
-    for module in ("tensorflow_datasets", "importlib_resources"):
-        require(module, "tensorflow-datasets importlib_resources", "train on a file of your own")
-    from depcnn_jax.data.benchmarks.builders import read_split
-
     benchmark = BENCHMARKS.get(name)
     if benchmark and len(benchmark.features) != len(layout.roles):
         holds = "single texts" if len(benchmark.features) == 1 else "pairs"
@@ -88,7 +104,7 @@ def _from_tfds(name: str, split: str, layout: Layout) -> Iterator[Example]:
     columns = [*benchmark.features, "label"] if benchmark else list(layout.columns.values())
     decode = benchmark.decode if benchmark else str
     source = f"tfds:{name}"
-    for number, (*strings, label) in enumerate(read_split(name, split, columns), 1):
+    for number, (*strings, label) in enumerate(_rows(name, split, columns), 1):
         place = f"{split} example {number}"
         with located(f"{source}, {place}"):
             texts = tuple(map(decode, strings))

@@ -46,7 +46,7 @@ def _row(cell: Cell, records: Sequence[Record], ledger: Ledger, part: str) -> di
     shown = ["run", "seed", "fold", "epoch", "setting", "provenance", *parts]
     row: dict[str, Any] = {
         "values": cell.values,
-        "config": own_keys(cell.config),
+        "config": {key: v for key, v in own_keys(cell.config).items() if key != "data.edition"},
         "planned": len(cell.runs),
         "runs": [{key: record[key] for key in shown if key in record} for record in records],
         "from_other_code": sum(map(is_from_other_code, records)),

@@ -59,6 +59,7 @@ class MissingColumn(UserError):
         super().__init__(
             f"{name} has no column {' or '.join(map(repr, lacking))}; its columns are "
             + ", ".join(repr(column[:40]) for column in header[:30])
+            + f" (names count only in the first {HEAD} lines or records)"
         )
         self.lacking, self.header = lacking, header
 

@@ -200,7 +200,11 @@ def _sentence_examples(
 
 
 def _lines(file: IO[bytes], name: str, layout: Layout) -> Iterator[str]:
-    remedy = f"name its encoding, as in {layout.prefix}encoding=cp1252"
+    flag = f"{layout.prefix}encoding"
+    remedy = (
+        f'name its encoding: {flag}=utf-16 if it was saved as "Unicode Text" or by PowerShell, '
+        f'or {flag}=cp1252 if as Excel\'s plain "CSV" in a Western European language'
+    )
     return decode_lines(file, name, layout.encoding, remedy)
 
 

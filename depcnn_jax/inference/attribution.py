@@ -125,7 +125,8 @@ def _attribute(
         *gradients, slopes = jax.grad(explained, (0, 1, 2))(*scaled, blank + scale * added)
         return *jax.tree.map(lambda slope, x: (slope * x).sum(1), tuple(gradients), inputs), slopes
 
-    path = jax.lax.map(at_scale, _SCALES)
+    # Side by side, the scales share each step of a walk over a deep tree.
+    path = jax.lax.map(at_scale, _SCALES, batch_size=8)
     by_member, overlaps, slopes = jax.tree.map(lambda steps: steps.mean(0), path)
     contributions = list(map(sum, zip(*by_member, strict=True)))
     sown = [

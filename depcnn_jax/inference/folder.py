@@ -19,7 +19,7 @@ from depcnn_jax.linear.model import LinearModel
 from depcnn_jax.models.encoder import ENCODERS
 from depcnn_jax.models.network import init_params
 from depcnn_jax.settings import ModelSettings
-from depcnn_jax.storage import atomic, read_json, write_json
+from depcnn_jax.storage import CHECKSUMS, atomic, damage, read_json, write_checksums, write_json
 from depcnn_jax.tasks import TASKS
 from depcnn_jax.text.embedders import load_embedder
 from depcnn_jax.text.parsers import parser_for
@@ -60,6 +60,7 @@ def save(model: Model, folder: Path) -> None:
             model.familiarity.save(scratch / "familiarity.npz")
         for name, linear in model.linear.items():
             linear.save(scratch / f"linear-{name}")
+        write_checksums(scratch)
 
 
 def load(folder: str | os.PathLike, parser: str | None = None) -> Model:
@@ -93,6 +94,9 @@ def _read(path: Path, parser_name: str | None) -> Model:
             f"the model has format {description['format']}, and this version reads up to {FORMAT}; "
             "upgrade depcnn_jax"
         )
+    has_checksums = description["format"] != 1 or (path / CHECKSUMS).exists()
+    if has_checksums and (cause := damage(path)):
+        raise ValueError(cause)
     lists = read_json(path / "vocabulary.json")
     if description["format"] == 1:
         description, lists = _from_format_1(description), lists | {"tags": [""]}

@@ -1,13 +1,12 @@
 """Training's progress on disk."""
 
-import hashlib
 import logging
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from depcnn_jax.arrays import load_arrays, save_arrays
 from depcnn_jax.errors import UserError, brief
-from depcnn_jax.storage import atomic, read_json, remove, write_json
+from depcnn_jax.storage import atomic, damage, read_json, remove, write_checksums, write_json
 from depcnn_jax.training.history import TrainingProgress
 
 log = logging.getLogger(__name__)
@@ -34,8 +33,8 @@ class Checkpoints:
     def newest(self) -> Checkpoint | None:
         """Returns the newest checkpoint that is whole."""
         for path in reversed(self._paths()):
-            if damage := _damage(path):
-                log.warning("Passing over the damaged checkpoint %s (%s)", path, damage)
+            if cause := damage(path):  # Orbax would load altered numbers.
+                log.warning("Passing over the damaged checkpoint %s (%s)", path, cause)
                 continue
             counts = read_json(path / "progress.json")
             if (version := counts.pop("format")) > FORMAT:
@@ -59,9 +58,7 @@ class Checkpoints:
                 scratch.mkdir()
                 save_arrays(scratch / "arrays", arrays)
                 write_json(scratch / "progress.json", counts)
-                files = (file for file in sorted(scratch.rglob("*")) if file.is_file())
-                sums = {file.relative_to(scratch).as_posix(): _checksum(file) for file in files}
-                write_json(scratch / "checksums.json", sums)
+                write_checksums(scratch)
         except OSError as error:
             raise UserError(
                 f"cannot write a checkpoint in {self._folder} ({brief(error)}); "
@@ -78,17 +75,3 @@ class Checkpoints:
 
 def _renamed(arrays: dict[str, Any]) -> dict[str, Any]:
     return {_FORMAT_1_NAMES.get(name, name): value for name, value in arrays.items()}
-
-
-def _damage(path: Path) -> str:
-    """Says what is wrong with a checkpoint, if anything. Orbax would load altered numbers."""
-    try:
-        sums = read_json(path / "checksums.json")
-        return next((f"{n} has changed" for n in sums if _checksum(path / n) != sums[n]), "")
-    except (FileNotFoundError, NotADirectoryError, ValueError) as error:
-        return brief(error)
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -11,6 +11,7 @@ import functools
 import logging
 import os
 import pickle
+import re
 import shutil
 import subprocess
 import threading
@@ -33,22 +34,25 @@ _alone = contextvars.ContextVar("alone", default=False)
 
 @contextlib.contextmanager
 def joined(
-    coordinator: str | None, processes: int | None, process_id: int | None
+    coordinator: str | None, processes: int | None, process_id: int | None, gpus: str | None
 ) -> Iterator[None]:
     """Joins the job's other processes. What is not given comes from Slurm, MPI or the TPU VM."""
     given = [value is not None for value in (coordinator, processes, process_id)]
     host, _, port = (coordinator or "").rpartition(":")
     if coordinator and not (host and port.isdecimal()):
         raise UserError(f"--coordinator is {coordinator}; write it as HOST:PORT")
+    is_one_host = host in ("localhost", "127.0.0.1")
+    own_gpus = _own_gpus(gpus, process_id if is_one_host and processes != 1 else None)
     jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
     try:
         jax.distributed.initialize(
             coordinator,
             processes,
             process_id,
+            own_gpus,
             cluster_detection_method="deactivate" if all(given) else None,
             # By default JAX listens on every interface, even for a job on one machine.
-            coordinator_bind_address=coordinator if host in ("localhost", "127.0.0.1") else None,
+            coordinator_bind_address=coordinator if is_one_host else None,
         )
     except (ValueError, RuntimeError) as error:
         raise UserError(
@@ -67,6 +71,16 @@ def joined(
         raise
 
 
+def _own_gpus(gpus: str | None, place_on_host: int | None) -> list[int] | None:
+    """Returns the GPUs that this process takes, or None to leave that to JAX."""
+    if gpus:
+        if not re.fullmatch(r"\d+(,\d+)*", gpus):
+            raise UserError(f"--gpus is {gpus}; list this process's GPUs from 0, as in 0,1")
+        return list(map(int, gpus.split(",")))
+    is_chosen = {"CUDA_VISIBLE_DEVICES", "JAX_LOCAL_DEVICE_IDS"} & set(os.environ)
+    return None if is_chosen or place_on_host is None else [place_on_host]
+
+
 def is_first() -> bool:
     return jax.process_index() == 0
 
@@ -78,7 +92,7 @@ def announce_devices() -> None:
     log.info("Devices: %s%s", names, processes)
     if jax.default_backend() == "cpu" and (gpu := _nvidia_gpu()):
         log.warning(
-            "JAX runs on the CPU, though this machine has a GPU (%s); install jax[cuda], "
+            "JAX runs on the CPU, though this machine has a GPU (%s); install jax[cuda13], "
             "and check JAX_PLATFORMS and CUDA_VISIBLE_DEVICES",
             gpu,
         )

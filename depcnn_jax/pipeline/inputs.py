@@ -93,7 +93,8 @@ class Inputs:
             warn_of_repeats(self.given)
 
         hashes = {name: _hash(part) for name, part in self.given._asdict().items() if part}
-        self._identities = {**hashes, "parser": self.parser.identity, "vectors": vectors_identity}
+        parser = self.parser.first_identity if data.edition == 1 else self.parser.identity
+        self._identities = {**hashes, "parser": parser, "vectors": vectors_identity}
 
     @property
     def identities(self) -> dict[str, str]:
@@ -134,6 +135,8 @@ class Inputs:
             trees = [tree for example in parsed[0] for tree in example]
             sizes = {"dim": model.dim, "relations": model.relations, "seed": settings.seed}
             vocabulary = Vocabulary.fit(trees, self._vectors, **sizes)
+            embedder = vocabulary.embedder.of_edition(settings.data.edition)
+            vocabulary = dataclasses.replace(vocabulary, embedder=embedder)
         else:  # A linear baseline has its own terms.
             vocabulary = Vocabulary((), ("",), ("",), open_embedder("", dim=model.dim))
             model = dataclasses.replace(model, overlap_features=False, soft_matches=False)
@@ -161,7 +164,7 @@ class Inputs:
                 self.encode(self.splits(fold))
         else:
             everything = [tree for part in parsed for trees in part for tree in trees]
-            open_embedder(self._vectors).prepare(everything)
+            open_embedder(self._vectors).of_edition(data.edition).prepare(everything)
         if self._vectors:
             prepared_vectors(self._vectors).record(self._identities["vectors"])
         self.parser.source.record(self.parser.identity)

@@ -20,6 +20,7 @@ from depcnn_jax.tasks.base import Logits, Task
 log = logging.getLogger(__name__)
 
 _YARDSTICK = "svm_chars"
+_EXPLAINED_NODES = 20_000  # No more errors are begun past this, so long texts hold up no run.
 
 
 def gather_evidence(
@@ -29,6 +30,10 @@ def gather_evidence(
     (train, dev, test), task = parts, learnt.model.fitted_task
     review, labels = inputs.settings.review, list(map(task.shown_label, test.examples))
     worst = task.errors(test.examples, logits)[: review.errors * learnt.model.is_explainable]
+    nodes = np.cumsum([sum(len(tree.words) for tree in test.texts.trees[n]) for n in worst])
+    worst = worst[: 1 + np.searchsorted(nodes, _EXPLAINED_NODES)]
+    if len(worst):
+        log.info("Explaining the worst errors on test: %d", len(worst))
     explanations = learnt.model.explain_trees([test.texts.trees[n] for n in worst])
     baseline: Sequence[float] = []
     if review.baseline and _YARDSTICK in task.baselines:

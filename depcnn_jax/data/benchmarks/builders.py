@@ -10,7 +10,7 @@ import tensorflow_datasets as tfds
 from tensorflow_datasets.proto import tf_example_pb2
 
 from depcnn_jax.data.benchmarks.catalog import BENCHMARKS
-from depcnn_jax.data.benchmarks.source_files import Benchmark
+from depcnn_jax.data.benchmarks.source_files import Benchmark, no_such_split
 from depcnn_jax.errors import UserError, brief
 from depcnn_jax.storage import cache_dir, files_digest
 
@@ -64,7 +64,7 @@ def read_split(name: str, split: str, columns: Sequence[str]) -> list[list[str]]
 
     info = builder.info
     if split not in info.splits:
-        raise UserError(f"tfds:{name} has no {split} split; leave that key empty to hold one out")
+        raise no_such_split(name, split)
     if not set(columns) <= set(info.features):
         raise UserError(
             f"tfds:{name} has the features {', '.join(info.features)}; "

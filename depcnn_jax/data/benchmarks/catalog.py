@@ -31,16 +31,21 @@ _SENTEVAL = Download(
     "https://dl.fbaipublicfiles.com/senteval/senteval_data/datasmall_NB_ACL12.zip", None
 )
 _QUORA = Download(
-    "http://qim.fs.quoracdn.net/quora_duplicate_questions.tsv",
+    "https://qim.fs.quoracdn.net/quora_duplicate_questions.tsv",
     "b3350dbb1d98db1f5abca85d736ba514bf4da253fae53939303d79fe921ec7c8",
-)
+).also_at("http://qim.fs.quoracdn.net/quora_duplicate_questions.tsv")
+_JACANA_NAME = "jacana-qa-naacl2013-data-results"
 _JACANA = (
     Download(
-        "http://cs.jhu.edu/~xuchen/packages/jacana-qa-naacl2013-data-results.tar.bz2",
+        f"https://cs.jhu.edu/~xuchen/packages/{_JACANA_NAME}.tar.bz2",
         "11f0275e95691594cd74825e0c341b7a",
         "md5",
-    ),
-    "jacana-qa-naacl2013-data-results",
+    )
+    .also_at(
+        f"https://raw.githubusercontent.com/castorini/data/master/TrecQA/{_JACANA_NAME}.tar.bz2"
+    )
+    .also_at(f"http://cs.jhu.edu/~xuchen/packages/{_JACANA_NAME}.tar.bz2"),
+    _JACANA_NAME,
 )
 _SST_SPLITS: dict[str, tuple[File, ...]] = {
     "train": (File("train.txt", 8544, _SST, "trees"),),

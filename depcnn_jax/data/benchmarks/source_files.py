@@ -86,6 +86,10 @@ class Benchmark:
         return lines
 
 
+def no_such_split(name: str, split: str) -> UserError:
+    return UserError(f"tfds:{name} has no {split} split; leave that key empty to hold one out")
+
+
 def _member(path: Path, name: str) -> bytes:
     try:
         if path.suffix == ".zip":

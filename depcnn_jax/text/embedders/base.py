@@ -57,6 +57,10 @@ class Embedder:
         """Opens the vectors, converting them into the cache on first use."""
         raise NotImplementedError
 
+    def of_edition(self, edition: int) -> Self:
+        """Returns the embedder as runs with this `data.edition` have it."""
+        return self
+
     # Keeping one in a model folder.
 
     def save(self, folder: Path) -> None:

@@ -7,16 +7,24 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
-from depcnn_jax.downloads import Download
-from depcnn_jax.errors import UserError, check_choice
+from depcnn_jax.downloads import Download, data_dir
+from depcnn_jax.errors import UserError, check_choice, unreadable
 from depcnn_jax.storage import files_digest, read_json
 from depcnn_jax.text.embedders.vector_files import Entry, read_binary_vectors, read_text_vectors
 from depcnn_jax.text.lines import open_bytes, suffix
 from depcnn_jax.text.spacy_models import spacy_folder
 
-GLOVE = Download(
-    "https://nlp.stanford.edu/data/glove.6B.zip",
-    "617afb2fe6cbd085c235baf7a465b96f4112bd7f7ccb2b2cbd649fed9cbcf2fb",
+GLOVE = (
+    Download(
+        "https://nlp.stanford.edu/data/glove.6B.zip",
+        "617afb2fe6cbd085c235baf7a465b96f4112bd7f7ccb2b2cbd649fed9cbcf2fb",
+    )
+    .also_at("https://downloads.cs.stanford.edu/nlp/data/glove.6B.zip")
+    .also_at(
+        "https://huggingface.co/stanfordnlp/glove/resolve/"
+        "1db2080b2d94def6e5b0386a523102f9d8849e9d/glove.6B.zip",
+        "6471382cdd837544bf3ac72497a38715e845897d265b2b424b4761832009c837",
+    )
 )
 _GLOVE_NAMES = [f"glove:6B.{dim}d" for dim in (50, 100, 200, 300)]
 ALTERNATIVE = (
@@ -53,11 +61,16 @@ class _Glove:
 
     def entries(self) -> Iterator[Entry]:
         member = f"{self.name.replace(':', '.')}.txt"
-        path = GLOVE.fetch(
-            f"fetch it by hand, unzip it and set vectors to {member}; "
-            "spacy:en_core_web_lg serves too"
-        )
-        with zipfile.ZipFile(path) as archive, archive.open(member) as file:
+        folder = data_dir("glove")
+        if not folder or not (path := folder / GLOVE.name).is_file():
+            path = GLOVE.fetch(
+                f"put {GLOVE.name} in $DEPCNN_DATA_DIR/glove; spacy:en_core_web_lg serves too"
+            )
+        with (
+            unreadable(str(path), "delete it and download it again"),
+            zipfile.ZipFile(path) as archive,
+            archive.open(member) as file,
+        ):
             yield from read_text_vectors(file, member)
 
 

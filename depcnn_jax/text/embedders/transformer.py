@@ -35,6 +35,7 @@ _FORMAT = 1
 _PREFIX, _FOLDER = "hf:", "transformer"
 _WINDOW = 512  # Pieces. Attention's cost grows with the square of this.
 _PIECES_PER_CALL = 2048
+_PROBE = ("Where", "is", "the", "unbelievably", "old", "café", "?")
 _COPIES = 3  # Of a corpus's states, while a trainer puts them on its device.
 _ALTERNATIVE = "set vectors to glove:6B.300d or spacy:en_core_web_lg"
 _REMEDY = f"check the name and the network, name a model's folder, or {_ALTERNATIVE}"
@@ -44,18 +45,29 @@ States = Float[np.ndarray, "words dim"]
 
 
 class TransformerEmbedder(Embedder):
-    """A converted model. PyTorch is imported only for texts that `cache` does not have."""
+    """A converted model. PyTorch is imported only for texts that the cache does not have.
+
+    Args:
+        path: The converted model.
+        identity: Names its states in the cache. Without it, none are kept.
+        spaced: Whether a tokenizer that needs a space before each word gets one. It got none in
+            the first edition, whose models keep their predictions.
+    """
 
     stored_as = _FOLDER
 
-    def __init__(self, path: Path, cache: TextCache | None = None) -> None:
-        self.path, self._cache, self._lock = path.absolute(), cache, threading.Lock()
-        sizes = read_json(path / "sizes.json")
-        self.dim = sizes["dim"]
-        self._window: int = sizes["window"]
+    def __init__(self, path: Path, identity: str = "", spaced: bool = True) -> None:
+        self.path, self._identity, self._spaced = path.absolute(), identity, spaced
+        key = f"{identity} spaced" if spaced else identity
+        self._cache = TextCache("states", key, compress=False) if identity else None
+        self._lock, self._sizes = threading.Lock(), read_json(path / "sizes.json")
+        self.dim = self._sizes["dim"]
 
     def __reduce__(self) -> tuple:
-        return TransformerEmbedder, (self.path, self._cache)
+        return TransformerEmbedder, (self.path, self._identity, self._spaced)
+
+    def of_edition(self, edition: int) -> Self:
+        return type(self)(self.path, self._identity, spaced=edition > 1)
 
     @classmethod
     def accepts(cls, name: str) -> bool:
@@ -91,15 +103,17 @@ class TransformerEmbedder(Embedder):
             except OSError:
                 if not path.exists():  # Otherwise another job was quicker.
                     raise
-        return cls(path, TextCache("states", identity, compress=False))
+        return cls(path, identity)
 
     def save(self, folder: Path) -> None:
         copy_folder(self.path, folder / _FOLDER)
+        write_json(folder / _FOLDER / "sizes.json", self._sizes | {"spaced": self._spaced})
 
     @classmethod
     def load(cls, folder: Path, dim: int) -> Self:
         _check_installed("use a model with static vectors")
-        return cls(folder / _FOLDER)
+        spaced = read_json(folder / _FOLDER / "sizes.json").get("spaced", False)
+        return cls(folder / _FOLDER, spaced=spaced)
 
     def find(self, words: Sequence[str]) -> tuple[list[str], Pretrained]:
         """Reads each word as a text of its own."""
@@ -139,7 +153,7 @@ class TransformerEmbedder(Embedder):
         with progress("Texts through the transformer", len(missing)) as advance:
             for chunk in chunks(missing):
                 with self._lock:  # A tokenizer keeps the options of its last call.
-                    states = _word_states(*self._loaded, self._window, chunk)
+                    states = _word_states(*self._loaded, self._sizes["window"], chunk)
                 found |= zip(chunk, states, strict=True)
                 if self._cache:
                     self._cache.write({text: found[text].astype("<f4").tobytes() for text in chunk})
@@ -147,10 +161,11 @@ class TransformerEmbedder(Embedder):
         return found
 
     @functools.cached_property
-    def _loaded(self) -> tuple[Any, Any]:
+    def _loaded(self) -> tuple[Any, Any, str]:
         _check_installed("prepare these texts on a machine that has it")
         with unreadable(str(self.path), "delete it from the cache, or copy the model again"):
-            return _load(str(self.path), trust_remote_code=False)
+            tokenizer, model = _load(str(self.path), trust_remote_code=False)
+        return tokenizer, model, _space_before_words(tokenizer) if self._spaced else ""
 
     def _check_room(self, words: int) -> None:
         needed, memory = _COPIES * words * self.dim * 4, psutil.virtual_memory().total
@@ -173,9 +188,10 @@ def _convert(name: str, revision: str, folder: Path) -> None:
         options = {"revision": revision, "trust_remote_code": False}
         tokenizer, model = _load(name.removeprefix(_PREFIX), **options)
         positions = getattr(model.config, "max_position_embeddings", _WINDOW)
-        window = min(tokenizer.model_max_length, positions, _WINDOW)
+        # XLNet gives -1 for no limit.
+        window = min(size for size in (tokenizer.model_max_length, positions, _WINDOW) if size > 0)
         # A model that is not for text fails here, and not after the parsing.
-        [states] = _word_states(tokenizer, model, window, [("a",)])
+        [states] = _word_states(tokenizer, model, "", window, [("a",)])
     tokenizer.save_pretrained(folder)
     model.save_pretrained(folder)
     write_json(folder / "sizes.json", {"dim": states.shape[1], "window": window})
@@ -194,10 +210,27 @@ def _load(name: str, **options: Any) -> tuple[Any, Any]:
     return tokenizer, AutoModel.from_pretrained(name, dtype="float32", **options).eval()
 
 
-def _word_states(tokenizer: Any, model: Any, window: int, texts: Sequence[Words]) -> list[States]:
+def _space_before_words(tokenizer: Any) -> str:
+    """Returns what must lead each word for it to get the pieces that it has in running text.
+
+    Generic tokenizers, such as ModernBERT's, ignore `add_prefix_space`.
+    """
+    running = [tokenizer(space + " ".join(_PROBE))["input_ids"] for space in ("", " ")]
+    for space in ("", " "):
+        if (
+            tokenizer([space + word for word in _PROBE], is_split_into_words=True)["input_ids"]
+            in running
+        ):
+            return space
+    raise UserError(f"this transformer's pieces do not keep to the bounds of words; {_ALTERNATIVE}")
+
+
+def _word_states(
+    tokenizer: Any, model: Any, space: str, window: int, texts: Sequence[Words]
+) -> list[States]:
     """A long text is read in windows that overlap. A word with no pieces gets zeros."""
     encoded = tokenizer(
-        list(map(list, texts)),
+        [[space + word for word in text] for text in texts],
         is_split_into_words=True,
         split_special_tokens=True,  # A text that says "[SEP]" is only text.
         truncation=True,

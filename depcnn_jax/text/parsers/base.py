@@ -4,6 +4,7 @@ import abc
 import functools
 import logging
 import re
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import ClassVar
@@ -24,6 +25,8 @@ CONSTITUENCY_REMEDY = (
 )
 # Tokenizers take quadratic time on text without spaces, so a space is put in at this length.
 _LONG_RUN = re.compile(r"(\S{300})(?=\S)")
+# spaCy's memory zones and Stanza's processors keep state through a call.
+_PARSING = threading.Lock()
 
 
 class Parser(abc.ABC):
@@ -60,6 +63,11 @@ class Parser(abc.ABC):
     def identity(self) -> str:
         """Changes whenever the parser's output could."""
         return self.name
+
+    @property
+    def first_identity(self) -> str:
+        """What runs with `data.edition` 1 know the parser by."""
+        return self.identity
 
     @abc.abstractmethod
     def check_text(self, text: Text) -> None:
@@ -148,7 +156,7 @@ class TrainedParser(WordParser):
         if cache:
             trees = self._parse_through_cache(wanted)
         else:
-            parsed = (tree for batch in chunks(wanted) for tree in self._parse_batch(batch))
+            parsed = (tree for batch in chunks(wanted) for tree in self._parse_alone(batch))
             trees = dict(zip(wanted, parsed, strict=True))
         return [trees[sentence] if sentence else Tree((), ()) for sentence in sentences]
 
@@ -174,8 +182,12 @@ class TrainedParser(WordParser):
             yield from in_workers(store, batches, count)
 
     def _store(self, cache: ParseCache, batch: Sequence[Sentence]) -> int:
-        cache.write(dict(zip(batch, self._parse_batch(batch), strict=True)))
+        cache.write(dict(zip(batch, self._parse_alone(batch), strict=True)))
         return len(batch)
+
+    def _parse_alone(self, batch: Sequence[Sentence]) -> list[Tree]:
+        with _PARSING:
+            return self._parse_batch(batch)
 
     def _uses_gpu(self) -> bool:
         return False

@@ -1,17 +1,20 @@
 """Dependency and constituency trees from Stanza."""
 
+import contextlib
 import dataclasses
 import functools
 import importlib.metadata
+import importlib.util
 import logging
 import os
 import re
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from depcnn_jax.errors import UserError, brief, require
-from depcnn_jax.storage import cache_dir, files_digest, read_json
+from depcnn_jax.storage import cache_dir, files_digest, read_json, write_text
 from depcnn_jax.text.brackets import read_brackets
 from depcnn_jax.text.cache import Sentence
 from depcnn_jax.text.parsers.base import TrainedParser
@@ -44,17 +47,12 @@ class StanzaParser(TrainedParser):
                 f"{self.model} holds no Stanza pipeline; name a language, as in stanza:en, "
                 "or a language's folder that lies beside a resources.json"
             )
-        if (index := self._root / "resources.json").exists():
-            try:
-                resources, language = read_json(index), Path(self.model).name.lower()
-            except ValueError:  # Stanza checks the hash of every download but this one.
-                raise UserError(f"{index} is damaged; delete it and try again") from None
-            models = resources.get(resources.get(language, {}).get("alias", language), {})
-            if _PIPELINES[self.kind][1][-1] not in models:
-                raise UserError(
-                    f"{self.name} gives no {self.kind} trees; name a language that does, such as "
-                    f"stanza:en, or {_ALTERNATIVES[self.kind]}"
-                )
+        last = _PIPELINES[self.kind][1][-1]
+        if self._index.exists() and last not in self._models and not self._refreshed():
+            raise UserError(
+                f"{self.name} gives no {self.kind} trees; name a language that does, such as "
+                f"stanza:en, or {_ALTERNATIVES[self.kind]}"
+            )
 
     def _is_model_folder(self, folder: Path) -> bool:
         return (folder / "tokenize").is_dir() and (folder.parent / "resources.json").is_file()
@@ -70,41 +68,120 @@ class StanzaParser(TrainedParser):
         chosen = os.environ.get("STANZA_RESOURCES_DIR")
         return Path(chosen) if chosen else cache_dir("stanza", importlib.metadata.version("stanza"))
 
+    @property
+    def _language(self) -> str:
+        return Path(self.model).name
+
+    @property
+    def _own_index(self) -> Path:
+        """Where a refreshed index goes, so that no other language's models change with it."""
+        return self._root / f"resources-{self._language}.json"
+
+    @property
+    def _index(self) -> Path:
+        return self._own_index if self._own_index.exists() else self._root / "resources.json"
+
+    def _entry(self, index: Path) -> tuple[str, dict[str, Any]]:
+        """Returns the language's code, and what an index lists for it."""
+        try:
+            resources, language = read_json(index), self._language.lower()
+        except ValueError:  # Stanza checks the hash of every download but this one.
+            raise UserError(f"{index} is damaged; delete it and try again") from None
+        code = resources.get(language, {}).get("alias", language)
+        return code, resources.get(code, {})
+
+    @property
+    def _models(self) -> dict[str, Any]:
+        return self._entry(self._index)[1]
+
+    @property
+    def _package(self) -> str:
+        lightest = _PIPELINES[self.kind][0]
+        return lightest if lightest in self._models.get("packages", {}) else "default"
+
+    def _model_files(self) -> list[Path]:
+        """Returns the files that this kind of tree needs, whether or not they are there."""
+        code, models = self._entry(self._index)
+        chosen, files = models.get("packages", {}).get(self._package, {}), set()
+        for processor in ("tokenize", "mwt", *_PIPELINES[self.kind][1]):
+            if (name := chosen.get(processor)) in models.get(processor, {}):
+                needs = models[processor][name].get("dependencies", ())
+                files |= {(processor, name), *((n["model"], n["package"]) for n in needs)}
+        return [
+            self._root / code / kind / f"{name}.pt" for kind, name in files if name != "identity"
+        ]
+
     def _identify(self) -> str:
         self.check_installed()
-        # The index holds the hash of every downloaded model, but not of home-made ones.
-        files = [self._root / "resources.json"]
-        if self._is_local:
-            files += Path(self.model).glob("*/*.pt")
-        elif not files[0].exists():
+        if not self._index.exists() or not all(map(Path.exists, self._model_files())):
             _ = self._pipeline
+        return self._described(self._model_files())
+
+    @property
+    def first_identity(self) -> str:
+        files = [self._root / "resources.json"] if importlib.util.find_spec("stanza") else []
+        if not files or not files[0].exists():
+            return self.identity
+        return self._described(
+            [*files, *Path(self.model).glob("*/*.pt")] if self._is_local else files
+        )
+
+    def _described(self, files: Sequence[Path]) -> str:
         version = importlib.metadata.version("stanza")
-        return f"stanza {version} {Path(self.model).name} {files_digest(files)}"
+        return f"stanza {version} {self._language} {files_digest(files)}"
+
+    def _download_index(self, path: Path) -> None:
+        from stanza.resources.common import download_resources_json
+
+        self._root.mkdir(parents=True, exist_ok=True)
+        download_resources_json(str(self._root), resources_filepath=str(path))
+
+    def _refreshed(self) -> bool:
+        """Takes up today's index if it lists other models for the language, and tells if it did."""
+        if self._is_local:
+            return False
+        with contextlib.suppress(OSError, UserError), tempfile.TemporaryDirectory() as folder:
+            self._download_index(fresh := Path(folder, "resources.json"))
+            if self._entry(fresh) != self._entry(self._index):
+                write_text(self._own_index, fresh.read_text("utf-8"))
+                return True
+        return False
 
     @functools.cached_property
     def _pipeline(self) -> Any:
         self.check_installed()
-        import stanza
-
         log.info("Loading %s from %s", self.name, self._root)
-        package, processors = _PIPELINES[self.kind]
         try:
-            pipeline = stanza.Pipeline(
-                Path(self.model).name,
-                dir=str(self._root),
-                package=package,
-                processors=",".join(["tokenize", *processors]),
-                download_method=None if self._is_local else "reuse_resources",
-                logging_level="ERROR",
-            )
-            # Stanza leaves out a processor that the language lacks, with only a warning.
-            if lacking := set(processors) - set(pipeline.processors):
-                raise ValueError(f"it has no {' or '.join(sorted(lacking))} model")
+            if not self._index.exists():
+                self._download_index(self._index)
+            try:
+                return self._load()
+            except Exception:  # A model may have been replaced since the index was fetched.
+                if not self._refreshed():
+                    raise
+                return self._load()
         except Exception as error:  # Stanza's errors share no base class.
             raise UserError(
                 f"cannot load {self.name} ({brief(error)}); check the language and the network, "
                 f"or {_ALTERNATIVES[self.kind]}"
             ) from None
+
+    def _load(self) -> Any:
+        import stanza
+
+        processors = _PIPELINES[self.kind][1]
+        pipeline = stanza.Pipeline(
+            self._language,
+            dir=str(self._root),
+            resources_filepath=str(self._index),
+            package=self._package,
+            processors=",".join(["tokenize", *processors]),
+            download_method=None if self._is_local else "reuse_resources",
+            logging_level="ERROR",
+        )
+        # Stanza leaves out a processor that the language lacks, with only a warning.
+        if lacking := set(processors) - set(pipeline.processors):
+            raise ValueError(f"it has no {' or '.join(sorted(lacking))} model")
         return pipeline
 
     def _uses_gpu(self) -> bool:
@@ -112,6 +189,19 @@ class StanzaParser(TrainedParser):
 
     def _parse_batch(self, sentences: Sequence[Sentence]) -> list[Tree]:
         pipeline = self._pipeline
+        import torch
+
+        try:
+            return self._parse_with(pipeline, sentences)
+        except torch.cuda.OutOfMemoryError:
+            raise UserError(
+                "Stanza ran out of GPU memory, of which JAX reserves three quarters; parse first "
+                "with `depcnn prepare`, or set XLA_PYTHON_CLIENT_MEM_FRACTION=0.5"
+            ) from None
+        finally:
+            torch.cuda.empty_cache()  # JAX cannot reserve what PyTorch keeps for reuse.
+
+    def _parse_with(self, pipeline: Any, sentences: Sequence[Sentence]) -> list[Tree]:
         from stanza import Document
 
         strings = [sentence for sentence in sentences if isinstance(sentence, str)]

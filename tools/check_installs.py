@@ -1,0 +1,76 @@
+"""Checks the documented installs. It needs uv (`pip install uv`) and a package index.
+
+python tools/check_installs.py resolve
+    Resolves each install for each system, on the oldest and the newest Python, from wheels.
+python tools/check_installs.py lowest|newest [--python=PATH] [PYTEST_ARGUMENT ...]
+    Runs the tests in a new environment, on the lowest versions that setup.py declares or on
+    the newest. The newest JAX needs a newer Python than the lowest does.
+"""
+
+import argparse
+import itertools
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+PYTHONS = ("3.11", "3.14")
+LINUX = "x86_64-manylinux_2_28"
+SYSTEMS = (LINUX, "aarch64-apple-darwin", "x86_64-pc-windows-msvc")
+LINUX_ONLY = {"cuda", "tpu"}
+# Pure Python with no wheel, and fastText, for which the docs ask for a compiler.
+FROM_SOURCE = ("promise", "fasttext")
+UV = [sys.executable, "-m", "uv"]
+
+
+def documented() -> list[tuple[str, ...]]:
+    """Returns the extras of each install in the build notes."""
+    found = re.findall(r'"\.\[([\w,]+)\]"', (ROOT / "BUILD_NOTES.md").read_text("utf-8"))
+    return [(), *(tuple(extras.split(",")) for extras in dict.fromkeys(found))]
+
+
+def fault(extras: tuple[str, ...], system: str, python: str) -> str:
+    command = [*UV, "pip", "compile", "-q", "--no-header", "--no-annotate", "setup.py"]
+    command += [f"--python-platform={system}", f"--python-version={python}", "--only-binary=:all:"]
+    command += [f"--no-binary={name}" for name in FROM_SOURCE]
+    command += [f"--extra={extra}" for extra in extras]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    if done.returncode:
+        return " ".join(done.stderr.split())[:400]
+    cudas = set(re.findall(r"^(?:nvidia-\S+-cu|jax-cuda)(\d+)", done.stdout, re.MULTILINE))
+    return f"it mixes CUDA {' and '.join(sorted(cudas))}" if len(cudas) > 1 else ""
+
+
+def resolve() -> int:
+    failures = 0
+    for extras, system, python in itertools.product(documented(), SYSTEMS, PYTHONS):
+        if system == LINUX or not LINUX_ONLY.intersection(extras):
+            failures += bool(cause := fault(extras, system, python))
+            print(f".[{','.join(extras)}] {system} {python}: {cause or 'resolves'}", flush=True)
+    return failures
+
+
+def test(versions: str, python: str, arguments: list[str]) -> int:
+    resolution = {"lowest": "lowest-direct", "newest": "highest"}[versions]
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run([*UV, "venv", "-q", "--seed", f"--python={python}", folder], check=True)
+        own = str(Path(folder, "Scripts" if sys.platform == "win32" else "bin", "python"))
+        # Through pip, whose settings may name an index with PyTorch's far smaller CPU build.
+        subprocess.run([own, "-m", "pip", "install", "-q", "torch==2.13.0"], check=True)
+        install = [*UV, "pip", "install", f"--python={own}", f"--resolution={resolution}"]
+        subprocess.run([*install, "-e", ".[dev]"], cwd=ROOT, check=True)
+        return subprocess.call([own, "-m", "pytest", *arguments], cwd=ROOT)
+
+
+def main() -> None:
+    options = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    options.add_argument("check", choices=["resolve", "lowest", "newest"])
+    options.add_argument("--python", default=sys.executable)
+    given, rest = options.parse_known_args()
+    sys.exit(bool(resolve() if given.check == "resolve" else test(given.check, given.python, rest)))
+
+
+if __name__ == "__main__":
+    main()
