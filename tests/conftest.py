@@ -13,6 +13,7 @@ import pytest
 from helpers import ROOT, lacking, python, small_config
 
 import depcnn_jax
+from depcnn_jax import downloads
 from depcnn_jax.main import main
 from depcnn_jax.models.encoder import ENCODERS
 from depcnn_jax.tasks import TASKS
@@ -87,24 +88,42 @@ def stanza_model(tmp_path_factory):
 
 
 @pytest.fixture
-def server(tmp_path):
-    """Serves `server.root` on loopback. Paths in `server.cut` break off halfway."""
+def server(tmp_path, monkeypatch):
+    """Serves `server.root` on loopback. Paths in `server.cut` break off halfway.
+
+    Each request first takes the next of `server.faults`, if any.
+    """
 
     class Handler(http.server.SimpleHTTPRequestHandler):
-        def copyfile(self, source, output):
+        def do_GET(self):
             httpd.requests.append(self.path)
-            content = source.read()
-            output.write(content[: len(content) // 2] if self.path in httpd.cut else content)
+            httpd.starts.append(start := int(self.headers.get("Range", "bytes=0-")[6:-1]))
+            fault = httpd.faults.pop(0) if httpd.faults else ""
+            if fault == "busy" or not (path := Path(self.translate_path(self.path))).is_file():
+                return self.send_error(503 if fault == "busy" else 404)
+            start *= fault != "no ranges" and self.path not in httpd.cut
+            if not (content := path.read_bytes()[start:]):
+                return self.send_error(416)
+            self.send_response(206 if start else 200)
+            self.send_header("Content-Length", len(content))
+            self.end_headers()
+            is_cut = fault in ("drop", "stall") or self.path in httpd.cut
+            content = content[::-1] if fault == "wrong" else content
+            self.wfile.write(content[: len(content) // 2] if is_cut else content)
+            if fault == "stall":
+                self.rfile.read(1)  # Until the client gives up.
+            return None
 
         def log_message(self, *_):
             pass
 
+    monkeypatch.setattr(downloads, "_PAUSES", (0, 0, 0))
     root = tmp_path / "served"
     root.mkdir()
     handler = functools.partial(Handler, directory=root)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as httpd:
         httpd.root, httpd.url = root, f"http://127.0.0.1:{httpd.server_port}"
-        httpd.requests, httpd.cut = [], set()
+        httpd.requests, httpd.starts, httpd.faults, httpd.cut = [], [], [], set()
         threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
         yield httpd
         httpd.shutdown()

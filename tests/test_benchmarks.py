@@ -3,6 +3,7 @@ import dataclasses
 import gzip
 import hashlib
 import io
+import sys
 import tarfile
 
 import pytest
@@ -41,6 +42,18 @@ def test_each_config_has_the_papers_splits(data_dir, name, sizes, classes):
     config.parser, config.model.embedding = "chain", "rand"
     inputs = Inputs(run_settings(config))
     assert (tuple(map(len, inputs.splits(0))), len(inputs.task.classes)) == (sizes, classes)
+
+
+def test_without_the_reader_of_tfds_a_benchmark_gives_the_same(data_dir, monkeypatch):
+    parts = [("trec", "test"), ("sst2", "dev"), ("sick_relatedness", "dev", ("text1", "text2"))]
+    through_tfds = [load(*part) for part in parts]
+    monkeypatch.setitem(sys.modules, "array_record", None)  # As on macOS and Windows.
+    monkeypatch.setitem(sys.modules, "depcnn_jax.data.benchmarks.builders", None)
+    assert [load(*part) for part in parts] == through_tfds
+    with pytest.raises(UserError, match="has no validation split"):
+        load("trec", "dev")
+    with pytest.raises(UserError, match="only on Linux"):
+        load("imdb_reviews")
 
 
 def test_the_files_quirks(data_dir):

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+from unittest import mock
 
 import jax
 import numpy as np
@@ -172,3 +173,20 @@ def test_an_idle_gpu_gets_a_warning(tmp_path, monkeypatch, caplog, script, warns
     assert (
         "JAX runs on the CPU, though this machine has a GPU (NVIDIA T4)" in caplog.text
     ) == warns
+
+
+@pytest.mark.parametrize(
+    ("host", "gpus", "visible", "taken"),
+    [
+        ("127.0.0.1", None, None, [1]),
+        ("127.0.0.1", None, "3", None),
+        ("127.0.0.1", "2,3", None, [2, 3]),
+        ("first-host", "0", None, [0]),
+        ("first-host", None, None, None),
+    ],
+)
+def test_processes_on_one_host_take_gpus_of_their_own(monkeypatch, host, gpus, visible, taken):
+    monkeypatch.setattr(jax.distributed, "initialize", initialize := mock.Mock())
+    monkeypatch.setattr(os, "environ", {"CUDA_VISIBLE_DEVICES": visible} if visible else {})
+    with hosts.joined(f"{host}:29500", 2, 1, gpus):
+        assert initialize.call_args.kwargs["local_device_ids"] == taken

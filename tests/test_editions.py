@@ -38,7 +38,8 @@ def test_its_command_resumes_it_again_and_again_and_it_keeps_its_clean_up(cli, s
 
 
 def test_it_is_found_under_its_default_name(cli, stored):
-    config = dj.default_config()
+    with edition(1):
+        config = dj.default_config()
     keys = stored["workdir"]["config"].items()
     config.update_from_flattened_dict({k: tuple(v) if type(v) is list else v for k, v in keys})
     name = f"runs/classify-depcnn-{digest(non_defaults(config, 'job.'))[:8]}"
@@ -78,4 +79,5 @@ def test_the_first_edition_is_what_was_released():
 def test_the_papers_configs_are_the_same_in_every_edition(name):
     with edition(1):
         old = dj.load_config(name)
+    old.data.edition = 2
     assert old == dj.load_config(name) and old.vectors != "subword"

@@ -2,14 +2,15 @@
 
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import probabilities, questions, small_config
+from helpers import QUICKSTART, probabilities, questions, small_config, tool
 from numpy.testing import assert_allclose
 
 import depcnn_jax as dj
-from depcnn_jax.storage import read_json_lines
+from depcnn_jax.storage import read_json_lines, write_checksums
 
 ODD = [
     "Why",
@@ -40,7 +41,7 @@ def test_odd_texts_get_the_same_normal_prediction_alone_and_together(model):
 
 def test_an_empty_text_gets_null_and_leaves_its_neighbours_alone(model):
     first, *empty, last = model.predict(["Who is it?", "", " \t\n", "\u00a0\u200b", [], "Why?"])
-    assert empty == [{"prediction": None, "probabilities": None}] * 4
+    assert empty == [{"prediction": None, "probabilities": None, "familiarity": None}] * 4
     expected = probabilities(model.predict(["Who is it?", "Why?"]))
     assert_allclose(probabilities([first, last]), expected, atol=1e-5)
     assert model.predict([]) == [] and model.predict([""]) == empty[:1]
@@ -109,6 +110,28 @@ def edit(path, change):
     content = json.loads(path.read_text())
     change(content)
     path.write_text(json.dumps(content))
+    (path.parent / "checksums.json").unlink()
+    write_checksums(path.parent)
+
+
+def test_a_flipped_byte_in_any_file_is_refused(workdir, tmp_path):
+    refused, harmless = tool("check_faults").flipped_bytes(workdir / "model", tmp_path / "copy", 3)
+    assert (refused, harmless) == (3 * sum(p.is_file() for p in workdir.glob("model/**/*")), 0)
+
+
+def test_threads_get_what_one_call_gives(model):
+    texts = [f"Why is word{n} so very{n} new?" for n in range(48)]
+    with ThreadPoolExecutor(8) as pool:
+        found = [*pool.map(lambda text: model.predict([text])[0], texts)]
+        vectors = [*pool.map(lambda text: model.embed([text + "!"])[0], texts[:16])]
+    assert_allclose(probabilities(found), probabilities(model.predict(texts)), atol=1e-5)
+    assert_allclose(vectors, model.embed([text + "!" for text in texts[:16]]), atol=1e-5)
+
+
+def test_the_served_model_agrees_and_compiles_nothing_for_new_lengths(workdir, monkeypatch):
+    monkeypatch.setenv("MODEL", "")
+    found = tool("check_serving").check(str(workdir), str(QUICKSTART), requests=160, clients=8)
+    assert found["largest_difference"] < 1e-5 and found["compilations"] == 0
 
 
 @pytest.mark.parametrize(

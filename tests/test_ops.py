@@ -9,6 +9,7 @@ from helpers import random_brackets, random_parents, random_words
 from numpy.testing import assert_allclose, assert_array_equal
 
 import depcnn_jax as dj
+from depcnn_jax.ops.levels import by_level
 from depcnn_jax.text.brackets import read_brackets
 
 
@@ -267,3 +268,15 @@ def test_vmap_gives_each_row_its_own_value_and_gradient(name):
         lambda x: jnp.stack([op(*row) for row in zip(x, parents, segments, strict=True)]),
         normal(np.random.default_rng(1), 2, 5, 3),
     )
+
+
+def test_a_walk_spends_no_whole_block_on_a_level_of_one_node():
+    levels = jnp.array([0] * 70 + list(range(1, 101)) + [101] * 3)
+
+    def visit(nodes, state):
+        order, places = state
+        return order.at[nodes].add(places + 1, mode="drop"), places + len(nodes)
+
+    order, places = by_level(levels, levels >= 0, visit, (0 * levels, 0), block=64)
+    assert places == 2 * 64 + 100 * 2 + 64
+    assert order.tolist() == [1] * 64 + [65] * 6 + list(range(129, 329, 2)) + [329] * 3

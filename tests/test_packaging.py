@@ -11,6 +11,7 @@ from depcnn_jax.config.loading import load_config, shipped_configs
 from depcnn_jax.config.recipes import RECIPES
 
 HEAVY = "{'torch', 'stanza', 'spacy', 'tensorflow_datasets', 'transformers'}"
+REFUSED = {}
 
 
 def test_no_public_name_loads_a_parser_or_tfds_and_help_loads_no_jax():
@@ -24,31 +25,28 @@ def test_no_public_name_loads_a_parser_or_tfds_and_help_loads_no_jax():
     assert python("-c", script).stdout.endswith("\n[]\n")
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
 @pytest.mark.parametrize("name", shipped_configs())
-def test_every_config_and_recipe_resolves_to_valid_keys_by_name_or_path(name, recipe):
-    config = load_config(f"{name}:{recipe}")
-    assert config == load_config(f"{ROOT}/configs/{name}.py:{recipe}")
-    if recipe == "best" and config.task != "classify":
-        assert config == load_config(f"{name}:soft_match")
-    else:
-        model = {"best": "hybrid", "soft_match": "depcnn"}.get(recipe, recipe)
-        assert model in (config.learner, config.model.encoder)
-    config.data.train = config.data.train or "mine.csv"
-    if recipe in ("word_count", "soft_match") and config.task == "classify":
-        with pytest.raises(UserError, match="only for the task duplicates or rank"):
+def test_every_recipe_of_a_config_is_valid_or_refused_for_its_task(name):
+    assert load_config(f"{name}:cnn") == load_config(f"{ROOT}/configs/{name}.py:cnn")
+    refused = set()
+    for recipe in RECIPES:
+        config = load_config(f"{name}:{recipe}")
+        config.data.train = config.data.train or "mine.csv"
+        if recipe not in ("blend", "pair_blend", "best", "soft_match"):
+            assert recipe in (config.learner, config.model.encoder)
+        try:
             run_settings(config)
-    elif recipe == "blend" and config.task != "classify":
-        with pytest.raises(UserError, match="only for the task classify"):
-            run_settings(config)
-    else:
-        run_settings(config)
+        except UserError as error:
+            assert "only for the task" in str(error)
+            refused.add(recipe)
+    assert refused == REFUSED[config.task]
 
 
 @pytest.mark.parametrize("name", shipped_configs())
 def test_the_default_recipe_is_ours_for_your_own_files_and_otherwise_the_papers(name):
-    ours = {"classify": "blend", "duplicates": "soft_match", "rank": "soft_match"}
-    recipe = ours.get(name, "depcnn")
+    ours = dict.fromkeys(["classify", "multilabel", "regress"], "blend")
+    ours |= dict.fromkeys(["duplicates", "rank"], "soft_match")
+    recipe = "pair_blend" if name.startswith(("pair_", "sick_")) else ours.get(name, "depcnn")
     assert load_config(name) == load_config(f"{name}:{recipe}") != load_config(f"{name}:cnn")
 
 

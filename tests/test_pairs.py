@@ -208,7 +208,7 @@ def test_ranking_candidates_for_a_new_query(ranker):
 
 
 def test_a_pair_with_an_empty_side_gets_null(ranker):
-    null = {"prediction": None, "probabilities": None, "score": None}
+    null = {"prediction": None, "probabilities": None, "score": None, "familiarity": None}
     first, *empty = dj.load(ranker).predict([("a", "b"), ("", "b"), ("a", " "), ("", "")])
     assert first["score"] > 0 and empty == [null] * 3
 

@@ -1,5 +1,8 @@
+import functools
+import importlib.metadata
 import json
 import shutil
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -7,6 +10,9 @@ from helpers import python, questions, small_config
 
 import depcnn_jax as dj
 from depcnn_jax import Tree, UserError, parse
+from depcnn_jax.config.checks import run_settings
+from depcnn_jax.pipeline.inputs import Inputs
+from depcnn_jax.storage import files_digest
 from depcnn_jax.text import tree as tree_module
 from depcnn_jax.text.parsers.spacy_parser import SpacyParser
 from depcnn_jax.text.parsers.stanza_parser import StanzaParser
@@ -161,6 +167,44 @@ def test_stanza_downloads_a_language_once_and_survives_a_broken_download(
     assert server.requests == []
 
 
+def test_a_stale_index_is_refreshed_for_a_language_with_no_fast_package(
+    stanza_model, server, cache, monkeypatch
+):
+    from stanza.resources import common
+
+    folder = Path(stanza_model.removeprefix("stanza:"))
+    shutil.copytree(folder, server.root / "en")
+    resources = json.loads((folder.parent / "resources.json").read_text())
+    resources["url"] = server.url + "/{lang}/{filename}"
+    del resources["en"]["packages"]["default_fast"]
+    (server.root / f"resources_{common.DEFAULT_RESOURCES_VERSION}.json").write_text(
+        json.dumps(resources)
+    )
+    local = functools.partial(common.download_resources_json, resources_url=server.url)
+    monkeypatch.setattr(common, "download_resources_json", local)
+
+    monkeypatch.setenv("STANZA_RESOURCES_DIR", str(cache))
+    cache.mkdir()
+    resources["en"]["pos"]["small"]["md5"] = "that of a model which has been replaced"
+    (cache / "resources.json").write_text(stale := json.dumps(resources))
+    assert parse(["Who knows?"], "stanza:en") == parse(["Who knows?"], stanza_model)
+    assert (cache / "resources.json").read_text() == stale  # Other languages keep their models.
+
+
+def test_runs_of_the_first_edition_know_stanza_as_they_did(stanza_model):
+    folder, settings = Path(stanza_model.removeprefix("stanza:")), {"parser": stanza_model}
+    files = files_digest([folder.parent / "resources.json", *folder.glob("*/*.pt")])
+    old, new = (
+        Inputs(run_settings(small_config(settings | {"data.edition": n}))).identities
+        for n in (1, 2)
+    )
+    assert (
+        old["parser"]
+        == f"stanza {importlib.metadata.version('stanza')} en {files}"
+        != new["parser"]
+    )
+
+
 @pytest.fixture
 def parsed(monkeypatch, cache):
     """Collects the batches that Stanza is given; adding None interrupts the next but one."""
@@ -201,7 +245,13 @@ def test_a_damaged_cache_or_another_model_means_parsing_again(
     shard.write_bytes(shard.read_bytes()[:40])
     parse(["Why?"], copy)
     assert len(parsed) == 2
-    (tmp_path / "copy" / "en" / "constituency" / "small.pt").write_text("retrained")
+    index = json.loads((tmp_path / "copy" / "resources.json").read_text())
+    (tmp_path / "copy" / "resources.json").write_text(json.dumps(index | {"fr": {}}))
+    (tmp_path / "copy" / "en" / "constituency" / "small.pt").write_text("not used")
+    parse(["Why?"], copy)
+    assert len(parsed) == 2
+    with zipfile.ZipFile(tmp_path / "copy" / "en" / "pos" / "small.pt", "a") as model:
+        model.comment = b"retrained"
     parse(["Why?"], copy)
     assert len(parsed) == 3
 

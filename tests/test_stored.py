@@ -42,6 +42,18 @@ def stored_config(keys):
     return config
 
 
+def test_a_setting_that_a_model_lacks_counts_as_its_default(tmp_path):
+    shutil.unpack_archive(first := next(iter(ARCHIVES)), tmp_path)
+    path, case = tmp_path / "models/depcnn/model.json", ARCHIVES[first]["saved_models"]["depcnn"]
+    saved = read_json(path)
+    assert "lowercase" not in saved["settings"] and saved["settings"].pop("trees") == "parsed"
+    write_json(path, saved)
+    [found] = dj.load(path.parent).predict(case["texts"][:1])
+    assert found["probabilities"] == pytest.approx(
+        case["predictions"][0]["probabilities"], abs=1e-4
+    )
+
+
 def test_every_encoder_has_a_stored_model():
     assert set(ENCODERS) - set(ENCODERS.plugins) <= {name for _, name in MODELS}
 

@@ -106,7 +106,7 @@ def test_an_empty_text_in_a_table_is_a_record(tmp_path):
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "utf-16-be"])
 def test_another_encoding_must_be_named(tmp_path, encoding):
-    with pytest.raises(UserError, match=r"a.csv, line [12]: .*encoding=cp1252"):
+    with pytest.raises(UserError, match=r"a.csv, line [12]: .*=utf-16 if .*=cp1252 if"):
         read(tmp_path, "a.csv", CLEAN.encode(encoding))
     assert read(tmp_path, "a.csv", CLEAN.encode(encoding), encoding=encoding) == ROWS
 
@@ -117,7 +117,7 @@ def test_another_encoding_must_be_named(tmp_path, encoding):
         (
             "a.csv",
             "Tickets\nbody;label\na;b\n",
-            "no column 'text'; its columns are 'body', 'label'",
+            "no column 'text'; its columns are 'body', 'label' .*the first 50 lines",
         ),
         (
             "a.jsonl",

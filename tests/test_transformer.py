@@ -1,5 +1,6 @@
 """Contextual vectors, from tiny transformers with random weights and real kinds of tokenizer."""
 
+import os
 import pickle
 import shutil
 import sys
@@ -13,7 +14,7 @@ from helpers import awkward_trees, probabilities, questions, small_config
 from numpy.testing import assert_allclose
 
 import depcnn_jax as dj
-from depcnn_jax.storage import read_json_lines
+from depcnn_jax.storage import read_json, read_json_lines, write_json
 from depcnn_jax.text.embedders import open_embedder, transformer
 
 WINDOW, DIM = 24, 48
@@ -70,6 +71,59 @@ def test_a_word_gets_the_mean_of_its_pieces_however_long_the_text(folders, kind,
         assert_allclose(states[text], by_hand(folders[kind], text), atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        "google-bert/bert-base-cased",
+        "sentence-transformers/all-MiniLM-L6-v2",
+        "sentence-transformers/all-mpnet-base-v2",
+        "FacebookAI/roberta-base",
+        "FacebookAI/xlm-roberta-base",
+        "google-t5/t5-small",
+        "openai-community/gpt2",
+    ],
+)
+def test_words_get_the_pieces_of_running_text_from_real_tokenizers(name):
+    if not os.environ.get("DEPCNN_TEST_ALL"):
+        pytest.skip("it downloads a tokenizer; set DEPCNN_TEST_ALL")
+    words = ["The", "naïve", "reviewer", "didn't", "mind", "3.5", "stars", "!"]
+    split = transformers.AutoTokenizer.from_pretrained(name, add_prefix_space=True)
+    space = transformer._space_before_words(split)
+    found = split([space + word for word in words], is_split_into_words=True)["input_ids"]
+    assert found == transformers.AutoTokenizer.from_pretrained(name).encode(" " + " ".join(words))
+
+
+def test_a_generic_tokenizer_gets_its_spaces_but_in_first_edition_models(folders, cache, tmp_path):
+    folder = shutil.copytree(folders["byte_level"], tmp_path / "generic")
+    options = read_json(folder / "tokenizer_config.json")  # As ModernBERT's has it.
+    write_json(folder / "tokenizer_config.json", options | {"tokenizer_class": "TokenizersBackend"})
+    write_json(folder / "config.json", read_json(folder / "config.json") | {"model_type": "bert"})
+    text, embedder = ("Where", "is", "the", "cat"), open_embedder(f"hf:{folder}")
+    old = embedder.of_edition(1).states([text])[text]
+    assert_allclose(new := embedder.states([text])[text], by_hand(folder, text), atol=1e-5)
+    assert np.abs(old - new).max() > 0.1
+
+    embedder.save(tmp_path)
+    assert_allclose(type(embedder).load(tmp_path, DIM).states([text])[text], new, atol=1e-5)
+    write_json(tmp_path / "transformer" / "sizes.json", {"dim": DIM, "window": WINDOW})  # Format 1.
+    assert_allclose(type(embedder).load(tmp_path, DIM).states([text])[text], old, atol=1e-5)
+
+
+def test_a_model_with_no_limit_on_its_length_takes_the_tokenizers(folders, cache, tmp_path):
+    (tokenizer := transformers.AutoTokenizer.from_pretrained(folders["wordpiece"])).save_pretrained(
+        tmp_path
+    )
+    config = transformers.XLNetConfig(
+        vocab_size=len(tokenizer), d_model=DIM, n_layer=1, n_head=2, d_inner=8
+    )
+    assert config.max_position_embeddings == -1
+    transformers.AutoModel.from_config(config).save_pretrained(tmp_path)
+    text = tuple(word for question in questions()[:5] for word in question.text.words)
+    assert_allclose(
+        open_embedder(f"hf:{tmp_path}").states([text])[text], by_hand(tmp_path, text), atol=1e-5
+    )
+
+
 @pytest.mark.parametrize("kind", ["dependency", "constituency"])
 def test_each_node_gets_its_own_state_from_the_uncut_text(folders, kind):
     trees = [*awkward_trees(kind) * 2, dj.Tree((), ())]
@@ -111,7 +165,7 @@ def test_a_prepared_run_needs_no_transformer_and_its_model_holds_one(
     assert found[-1]["prediction"] is None and not [*cache.glob("states/*/*")]
 
     (tmp_path / "moved" / "transformer" / "model.safetensors").unlink()
-    with pytest.raises(dj.UserError, match="copy the model again"):
+    with pytest.raises(dj.UserError, match="copy the whole folder again"):
         dj.load(tmp_path / "moved").predict(["Why?"])
 
 

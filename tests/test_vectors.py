@@ -111,6 +111,16 @@ def test_glove_is_downloaded_once(glove, server):
     assert server.requests == ["/glove.6B.zip"]
 
 
+def test_a_glove_that_was_fetched_by_hand_is_used(glove, server, tmp_path, monkeypatch):
+    monkeypatch.setenv("DEPCNN_DATA_DIR", str(tmp_path))
+    (tmp_path / "glove").mkdir()
+    glove.rename(tmp_path / "glove" / "glove.6B.zip")
+    assert lookup("glove:6B.300d", EXPECTED) == EXPECTED and server.requests == []
+    (tmp_path / "glove" / "glove.6B.zip").write_text("<html>")
+    with pytest.raises(UserError, match="download it again"):
+        open_embedder("glove:6B.50d")
+
+
 @pytest.mark.parametrize("fault", ["interrupted", "altered", "missing"])
 def test_a_failed_glove_download_never_counts(glove, server, cache, fault):
     whole = glove.read_bytes()
@@ -122,7 +132,7 @@ def test_a_failed_glove_download_never_counts(glove, server, cache, fault):
         glove.unlink()
     with pytest.raises(UserError, match=r"cannot download .*spacy:en_core_web_lg"):
         open_embedder("glove:6B.300d")
-    assert not list((cache / "downloads").iterdir())
+    assert not (cache / "downloads" / "glove.6B.zip").exists()
 
     server.cut.clear()
     glove.write_bytes(whole)

@@ -9,11 +9,14 @@ python tools/check_installs.py lowest|newest [--python=PATH] [PYTEST_ARGUMENT ..
 
 import argparse
 import itertools
+import os
 import re
+import runpy
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 ROOT = Path(__file__).parent.parent
 PYTHONS = ("3.11", "3.14")
@@ -31,12 +34,20 @@ def documented() -> list[tuple[str, ...]]:
     return [(), *(tuple(extras.split(",")) for extras in dict.fromkeys(found))]
 
 
+def requirements(extras: tuple[str, ...]) -> list[str]:
+    with mock.patch("setuptools.setup") as setup:
+        runpy.run_path(str(ROOT / "setup.py"))
+    declared = setup.call_args.kwargs
+    return declared["install_requires"] + [r for e in extras for r in declared["extras_require"][e]]
+
+
 def fault(extras: tuple[str, ...], system: str, python: str) -> str:
-    command = [*UV, "pip", "compile", "-q", "--no-header", "--no-annotate", "setup.py"]
+    command = [*UV, "pip", "compile", "-q", "--no-header", "--no-annotate", "-"]
     command += [f"--python-platform={system}", f"--python-version={python}", "--only-binary=:all:"]
     command += [f"--no-binary={name}" for name in FROM_SOURCE]
-    command += [f"--extra={extra}" for extra in extras]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    wanted = "\n".join(requirements(extras))
+    environment = os.environ | {"MACOSX_DEPLOYMENT_TARGET": "14.0"}  # As PyTorch needs.
+    done = subprocess.run(command, input=wanted, env=environment, capture_output=True, text=True, check=False)
     if done.returncode:
         return " ".join(done.stderr.split())[:400]
     cudas = set(re.findall(r"^(?:nvidia-\S+-cu|jax-cuda)(\d+)", done.stdout, re.MULTILINE))

@@ -57,7 +57,9 @@ def wait(until: Callable[[], object], what: str) -> None:
 def start_slurm(root: Path) -> None:
     (root / "slurm.conf").write_text(SLURM.format(root=root))
     os.environ["SLURM_CONF"] = str(root / "slurm.conf")
-    run("hostname localhost && ip link set lo up && mungekey --create --keyfile=munge.key")
+    # With no address but 127.0.0.1, the C library would resolve no name for Slurm.
+    run("hostname localhost && ip link set lo up && ip address add 127.0.0.2/8 dev lo")
+    run("mungekey --create --keyfile=munge.key")
     files = " ".join(f"--{n}-file={root}/munge.{n}" for n in ("key", "pid", "log", "seed"))
     run(f"munged --force --socket={root}/munge.socket {files} && slurmctld && slurmd")
     wait(lambda: "idle" in run("sinfo --noheader"), "the node")

@@ -49,7 +49,7 @@ def joined(
             coordinator,
             processes,
             process_id,
-            own_gpus,
+            local_device_ids=own_gpus,
             cluster_detection_method="deactivate" if all(given) else None,
             # By default JAX listens on every interface, even for a job on one machine.
             coordinator_bind_address=coordinator if is_one_host else None,
