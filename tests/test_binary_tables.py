@@ -125,7 +125,7 @@ def test_parquet_values_stay_as_typed(tmp_path):
     table = pa.table({"tags": [[1], [], None], "Label": [1.0, float("nan"), 2.5], "text": texts})
     pq.write_table(table, tmp_path / "a.parquet", row_group_size=2)
     assert read(tmp_path / "a.parquet") == [("NA", "1"), ("", ""), ("é", "2.5")]
-    with pytest.raises(UserError, match="'tags' holds list"):
+    with pytest.raises(UserError, match="row 1: the label is a list"):
         read(tmp_path / "a.parquet", renamed={"label": "tags"})
 
 

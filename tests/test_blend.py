@@ -52,7 +52,10 @@ def test_a_moved_folder_has_every_member_and_predicts_as_the_run_did(run, tmp_pa
     assert sum(path.stat().st_size for path in folder.rglob("*")) < 21e6
     found = dj.load(folder).predict([row["text"].split() for row in rows])
     assert_allclose(probabilities(found), probabilities(rows), atol=1e-5)
-    assert dj.load(folder).predict(["", " "]) == [dict.fromkeys(["prediction", "probabilities", "familiarity"])] * 2
+    assert (
+        dj.load(folder).predict(["", " "])
+        == [dict.fromkeys(["prediction", "probabilities", "familiarity"])] * 2
+    )
 
 
 @pytest.mark.parametrize(

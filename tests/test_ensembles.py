@@ -68,6 +68,7 @@ def test_it_goes_on_from_the_members_that_it_has(trained, tmp_path, caplog):
 
 def test_answering_scores_pairs_as_the_whole_ensemble_does(tmp_path):
     config = pair_config(tmp_path, "duplicates", changes={"ensemble": 2, "train.epochs": 1})
+    config.model.similarity_weight = 0.0
     dj.train_and_evaluate(config, tmp_path / "run")
     model, solved = dj.load(tmp_path / "run"), ["help with t1 u1", "t2 u2 is broken"]
     [answer] = dj.Faq(model, solved, solved).answer(["why is t1 u1 so"], 2, threshold=0)

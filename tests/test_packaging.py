@@ -11,7 +11,11 @@ from depcnn_jax.config.loading import load_config, shipped_configs
 from depcnn_jax.config.recipes import RECIPES
 
 HEAVY = "{'torch', 'stanza', 'spacy', 'tensorflow_datasets', 'transformers'}"
-REFUSED = {}
+FOR_PAIRS = {"pair_blend", "soft_match", "word_count"}
+FOR_CLASSES = {"naive_bayes", "paragraph_vectors", "word_count"}
+REFUSED = {"classify": FOR_PAIRS, "duplicates": set(), "rank": {"blend", "pair_blend"}}
+REFUSED |= {"pair_classify": set(), "pair_regress": FOR_CLASSES}
+REFUSED |= dict.fromkeys(["multilabel", "regress"], FOR_PAIRS | FOR_CLASSES)
 
 
 def test_no_public_name_loads_a_parser_or_tfds_and_help_loads_no_jax():

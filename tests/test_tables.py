@@ -141,13 +141,14 @@ def test_another_encoding_must_be_named(tmp_path, encoding):
 )
 def test_a_bad_table_is_refused_with_its_cause(tmp_path, name, content, message):
     with pytest.raises(UserError, match=f"{name}.*{message}"):
-        class_names(load_examples(write(tmp_path, name, content), "train", Layout()))
+        examples = load_examples(write(tmp_path, name, content), "train", Layout())
+        class_names([example.label for example in examples], name)
 
 
 def test_incomplete_rows_and_second_spellings_are_reported(tmp_path, caplog):
     content = "text,label\na,billing\n ,billing\nb,\nc,Billing\nd,billing \ne,tech\n"
     examples = load_examples(write(tmp_path, "a.csv", content), "train", Layout())
     assert [example.text for example in examples] == ["a", "c", "d", "e"]
-    assert class_names(examples) == ["billing", "tech"]
+    assert class_names([example.label for example in examples], "a.csv") == ["billing", "tech"]
     assert "skipped 2 rows with no text or no label (line 3, line 4)" in caplog.text
     assert "'Billing' as 'billing'" in caplog.text

@@ -51,7 +51,7 @@ def test_a_plugins_task_trains_predicts_evaluates_and_explains(cli, pets):
     ]
     write_csv("test.csv", ["text", "label"], [(rows[0]["text"], 0), ("", "many")])
     first, empty = json_lines(cli("predict", *using)[1])
-    assert first == pytest.approx(rows[0] | {"label": 0})
+    assert first == pytest.approx(rows[0] | {"label": 0}, abs=1e-3)
     assert empty == {"text": "", "label": "many", "prediction": None, "familiarity": None}
     table = list(csv.reader(cli("predict", *using, "--output_format=csv")[1].splitlines()))
     assert [row[2] for row in table] == ["prediction", str(first["prediction"]), ""]

@@ -47,7 +47,9 @@ def fault(extras: tuple[str, ...], system: str, python: str) -> str:
     command += [f"--no-binary={name}" for name in FROM_SOURCE]
     wanted = "\n".join(requirements(extras))
     environment = os.environ | {"MACOSX_DEPLOYMENT_TARGET": "14.0"}  # As PyTorch needs.
-    done = subprocess.run(command, input=wanted, env=environment, capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        command, input=wanted, env=environment, capture_output=True, text=True, check=False
+    )
     if done.returncode:
         return " ".join(done.stderr.split())[:400]
     cudas = set(re.findall(r"^(?:nvidia-\S+-cu|jax-cuda)(\d+)", done.stdout, re.MULTILINE))

@@ -4,7 +4,7 @@ import collections
 from collections.abc import Sequence
 
 import numpy as np
-import scipy.optimize
+import scipy
 from jaxtyping import Bool, Float, Int
 
 from depcnn_jax.data.labels import label_key

@@ -28,7 +28,7 @@ class Regress(Task):
     Attributes:
         decimal_comma: Whether the training file shows that a comma marks a fraction.
         mean: With `scale`, standardises the training labels.
-        limits: The least and the greatest training label, which predictions stay within.
+        limits: The least and the greatest training or dev label, which predictions stay within.
     """
 
     decimal_comma: bool = False
@@ -80,6 +80,11 @@ class Regress(Task):
         labels = _labels(examples)
         scale = labels.std() if np.ptp(labels) else 1.0
         return self.replace(mean=labels.mean(), scale=scale, limits=[labels.min(), labels.max()])
+
+    def choose_thresholds(self, examples: Sequence[Example], logits: Logits) -> Self:
+        """A blend learns from dev's rows too, so the limits must allow their labels."""
+        labels = [*self.limits, *_labels(examples)]
+        return self.replace(limits=[min(labels), max(labels)])
 
     def targets(self, examples: Sequence[Example]) -> Values:
         return ((_labels(examples) - self.mean) / self.scale).astype(np.float32)
