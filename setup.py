@@ -38,24 +38,24 @@ FULL = [
     "pyarrow>=15",
     "stanza>=1.15",
     "tensorflow-datasets>=4.9.10",
-    "importlib_resources",
+    "importlib_resources>=6",
 ]
-SPACY = ["spacy>=3.8"]
-HF = ["transformers>=5", "torch", "sentencepiece", "protobuf"]
+SPACY = ["spacy>=3.8.4"]  # For `memory_zone`, and its first fixes.
+HF = ["transformers>=5", "torch>=2.6", "sentencepiece>=0.2", "protobuf>=6"]
 DEV = [
-    "beartype",
-    "build",
-    "fastapi",
-    "import-linter",
-    "mypy",
-    "playwright",
-    "pytest",
+    "beartype>=0.21",
+    "build>=1.2",
+    "fastapi>=0.115",
+    "import-linter>=2.3",
+    "mypy>=1.15",
+    "playwright>=1.50",
+    "pytest>=8.3",
     "pytest-xdist>=3.8",
-    "pytrec-eval-terrier",
-    "ruff",
+    "pytrec-eval-terrier>=0.5.7",
+    "ruff>=0.11",
     "setuptools>=77",
     "torch==2.13.0",
-    "uvicorn",
+    "uvicorn>=0.32",
 ]
 
 setup(

@@ -13,7 +13,7 @@ from depcnn_jax.config.editions import edition
 from depcnn_jax.config.loading import first_defaults, flatten, load_config
 from depcnn_jax.jobs import hosts
 from depcnn_jax.jobs.run import run
-from depcnn_jax.jobs.workdir import stored_edition
+from depcnn_jax.jobs.workdir import stored_configs, stored_edition
 from depcnn_jax.pipeline.inputs import Inputs
 from depcnn_jax.storage import read_json
 
@@ -35,8 +35,9 @@ def train_and_evaluate(config: ConfigDict, workdir: str | os.PathLike) -> dict[s
 
 
 def _keys_of_edition_1(folder: Path) -> dict[str, Any]:
-    paths = sorted([*folder.glob("config.json"), *folder.glob("fold*/config.json")])
-    if stored_edition(folder) != 1 or "config" not in (saved := read_json(paths[0])):
+    if stored_edition(folder) != 1 or "config" not in (
+        saved := read_json(stored_configs(folder)[0])
+    ):
         return {}
     return first_defaults() | flatten(ConfigDict(saved["config"]))
 

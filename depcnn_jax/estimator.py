@@ -21,6 +21,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from depcnn_jax.config.checks import run_settings
 from depcnn_jax.config.loading import flatten, load_config
+from depcnn_jax.data.labels import class_ids
 from depcnn_jax.data.splits import Splits
 from depcnn_jax.errors import UserError, brief, check_choice
 from depcnn_jax.files.reader import complete
@@ -31,6 +32,7 @@ from depcnn_jax.pipeline.learners import Supervision
 from depcnn_jax.settings import RunSettings
 from depcnn_jax.tasks.multilabel import MultiLabel
 from depcnn_jax.text.example import Example
+from depcnn_jax.text.normalize import normalize
 from depcnn_jax.text.parsers.base import checked_types
 from depcnn_jax.text.tree import Text
 
@@ -195,7 +197,7 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
 
     def score(self, X: Iterable[Text], y: Any, sample_weight: Any = None) -> float:
         """Returns the accuracy. A set is right only as a whole."""
-        if not self._has_sets or (several := _label_sets(y)) is None:
+        if not self._has_sets or (several := _label_sets(y, self.classes_)) is None:
             return super().score(X, y, sample_weight)
         rows = zip(self.predict(X) > 0, several[1], strict=True)
         right = [{*self.classes_[given]} == {*several[0][true]} for given, true in rows]
@@ -208,6 +210,8 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
 
     def _places(self) -> list[int]:
         """Returns the place of each of `classes_` among the model's, or -1."""
+        if self._has_sets:  # Their names are read as a file's are.
+            return class_ids([normalize(str(name)) for name in self.classes_], self.model_.classes)
         ids = {name: number for number, name in enumerate(self.model_.classes)}
         return [ids.get(str(name), -1) for name in self.classes_]
 
@@ -253,15 +257,21 @@ class TextRegressor(RegressorMixin, _TextEstimator):
         return np.array([mean if number is None else number for number in numbers], float)
 
 
-def _label_sets(y: Any) -> tuple[np.ndarray, Bool[np.ndarray, "texts labels"]] | None:
-    """Returns the names of the labels and which rows have each, unless `y` has one label a row."""
+def _label_sets(
+    y: Any, fitted: np.ndarray | None = None
+) -> tuple[np.ndarray, Bool[np.ndarray, "texts labels"]] | None:
+    """Returns the names of the labels and which rows have each, unless `y` has one label a row.
+
+    Once sets have been `fitted`, those are a matrix's columns, and a list of one name is a set.
+    """
     table = y.toarray() if sparse.issparse(y) else np.array(y, object)
     if table.ndim == 2 and table.shape[1] > 1 and not any(isinstance(v, str) for v in table.flat):
         if not np.isin(table, (0, 1)).all():
             raise UserError("y is a matrix of other values than 0 and 1; give sets of labels")
-        return np.arange(table.shape[1]), table.astype(bool)
+        is_fitted = fitted is not None and len(fitted) == table.shape[1]
+        return np.asarray(fitted) if is_fitted else np.arange(table.shape[1]), table.astype(bool)
     are_sets = [isinstance(row, list | tuple | Set | np.ndarray) for row in np.atleast_1d(table)]
-    if not any(are_sets) or table.shape[1:] == (1,):
+    if not any(are_sets) or (table.shape[1:] == (1,) and fitted is None):
         return None
     if not all(are_sets):
         raise UserError(f"label {are_sets.index(False) + 1} is no list or set, as the others are")

@@ -36,8 +36,9 @@ os.environ.pop("STANZA_RESOURCES_DIR", None)
 
 
 @pytest.fixture(scope="session", autouse=True)
-def session_cache(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("cache")
+def session_cache(tmp_path_factory, worker_id):
+    base = tmp_path_factory.getbasetemp()
+    folder = (base if worker_id == "master" else base.parent) / "cache"  # xdist's workers share it.
     os.environ["DEPCNN_CACHE_DIR"] = str(folder)
     # Only tests that ask for it see it. Any earlier, and xdist's workers would not inherit it.
     os.environ.pop("DEPCNN_DATA_DIR", None)

@@ -4,10 +4,8 @@ import csv
 import json
 import os
 import re
-import runpy
 import subprocess
 import sys
-import types
 import zipfile
 from pathlib import Path
 
@@ -31,10 +29,6 @@ QUICKSTART = ROOT / "depcnn_jax" / "data" / "quickstart.conllu"
 def lacking(reason):
     """Skips the test, except in the project's CI, where everything must run."""
     (pytest.fail if os.environ.get("DEPCNN_TEST_ALL") else pytest.skip)(reason)
-
-
-def tool(name):
-    return types.SimpleNamespace(**runpy.run_path(str(ROOT / "tools" / f"{name}.py")))
 
 
 def small_config(changes=None, recipe="depcnn"):

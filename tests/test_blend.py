@@ -244,3 +244,19 @@ def test_with_many_classes_each_row_meets_few_and_the_svm_still_learns():
     assert (
         classifiers.shortlisted_svm(rows)(1.0).logits(features).argmax(1) == labels
     ).mean() > 0.99
+
+
+def test_copies_of_a_text_make_no_confidence_from_arbitrary_labels():
+    texts, labels = X[::10], np.random.default_rng(0).integers(2, size=len(X[::10]))
+    model = dj.TextClassifier().fit(texts * 5, np.tile(labels, 5))
+    assert model.predict_proba(X[1::10]).max(1).mean() < 0.7
+
+
+def test_dense_features_of_many_classes_find_their_rivals():
+    labels = np.arange(120) % 30
+    features = np.eye(30)[labels] + np.random.default_rng(0).normal(0, 0.1, (120, 30))
+    dense, thin = (
+        classifiers._rows_for_each_class(Rows(form, labels, np.ones(120), 30))
+        for form in (features, sparse.csr_array(features))
+    )
+    assert [*map(list, dense)] == [*map(list, thin)] and {0, 30, 60, 90} <= {*dense[0]}

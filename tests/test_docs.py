@@ -12,6 +12,8 @@ from helpers import ROOT, blocks, python
 import depcnn_jax
 from depcnn_jax.config.loading import flatten
 
+BRIEFLY = "seeds=2 --config.train.epochs=2"
+
 
 def shell(commands, folder, status=0):
     script = (
@@ -36,7 +38,7 @@ def test_the_page_that_adds_an_encoder(tmp_path):
     assert python("-c", loading + width, cwd=tmp_path).stdout.split() == ["place", "128"]
 
     assert "--plugin=gated.py" in out
-    table = shell(comparing.replace("seeds=5", "seeds=2"), tmp_path).stdout
+    table = shell(comparing.replace("seeds=5", BRIEFLY), tmp_path).stdout
     assert re.search(r"\| gated +\| 2 .* (than|from) depcnn +\|", table)
 
     (tmp_path / "gated.py").write_text(encoder.replace("nn.relu", "nn.gelu"))
@@ -52,7 +54,7 @@ def test_the_page_with_your_own_loss_optimiser_and_loop(tmp_path):
     plugin, loop = blocks("own-training.md", "python")
     [commands] = blocks("own-training.md", "bash")
     (tmp_path / "focal.py").write_text(plugin)
-    out = shell(commands.replace("seeds=5", "seeds=2"), tmp_path).stdout
+    out = shell(commands.replace("seeds=5", BRIEFLY), tmp_path).stdout
     assert re.search(r"\| focal +\| 2 .* (than|from) ", out)
     assert json.loads((tmp_path / "runs/focal/metrics.json").read_text())["test"]["accuracy"] > 0.7
     runs = json.loads((tmp_path / "runs/compare/results.json").read_text())["cells"]

@@ -7,8 +7,10 @@ import pytest
 from helpers import ROOT
 
 import depcnn_jax as dj
+from depcnn_jax.config.checks import run_settings
 from depcnn_jax.config.editions import edition
 from depcnn_jax.config.loading import changed_config, flatten, non_defaults
+from depcnn_jax.jobs.workdir import stored_edition
 from depcnn_jax.storage import digest, read_json, read_json_lines
 
 # The keys that the stored workdir was made with, on `classify:depcnn`.
@@ -81,3 +83,21 @@ def test_the_papers_configs_are_the_same_in_every_edition(name):
         old = dj.load_config(name)
     old.data.edition = 2
     assert old == dj.load_config(name) and old.vectors != "subword"
+
+
+def test_a_new_fold_beside_one_of_the_first_edition_takes_its_defaults(stored):
+    shutil.copytree("workdir", "folds/fold0")
+    assert [stored_edition(Path("folds", name)) for name in ("fold1", "other")] == [1, None]
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "parser"),
+    [
+        ("classify", {}, "chain"),
+        ("classify", {"learner": "svm_tags"}, "stanza:en"),
+        ("classify", {"model.encoder": "ctbcnn"}, "stanza:en"),
+        ("duplicates", {"task": "rank"}, "chain"),
+    ],
+)
+def test_overrides_that_the_first_release_took_still_resolve(name, changes, parser):
+    assert run_settings(changed_config(name, changes | {"data.train": "a.csv"})).parser == parser

@@ -103,6 +103,7 @@ def test_a_comma_in_a_name_stays_and_another_file_may_have_another_separator():
     [
         ["R&D; misc", "sales", "misc"],
         ["bill|refund", "bill|other", "card|refund", "card|other", "loan|refund", "loan|other"],
+        ["billing", "cards", "billing|other", "cards|other"],
         ["[urgent]", "[later]"],
         ["1", "1.5", "2", "2.5", "3"],
         list(map(str, range(77))),

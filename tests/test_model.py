@@ -4,9 +4,11 @@ import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
+import check_faults
+import check_serving
 import numpy as np
 import pytest
-from helpers import QUICKSTART, probabilities, questions, small_config, tool
+from helpers import QUICKSTART, probabilities, questions, small_config
 from numpy.testing import assert_allclose
 
 import depcnn_jax as dj
@@ -115,7 +117,7 @@ def edit(path, change):
 
 
 def test_a_flipped_byte_in_any_file_is_refused(workdir, tmp_path):
-    refused, harmless = tool("check_faults").flipped_bytes(workdir / "model", tmp_path / "copy", 3)
+    refused, harmless = check_faults.flipped_bytes(workdir / "model", tmp_path / "copy", 3)
     assert (refused, harmless) == (3 * sum(p.is_file() for p in workdir.glob("model/**/*")), 0)
 
 
@@ -130,7 +132,7 @@ def test_threads_get_what_one_call_gives(model):
 
 def test_the_served_model_agrees_and_compiles_nothing_for_new_lengths(workdir, monkeypatch):
     monkeypatch.setenv("MODEL", "")
-    found = tool("check_serving").check(str(workdir), str(QUICKSTART), requests=160, clients=8)
+    found = check_serving.check(str(workdir), str(QUICKSTART), requests=160, clients=8)
     assert found["largest_difference"] < 1e-5 and found["compilations"] == 0
 
 

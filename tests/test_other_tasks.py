@@ -195,3 +195,11 @@ def test_the_regressor():
         model.fit(texts, [0, np.nan, *numbers[2:]])
     with pytest.raises(dj.UserError, match="gives no probabilities"):
         model.model_.predict(["cat"], top=1)
+
+
+def test_scikit_learn_reads_names_with_spaces_and_scores_any_form_of_sets():
+    texts = ["my card is lost", "the fee is high", "a fee for my card", "hello there"] * 5
+    model = dj.TextClassifier().fit(texts, [["card"], [" fee"], ["card", " fee"], []] * 5)
+    assert model.predict(texts[:3]).tolist() == [[0, 1], [1, 0], [1, 1]]
+    assert model.score(texts, model.predict(texts)) == 1
+    assert model.score(texts[:2], [["card"], ["card"]]) == 0.5

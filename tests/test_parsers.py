@@ -2,6 +2,7 @@ import functools
 import importlib.metadata
 import json
 import shutil
+import sys
 import zipfile
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from depcnn_jax.config.checks import run_settings
 from depcnn_jax.pipeline.inputs import Inputs
 from depcnn_jax.storage import files_digest
 from depcnn_jax.text import tree as tree_module
+from depcnn_jax.text.parsers import get_parser
 from depcnn_jax.text.parsers.spacy_parser import SpacyParser
 from depcnn_jax.text.parsers.stanza_parser import StanzaParser
 
@@ -191,7 +193,7 @@ def test_a_stale_index_is_refreshed_for_a_language_with_no_fast_package(
     assert (cache / "resources.json").read_text() == stale  # Other languages keep their models.
 
 
-def test_runs_of_the_first_edition_know_stanza_as_they_did(stanza_model):
+def test_runs_of_the_first_edition_know_stanza_as_they_did(stanza_model, cache, monkeypatch):
     folder, settings = Path(stanza_model.removeprefix("stanza:")), {"parser": stanza_model}
     files = files_digest([folder.parent / "resources.json", *folder.glob("*/*.pt")])
     old, new = (
@@ -203,6 +205,10 @@ def test_runs_of_the_first_edition_know_stanza_as_they_did(stanza_model):
         == f"stanza {importlib.metadata.version('stanza')} en {files}"
         != new["parser"]
     )
+    get_parser(stanza_model).record()
+    monkeypatch.setitem(sys.modules, "stanza", None)
+    on_a_node = get_parser(stanza_model)
+    assert (on_a_node.first_identity, on_a_node.identity) == (old["parser"], new["parser"])
 
 
 @pytest.fixture

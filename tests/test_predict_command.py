@@ -33,15 +33,15 @@ def test_a_table_keeps_its_columns_and_gains_the_predictions(cli, workdir, name)
     assert header[5:] == [
         "prediction",
         "confidence",
-        "familiarity",
         *(f"probability_{c}" for c in model.classes),
+        "familiarity",
     ]
     assert rows[1][5:] == [""] * 9
     for row, expected in zip(rows[::2], model.predict(["Who knows?", "Why not?"]), strict=True):
         chances = list(expected["probabilities"].values())
         assert row[5] == expected["prediction"]
         assert list(map(float, row[6:])) == pytest.approx(
-            [max(chances), expected["familiarity"], *chances], abs=1e-5
+            [max(chances), *chances, expected["familiarity"]], abs=1e-5
         )
 
     _, out, _ = cli("predict", f"--model={workdir}", "--input=out.CSV", "--output_format=tsv")

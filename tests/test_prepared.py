@@ -31,15 +31,15 @@ def move_to_a_node(cache, tmp_path, monkeypatch):
 
 
 def test_a_benchmark_trains_with_another_seed_and_model_on_a_bare_node(
-    data_dir, spacy_model, cache, tmp_path, monkeypatch
+    data_dir, cache, tmp_path, monkeypatch
 ):
     config = dj.load_config("trec")
-    config.update(parser=spacy_model, vectors="skipgram")
+    config.update(parser="chain", vectors="skipgram")
     config.model.dim = 16
     dj.prepare(config)
     move_to_a_node(cache, tmp_path, monkeypatch)
     shutil.rmtree("prepared/tfds")
-    keys = {"parser": spacy_model, "vectors": "skipgram", "model.dim": 16, "seed": 3}
+    keys = {"parser": "chain", "vectors": "skipgram", "model.dim": 16, "seed": 3}
     keys |= {"model.filters": 16, "train.epochs": 2, "review.errors": 1}
     flags = ["--config=trec:dtbcnn", *(f"--config.{key}={value}" for key, value in keys.items())]
     done = python("-c", BARE_NODE, *flags, env={"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"})

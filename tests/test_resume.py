@@ -226,8 +226,8 @@ def test_tensorboard_gets_each_epoch_once_and_a_profile(calls, tmp_path, caplog)
 
 
 def test_a_real_process_survives_real_kills(tmp_path):
-    keys = {"model.dim": 16, "model.filters": 16, "train.epochs": 12, "review.errors": 1}
+    keys = {"model.dim": 16, "model.filters": 16, "train.epochs": 30, "review.errors": 1}
+    keys |= {"train.patience": 0, "review.baseline": False}
     flags = ["--config=quickstart", *(f"--config.{key}={value}" for key, value in keys.items())]
     out = python(ROOT / "tools" / "kill_run.py", "--kills=3", *flags, cwd=tmp_path).stdout
-    assert out.count("SIGKILL at") + out.count("SIGTERM at") == 3
-    assert "12 epochs of history are identical" in out
+    assert "3 kills so far, and the results are identical" in out and "at training" in out

@@ -6,6 +6,7 @@ from depcnn_jax import UserError
 from depcnn_jax.data.labels import class_ids, class_names
 from depcnn_jax.data.sources import load_examples
 from depcnn_jax.files.reader import Layout, read_examples
+from depcnn_jax.tasks import TASKS
 
 ROWS = [("café, please", "007"), ("NA", "null")]
 CLEAN = 'text,label\n"café, please",007\nNA,null\n'
@@ -142,7 +143,7 @@ def test_another_encoding_must_be_named(tmp_path, encoding):
 def test_a_bad_table_is_refused_with_its_cause(tmp_path, name, content, message):
     with pytest.raises(UserError, match=f"{name}.*{message}"):
         examples = load_examples(write(tmp_path, name, content), "train", Layout())
-        class_names([example.label for example in examples], name)
+        TASKS["classify"]().survey(examples)
 
 
 def test_incomplete_rows_and_second_spellings_are_reported(tmp_path, caplog):

@@ -109,6 +109,17 @@ def test_a_generic_tokenizer_gets_its_spaces_but_in_first_edition_models(folders
     assert_allclose(type(embedder).load(tmp_path, DIM).states([text])[text], old, atol=1e-5)
 
 
+def test_e5_reads_its_prefix_and_so_does_its_saved_model(folders, cache, tmp_path):
+    folder, text = shutil.copytree(folders["wordpiece"], tmp_path / "my-e5-small"), ("Why", "not")
+    (embedder := open_embedder(f"hf:{folder}")).save(tmp_path)
+    for own in (embedder, type(embedder).load(tmp_path, DIM)):
+        assert_allclose(
+            own.states([text])[text], by_hand(folder, ("query", ":", *text))[2:], atol=1e-5
+        )
+    plain = open_embedder(f"hf:{folders['wordpiece']}")  # The same files, and so the same identity.
+    assert_allclose(plain.states([text])[text], by_hand(folder, text), atol=1e-5)
+
+
 def test_a_model_with_no_limit_on_its_length_takes_the_tokenizers(folders, cache, tmp_path):
     (tokenizer := transformers.AutoTokenizer.from_pretrained(folders["wordpiece"])).save_pretrained(
         tmp_path

@@ -60,7 +60,9 @@ def difference(found: dict, wanted: dict) -> float:
 def check(model: str, path: str, requests: int, clients: int) -> dict[str, Any]:
     os.environ["MODEL"], page, compiled = model, dict[str, Any](), []
     exec(re.findall(r"```python\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL)[0], page)
-    short = [as_string(example.text) for example in read_examples(path, Layout(), False)]
+    short = [
+        as_string(example.text) for example in read_examples(path, Layout(), need_labels=False)
+    ]
     words, rng = " ".join(short).split(), random.Random(0)
     texts = short + [" ".join(rng.choices(words, k=round(4000 ** (n / 29)))) for n in range(30)]
 
@@ -81,7 +83,7 @@ def check(model: str, path: str, requests: int, clients: int) -> dict[str, Any]:
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     wanted = page["model"].predict(texts, top=3)
-    differences, megabytes, start = [], [], time.perf_counter()
+    differences, megabytes, start = list[float](), [], time.perf_counter()
     with serving(page["app"]) as port, ThreadPoolExecutor(clients) as pool:
         for stage in range(STAGES):
             seeds = range(stage * clients, (stage + 1) * clients)

@@ -105,7 +105,7 @@ class Run:
 
 def kill_through(run: Run, most: int, rng: random.Random) -> list[str]:
     """Brings a run to its end, and returns the moment and the signal of each kill."""
-    landed = []
+    landed: list[str] = []
     for moment, longest in ROUND:
         number = signal.SIGTERM if rng.random() < 0.2 else signal.SIGKILL
         if len(landed) == most:

@@ -1,11 +1,13 @@
 """From a config to typed settings, with every check that needs no data."""
 
+import dataclasses
 import logging
 import math
 from typing import Any
 
 from ml_collections import ConfigDict
 
+from depcnn_jax.config.editions import AUTO
 from depcnn_jax.config.loading import default_config, flatten
 from depcnn_jax.config.recipes import MATCHING
 from depcnn_jax.data.controls import CONTROLS
@@ -69,6 +71,11 @@ def run_settings(config: ConfigDict) -> RunSettings:
     _check_options(defaults | given, task)
 
     settings = RunSettings.from_dict(config.to_dict())
+    if settings.parser == AUTO:
+        is_needed = encoder.trees != "dependency" or settings.learner == "svm_tags"
+        settings = dataclasses.replace(
+            settings, parser=RunSettings.parser if is_needed else "chain"
+        )
     task.from_settings(settings)
     _check_learner(settings, task)
     model, windows = settings.model, settings.model.windows

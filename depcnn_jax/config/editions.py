@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from ml_collections import ConfigDict
 
 from depcnn_jax.jobs.workdir import EDITION
-from depcnn_jax.models.encoder import ENCODERS
-from depcnn_jax.tasks import TASKS
+
+AUTO = "auto"  # As a parser: none, unless the model cannot do without one.
 
 _edition = contextvars.ContextVar("edition", default=EDITION)
 
@@ -40,9 +40,7 @@ def for_users_files(config: ConfigDict) -> ConfigDict:
     if _edition.get() > 1:
         config.vectors, config.data.check_labels = "subword", True
         config.model.update(plain_spelling=True, lowercase=True)
-        if "model.similarity_weight" in TASKS[config.task].options:
+        config.parser = AUTO
+        if config.task == "duplicates":
             config.model.similarity_weight = 10.0
-        needs_parser = ENCODERS[config.model.encoder].trees != "dependency"
-        if not needs_parser and config.learner != "svm_tags":
-            config.parser = "chain"
     return config

@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 import os
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -162,10 +163,16 @@ class Workdir:
         return max((line["epoch"] for log in logs for line in read_json_lines(log)), default=0)
 
 
+def stored_configs(folder: Path) -> list[Path]:
+    """Returns the `config.json` of a workdir and its folds; for a fold, those of the others too."""
+    whole = folder.parent if re.fullmatch(r"fold\d+", folder.name) else folder
+    return [*folder.glob("config.json"), *sorted(whole.glob("fold*/config.json"))]
+
+
 def stored_edition(folder: Path) -> int | None:
     """Returns the earliest edition of defaults that a workdir or its folds began with, if any."""
     editions = []
-    for path in [*folder.glob("config.json"), *folder.glob("fold*/config.json")]:
+    for path in stored_configs(folder):
         with contextlib.suppress(OSError, ValueError, AttributeError):  # A run will refuse it.
             editions.append(read_json(path).get("edition", 1))
     return min(editions, default=None)

@@ -73,7 +73,7 @@ def fit_linear_members(
     held_out = [np.flatnonzero(is_dev & is_known)]
     if is_small := len(held_out[0]) < _SMALL_DEV and np.count_nonzero(learnable) < 20 * _SMALL_DEV:
         strata = labels if kind == CLASSES else np.zeros(len(labels), int)
-        held_out = _folds(np.flatnonzero(learnable & (parts != "name")), strata)
+        held_out = _folds(np.flatnonzero(learnable & (parts != "name")), strata, _firsts(texts))
     truth = labels[np.concatenate(held_out)]
 
     fits, unseen = {}, {}
@@ -177,9 +177,20 @@ def _classifier_without(
     return functools.cache(member.classifier(rows.subset(np.setdiff1d(learnable, left_out))))
 
 
-def _folds(rows: Int[np.ndarray, " some"], labels: np.ndarray) -> list[Int[np.ndarray, " fold"]]:
-    """Deals the rows into folds by class. A class's only row is in none."""
-    rows = rows[np.bincount(labels[rows])[labels[rows]] > 1]
-    rows = np.random.default_rng(0).permutation(rows)
-    rows = rows[np.argsort(labels[rows], kind="stable")]
-    return [rows[fold::_FOLDS] for fold in range(min(_FOLDS, max(len(rows), 1)))]
+def _firsts(texts: Texts) -> Int[np.ndarray, " rows"]:
+    """Returns, for each row, the first row with the same words."""
+    seen: dict[tuple, int] = {}
+    words = (tuple(tree.tokens for tree in trees) for trees in texts.trees)
+    return np.array([seen.setdefault(key, row) for row, key in enumerate(words)])
+
+
+def _folds(
+    rows: Int[np.ndarray, " some"], labels: np.ndarray, firsts: Int[np.ndarray, " rows"]
+) -> list[Int[np.ndarray, " fold"]]:
+    """Deals the texts into folds by class, each with its copies. A class's only text is in none."""
+    dealt = rows[np.sort(np.unique(firsts[rows], return_index=True)[1])]
+    dealt = dealt[np.bincount(labels[dealt])[labels[dealt]] > 1]
+    dealt = np.random.default_rng(0).permutation(dealt)
+    dealt = dealt[np.argsort(labels[dealt], kind="stable")]
+    folds = range(min(_FOLDS, max(len(dealt), 1)))
+    return [rows[np.isin(firsts[rows], firsts[dealt[fold::_FOLDS]])] for fold in folds]

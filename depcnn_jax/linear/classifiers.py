@@ -166,7 +166,8 @@ def _rows_for_each_class(rows: Rows) -> list[Int[np.ndarray, " some"]]:
     centroids.eliminate_zeros()
 
     starts = range(0, count, _ROWS_AT_ONCE)
-    scores = ((rows.features[n : n + _ROWS_AT_ONCE] @ centroids.T).toarray() for n in starts)
+    chunks = (sparse.csr_array(rows.features[n : n + _ROWS_AT_ONCE]) for n in starts)
+    scores = ((chunk @ centroids.T).toarray() for chunk in chunks)
     rivals = np.vstack([np.argpartition(some, -most)[:, -most:] for some in scores])
     others = np.random.default_rng(0).integers(rows.classes, size=rivals.shape)
     against = np.hstack([rivals, others]).ravel(), np.repeat(np.arange(count), 2 * most)

@@ -167,7 +167,7 @@ class Inputs:
             open_embedder(self._vectors).of_edition(data.edition).prepare(everything)
         if self._vectors:
             prepared_vectors(self._vectors).record(self._identities["vectors"])
-        self.parser.source.record(self.parser.identity)
+        self.parser.record()
         for part, examples in self._as_read._asdict().items():
             if examples:
                 keep_examples(examples, getattr(data, part), part, self._layout)

@@ -106,7 +106,7 @@ def learn_blend(inputs: Inputs, train: Part, dev: Part, supervision: Supervision
     return LearnerOutput(
         model,
         total,
-        network.choices | {"setting": setting, "shares": shares},
+        {"epoch": 0} | network.choices | {"setting": setting, "shares": shares},
         network.results,
         dataclasses.replace(blank, fitted_task=simple_task, linear={"ngrams": simple}),
     )

@@ -26,7 +26,6 @@ class Duplicates(MatchTask):
 
     roles = ("text1", "text2")
     goals = ("accuracy", "f1", "likelihood")
-    options = (*MatchTask.options, "model.similarity_weight")
     baselines = (*MatchTask.baselines, BLEND)
     use = "finds duplicates: in pairs with `predict`, and in single texts with `answer` or `dedupe`"
     suggestions = (

@@ -94,16 +94,12 @@ def _clear_set(sets: dict[str, list[str]]) -> str:
     if lists := [cell for cell in several if as_list(cell)]:
         return lists[0]
     uses = collections.Counter(name for names in sets.values() for name in names)
-    places = {(name, *at) for n in sets.values() for name, at in zip(n, _places(n), strict=True)}
+    places = {placed for names in sets.values() for placed in enumerate(names)}
     if len(places) == len(uses):  # Each name keeps its place, as in "billing|refund".
         return ""
     mixed = [cell for cell in several if sum(uses[name] > 1 for name in sets[cell]) > 1]
     is_clear = len(uses) < len(sets) or 4 * len(mixed) > len(sets)
     return mixed[0] if mixed and is_clear else ""
-
-
-def _places(names: Sequence[str]) -> list[tuple[int, int]]:
-    return [(place, len(names)) for place in range(len(names))]
 
 
 def _fractions(cells: Sequence[str] | collections.Counter[str]) -> list[str]:

@@ -3,10 +3,11 @@
 import functools
 import itertools
 import logging
+import re
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import psutil
@@ -44,30 +45,41 @@ Words = tuple[str, ...]
 States = Float[np.ndarray, "words dim"]
 
 
+class Reading(NamedTuple):
+    """The defaults are those of the first edition, whose models keep their predictions.
+
+    Attributes:
+        spaced: Whether a tokenizer that needs a space before each word gets one.
+        prefix: Words that the model was trained to see before a text.
+    """
+
+    spaced: bool = False
+    prefix: Words = ()
+
+
 class TransformerEmbedder(Embedder):
     """A converted model. PyTorch is imported only for texts that the cache does not have.
 
     Args:
         path: The converted model.
         identity: Names its states in the cache. Without it, none are kept.
-        spaced: Whether a tokenizer that needs a space before each word gets one. It got none in
-            the first edition, whose models keep their predictions.
+        reading: How texts are put to it.
     """
 
     stored_as = _FOLDER
 
-    def __init__(self, path: Path, identity: str = "", spaced: bool = True) -> None:
-        self.path, self._identity, self._spaced = path.absolute(), identity, spaced
-        key = f"{identity} spaced" if spaced else identity
+    def __init__(self, path: Path, identity: str, reading: Reading) -> None:
+        self.path, self._identity, self._reading = path.absolute(), identity, reading
+        key = identity if reading == Reading() else f"{identity} {digest(reading)}"
         self._cache = TextCache("states", key, compress=False) if identity else None
         self._lock, self._sizes = threading.Lock(), read_json(path / "sizes.json")
         self.dim = self._sizes["dim"]
 
     def __reduce__(self) -> tuple:
-        return TransformerEmbedder, (self.path, self._identity, self._spaced)
+        return TransformerEmbedder, (self.path, self._identity, self._reading)
 
     def of_edition(self, edition: int) -> Self:
-        return type(self)(self.path, self._identity, spaced=edition > 1)
+        return self if edition > 1 else type(self)(self.path, self._identity, Reading())
 
     @classmethod
     def accepts(cls, name: str) -> bool:
@@ -103,17 +115,18 @@ class TransformerEmbedder(Embedder):
             except OSError:
                 if not path.exists():  # Otherwise another job was quicker.
                     raise
-        return cls(path, identity)
+        is_e5 = re.search(r"(^|[-_:])e5[-_]", Path(name).name.lower())
+        return cls(path, identity, Reading(spaced=True, prefix=("query", ":") if is_e5 else ()))
 
     def save(self, folder: Path) -> None:
         copy_folder(self.path, folder / _FOLDER)
-        write_json(folder / _FOLDER / "sizes.json", self._sizes | {"spaced": self._spaced})
+        write_json(folder / _FOLDER / "sizes.json", self._sizes | self._reading._asdict())
 
     @classmethod
     def load(cls, folder: Path, dim: int) -> Self:
         _check_installed("use a model with static vectors")
-        spaced = read_json(folder / _FOLDER / "sizes.json").get("spaced", False)
-        return cls(folder / _FOLDER, spaced=spaced)
+        stored = Reading()._asdict() | read_json(folder / _FOLDER / "sizes.json")
+        return cls(folder / _FOLDER, "", Reading(stored["spaced"], tuple(stored["prefix"])))
 
     def find(self, words: Sequence[str]) -> tuple[list[str], Pretrained]:
         """Reads each word as a text of its own."""
@@ -149,12 +162,14 @@ class TransformerEmbedder(Embedder):
         for text, value in self._cache.read(wanted) if self._cache else ():
             found[text] = np.frombuffer(value, "<f4").reshape(-1, self.dim)
 
+        prefix = self._reading.prefix
         missing = sorted((text for text in wanted if text not in found), key=len)
         with progress("Texts through the transformer", len(missing)) as advance:
             for chunk in chunks(missing):
                 with self._lock:  # A tokenizer keeps the options of its last call.
-                    states = _word_states(*self._loaded, self._sizes["window"], chunk)
-                found |= zip(chunk, states, strict=True)
+                    prefixed = [prefix + text for text in chunk]
+                    states = _word_states(*self._loaded, self._sizes["window"], prefixed)
+                found |= zip(chunk, (rows[len(prefix) :] for rows in states), strict=True)
                 if self._cache:
                     self._cache.write({text: found[text].astype("<f4").tobytes() for text in chunk})
                 advance(len(chunk))
@@ -165,7 +180,7 @@ class TransformerEmbedder(Embedder):
         _check_installed("prepare these texts on a machine that has it")
         with unreadable(str(self.path), "delete it from the cache, or copy the model again"):
             tokenizer, model = _load(str(self.path), trust_remote_code=False)
-        return tokenizer, model, _space_before_words(tokenizer) if self._spaced else ""
+        return tokenizer, model, _space_before_words(tokenizer) if self._reading.spaced else ""
 
     def _check_room(self, words: int) -> None:
         needed, memory = _COPIES * words * self.dim * 4, psutil.virtual_memory().total

@@ -49,6 +49,10 @@ class Parser(abc.ABC):
     def source(self) -> Source:
         return Source(f"the {self.kind} parser {self._given_name}", self.name)
 
+    def record(self) -> None:
+        """Notes the parser in the cache, for machines that lack it."""
+        self.source.record(self.identity)
+
     def check_installed(self) -> None:  # noqa: B027
         """Fails at once if the parser could not be loaded."""
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from depcnn_jax.errors import UserError, brief, require
+from depcnn_jax.prepared import Source
 from depcnn_jax.storage import cache_dir, files_digest, read_json, write_text
 from depcnn_jax.text.brackets import read_brackets
 from depcnn_jax.text.cache import Sentence
@@ -119,12 +120,20 @@ class StanzaParser(TrainedParser):
 
     @property
     def first_identity(self) -> str:
-        files = [self._root / "resources.json"] if importlib.util.find_spec("stanza") else []
-        if not files or not files[0].exists():
-            return self.identity
+        identity, index = self.identity, self._root / "resources.json"  # It may fetch the index.
+        if not (importlib.util.find_spec("stanza") and index.exists()):
+            return self._first_source.recall() or identity
         return self._described(
-            [*files, *Path(self.model).glob("*/*.pt")] if self._is_local else files
+            [index, *(Path(self.model).glob("*/*.pt") if self._is_local else ())]
         )
+
+    @property
+    def _first_source(self) -> Source:
+        return dataclasses.replace(self.source, use="edition 1")
+
+    def record(self) -> None:
+        self._first_source.record(self.first_identity)
+        super().record()
 
     def _described(self, files: Sequence[Path]) -> str:
         version = importlib.metadata.version("stanza")
