@@ -70,6 +70,7 @@ SHAPES = {
     ),
     "columns": lambda: write_csv("a.csv", ["id", "text", *NAMES], switches(0, 1)),
     "blank columns": lambda: write_csv("a.csv", ["id", "text", *NAMES], switches("", "TRUE")),
+    "crosses": lambda: write_csv("a.csv", ["id", "text", *NAMES], switches("", "x")),
     "workbook": lambda: write_workbook("a.xlsx", a=[["id", "text", *NAMES], *switches(0, 1)]),
 }
 
@@ -150,6 +151,20 @@ FRACTIONS, PAIR = [f"{n / 10}" for n in range(10, 50)], ("text1", "text2")
         ("regress", [*range(20), "1,250"], ["text"], "line 22: .* either 1250 or 1.250"),
         ("regress", ["3,5", "1.250"] * 9, ["text"], "line 3: .* both points and commas"),
         ("regress", ["3", "3.0"] * 9, ["text"], "line 2: the label is 3, and so is that of every"),
+        ("regress", ["950", "1.250", "12.500"] * 9, ["text"], "line 3: .* as 1250 or as 1.2500"),
+        ("regress", ["2,305.85", "$7", "1 200"] * 9, ["text"], "line 2: .* no mark for thousands"),
+        (
+            "regress",
+            [*range(1, 21), 210],
+            ["text"],
+            "line 22: the label is the total of the others",
+        ),
+        (
+            "multilabel",
+            [*["a,b", "b,c", "a,c", "c,a", "b,a"] * 5, "a;c"],
+            ["text"],
+            "line 27: .* one separator",
+        ),
         ("multilabel", ["a;b", "b;a"] * 9, ["text"], "line 2: every row has the same labels"),
         ("multilabel", ["a;b", "", '{"a": 1}'], ["text"], "line 4: .* give a list of names"),
     ],
@@ -157,6 +172,14 @@ FRACTIONS, PAIR = [f"{n / 10}" for n in range(10, 50)], ("text1", "text2")
 def test_a_file_that_does_not_suit_gets_its_row_and_the_remedy(task, cells, columns, message):
     with pytest.raises(dj.UserError, match=message):
         labels(task, table(cells, columns))
+
+
+def test_what_may_be_meant_gets_a_warning(caplog):
+    assert labels("regress", table([*range(20), 9999]))[-1] == 9999
+    assert "line 22: the label 9999 is so far" in caplog.text
+    rows = [(f"text {n}", "a;b", n % 2, int(n % 3 > 0)) for n in range(20)]
+    labels("multilabel", write_csv("a.csv", ["text", "tags", "open", "paid"], rows))
+    assert "these columns are not read: tags;" in caplog.text
 
 
 def test_a_slip_in_a_column_of_switches_is_not_passed_over():

@@ -123,7 +123,7 @@ def test_the_explain_command_draws_the_tree_with_the_models_values(show, cli, wo
     assert page.locator(".wrong b").text_content() == "<i>"
     assert page.locator("svg .word").all_text_contents() == words
     shown = list(map(float, page.locator(".contribution").all_text_contents()))
-    assert shown == pytest.approx(expected.texts[0].contributions, abs=0.0051)
+    assert shown == pytest.approx(expected.texts[0].contributions, abs=0.0051, rel=0.0051)
     assert "never sees the words" in page.locator("main").text_content()
 
     def points(selector, x, y):

@@ -50,7 +50,7 @@ def serving(app: Any) -> Iterator[int]:
 
 
 def difference(found: dict, wanted: dict) -> float:
-    """Is the largest among the sorted probabilities, and 1 for another prediction."""
+    """Is the largest among a classifier's probabilities, and 1 for another prediction."""
     if found["prediction"] != wanted["prediction"]:
         return 1.0
     pairs = zip(*((row["probabilities"] or {}).values() for row in (found, wanted)), strict=True)
@@ -82,7 +82,7 @@ def check(model: str, path: str, requests: int, clients: int) -> dict[str, Any]:
         return worst
 
     jax.monitoring.register_event_duration_secs_listener(listen)
-    wanted = page["model"].predict(texts, top=3)
+    wanted = page["model"].predict(texts)
     differences, megabytes, start = list[float](), [], time.perf_counter()
     with serving(page["app"]) as port, ThreadPoolExecutor(clients) as pool:
         for stage in range(STAGES):

@@ -13,12 +13,13 @@ from depcnn_jax.files.columns import HEAD, MissingColumn, Row, column_key
 log = logging.getLogger(__name__)
 
 _SWITCHES = {"0": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
+_SWITCHES["x"] = True
 _NUMBER_FORMAT = re.compile(r"(?<=^[01])([.,]0+)?(e\+0+)?$")  # As in 1.00, 1,0 and 1E+00.
 _MOSTLY = 0.8  # With this share of 0s and 1s, a column's other cells are slips.
 
 
 def as_switch(cell: str) -> bool | None:
-    """Reads 1 or 0, true or false, or yes or no. Anything else gives None."""
+    """Reads 1 or 0, true or false, yes or no, or a cross. Anything else gives None."""
     return _SWITCHES.get(_NUMBER_FORMAT.sub("", cell.strip().casefold()))
 
 
@@ -54,5 +55,10 @@ def with_label_sets(
     if not found:
         raise MissingColumn(name, columns[-1:], head[0].header)
     log.info("%s: reading %d columns of 0 and 1 as labels: %s", name, len(found), ", ".join(found))
+    if others := ", ".join(column for column in cells if column not in found):
+        message = (
+            "%s: these columns are not read: %s; if one holds the labels, name it as label_column"
+        )
+        log.warning(message, name, others)
     for row in everything:
         yield row._replace(wanted=[*row.wanted[:-1], json.dumps(labels[row.number])])

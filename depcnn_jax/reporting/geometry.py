@@ -10,7 +10,7 @@ _MAX_NODES = 200
 _MAX_LETTERS = 24
 _LETTER, _LEVEL, _TREE_HEIGHT, _MARGIN = 8.4, 30, 240, 16
 _STRIP, _STRIP_WIDTH = 38, 560
-_PLOT = {"left": 48, "right": 328, "top": 12, "bottom": 172}
+_PLOT = {"left": 62, "right": 342, "top": 12, "bottom": 172}
 
 
 def tree(text: Mapping[str, Any]) -> dict[str, Any]:

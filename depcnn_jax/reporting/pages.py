@@ -22,6 +22,11 @@ def shown(value: Any) -> str:
     return "" if value is None else str(value)
 
 
+def signed(value: float) -> str:
+    """Spells a contribution in few enough digits to fit under its word."""
+    return f"{value:+z.{2 if abs(value) < 10 else 1 if abs(value) < 100 else 0}f}"
+
+
 def shown_score(value: float, is_a_share: bool) -> str:
     return f"{value:.1%}" if is_a_share else f"{value:.3f}"
 
@@ -41,5 +46,5 @@ def _environment() -> jinja2.Environment:
         "lay_out_strips": geometry.strips,
     }
     environment.filters |= {"percent": "{:.1%}".format, "count": "{:,}".format, "cell": shown}
-    environment.filters["score"] = shown_score
+    environment.filters |= {"score": shown_score, "signed": signed}
     return environment

@@ -45,8 +45,20 @@ class MultiLabel(ProbabilityTask):
     suggestions = ("echo 'Where is my card?' | {depcnn} predict {model} --input=- --top=3",)
 
     def preview(self, examples: Sequence[Example]) -> Self:
-        separator = separator_of([example.label for example in examples])
-        names = {name for example in examples for name in as_set(example.label, separator)}
+        def names_by(separator: str) -> set[str]:
+            return {name for example in examples for name in as_set(example.label, separator)}
+
+        def rows_with(separator: str) -> list[Example]:
+            return [e for e in examples if separator in e.label and as_list(e.label) is None]
+
+        names = names_by(separator := separator_of([example.label for example in examples]))
+        for other in SEPARATORS.replace(separator, "") if separator else "":
+            is_stray = 10 * len(rows_with(separator)) < len(rows_with(other))
+            if is_stray and len(names_by(other)) < len(names):
+                raise UserError(
+                    f"{rows_with(separator)[0].where}: the labels have {separator!r} between them, "
+                    f"and most other rows have {other!r}; use one separator throughout"
+                )
         return self.replace(separator=separator, classes=sorted(names))
 
     def read_label(self, label: str) -> list[str]:

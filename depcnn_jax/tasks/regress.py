@@ -1,5 +1,6 @@
 """A number for a text, or for a pair of texts."""
 
+import logging
 import re
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
@@ -15,8 +16,11 @@ from depcnn_jax.settings import BLEND, SVMS
 from depcnn_jax.tasks.base import Logits, Scores, Task, register_task
 from depcnn_jax.text.example import Example
 
+log = logging.getLogger(__name__)
+
 _LARGEST = 1e30
 _MOST_PLOTTED = 2000
+_ENOUGH_TO_COMPARE = 10
 # As 1,250 is: thousands in English, and a fraction in German.
 _COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
@@ -54,14 +58,26 @@ class Regress(Task):
                 f"{mixed[0].where}: the label {mixed[0].label} may have a mark for thousands, as "
                 "the file has both points and commas; write every number without one"
             )
+        # Beside 950 and no other fraction, 1.250 is as likely to be 1250.
+        has_hundreds = any(e.label.isdecimal() and len(e.label) == 3 for e in numbers)
+        if (
+            has_hundreds
+            and "." not in marks
+            and (pointed := [e for e in doubtful if "." in e.label])
+        ):
+            label = pointed[0].label
+            raise UserError(
+                f"{pointed[0].where}: the label {label} may have a mark for thousands; "
+                f"write every such number either as {label.replace('.', '')} or as {label}0"
+            )
         return self.replace(decimal_comma="," in marks)
 
     def read_label(self, label: str) -> float:
         number = as_number(label)
         if number is None or not abs(number) < _LARGEST:
             raise ValueError(
-                f"give a plain number below {_LARGEST:g}, such as 3.5, or empty the cell to skip "
-                "the row"
+                f"give a plain number below {_LARGEST:g}, such as 3.5, with no unit and no mark "
+                "for thousands, or empty the cell to skip the row"
             )
         if "," in label and _COULD_BE_THOUSANDS.fullmatch(label) and not self.decimal_comma:
             whole, fraction = label.replace(",", ""), label.replace(",", ".")
@@ -74,6 +90,16 @@ class Regress(Task):
                 f"{examples[0].where}: the label is {examples[0].label:g}, and so is that of every "
                 "other row; add rows with other numbers, or name another data.label_column"
             )
+        labels = _labels(examples)
+        squares = (labels - np.median(labels)) ** 2
+        odd, others = examples[squares.argmax()], np.delete(labels, squares.argmax())
+        if len(others) >= _ENOUGH_TO_COMPARE and squares.max() > 0.8 * squares.sum():
+            if np.isclose(odd.label, others.sum(), rtol=1e-3):
+                raise UserError(
+                    f"{odd.where}: the label is the total of the others; delete that row"
+                )
+            message = "%s: the label %g is so far from the others that it outweighs them all"
+            log.warning(message, odd.where, odd.label)
         return self
 
     def fit(self, examples: Sequence[Example]) -> Self:

@@ -2,6 +2,7 @@
 
 import collections
 import logging
+import re
 from collections.abc import Sequence
 
 from depcnn_jax.data.label_cells import (
@@ -30,6 +31,7 @@ _FOR_COLUMNS = {
     ("text1", "text2"): "for pairs, use --config=duplicates, pair_classify or pair_regress",
     ("query", "candidate"): "for queries and candidates, use --config=rank",
 }
+_DRESSED = re.compile(r"\W*\d[\d\W]*")  # A number with marks, such as $1,200 or 5%.
 _MANY_FRACTIONS = 12  # Half stars from 0 to 5 can still be classes.
 _MANY_INTEGERS = 30
 
@@ -41,7 +43,7 @@ def hint_for_columns(task: Task, header: Sequence[str]) -> str:
         if keys >= {*roles} and not keys >= {*task.roles}:
             return advice
     if "label" not in keys and len(keys) > 2 and task.label_kind != SETS and "text" in keys:
-        return "for a column of 0 and 1 for each label, use --config=multilabel"
+        return "if it has a column of 0 and 1 for each label, use --config=multilabel"
     return ""
 
 
@@ -77,6 +79,11 @@ def _kind_of(cells: collections.Counter[str], expected: str) -> tuple[str, str, 
             )
         if expected != SETS:
             return "", "", ""
+    if (
+        expected == NUMBERS
+        and 2 * sum(cells[c] for c in cells if _DRESSED.fullmatch(c)) > cells.total()
+    ):
+        return "", "", ""  # The task names the first that it cannot read.
     separator = separator_of([*cells])
     sets = {cell: as_set(cell, separator) for cell in cells}
     if shown := _clear_set(sets):
