@@ -32,12 +32,16 @@ from depcnn_jax.summary import summary
 
 log = logging.getLogger(__name__)
 
+DETERMINISTIC = "--xla_gpu_deterministic_ops=true"
+
 
 def run(command: str, options: dict[str, Any]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # The same bytes as in a file, and each line now.
         sys.stdout.reconfigure(encoding="utf-8", newline="", line_buffering=True)
     if not sys.stderr.isatty():  # A log gets plain lines, from the transformer too.
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    if options.pop("deterministic", False):  # XLA reads this when its backend starts.
+        os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {DETERMINISTIC}".strip()
     place = [options.pop(name, None) for name in ("coordinator", "processes", "process_id", "gpus")]
     alone = not options.pop("distributed", False) and place[:3] == [None] * 3
     if alone and place[3]:

@@ -45,6 +45,7 @@ _FLAGS = {
     "processes": "the number of processes that train together, likewise",
     "process_id": "this one's number, from 0, likewise",
     "gpus": "this one's GPUs, as in 0,1, where several processes share a host",
+    "deterministic": "makes a GPU add in a fixed order, so that runs repeat bit for bit",
     "vary": "recipe, config or a config key, and its values; the first --vary is the one tested",
     "seeds": "the number of seeds for each cell (default: 5, or 1 with folds)",
     "score": "the score to compare: any that train.goal could name (default: the task's main one)",
@@ -68,7 +69,7 @@ _FLAGS = {
     "plugin": "a Python file to run first, with your own encoder, task, loss or optimiser",
 }
 _TYPES: dict[str, Callable] = {
-    **dict.fromkeys(["distributed", "report_only"], flags.DEFINE_boolean),
+    **dict.fromkeys(["distributed", "report_only", "deterministic"], flags.DEFINE_boolean),
     **dict.fromkeys(["vary", "plugin"], flags.DEFINE_multi_string),
     **dict.fromkeys(["top", "seeds", "processes", "process_id"], flags.DEFINE_integer),
     **dict.fromkeys(["threshold", "min_confidence", "min_familiarity"], flags.DEFINE_float),
@@ -81,6 +82,7 @@ _FLAGS |= {
     for flag in ("text_column", *_EXAMPLES)
 }
 _FLAGS |= {f"faq_{name}": f"the {name.replace('_', ' ')} of --faq" for name in _SOLVED}
+_ALWAYS = ("plugin", "deterministic")
 # Each command's required flags, and its optional ones.
 _COMMANDS = {
     "train": (
@@ -181,7 +183,7 @@ def _parse(arguments: Sequence[str]) -> tuple[str, dict]:
     for flag in [*others, *(f"--{name}" for name in options)]:
         if takes_overrides and flag in ("--parser", "--vectors", "--seed"):
             raise UserError(f"{command} takes no {flag}; use --config.{flag[2:]}")
-        check_choice(f"{command} flag", flag, [f"--{n}" for n in (*required, *optional, "plugin")])
+        check_choice(f"{command} flag", flag, [f"--{n}" for n in (*required, *optional, *_ALWAYS)])
     for name in required:
         if name not in options:
             raise UserError(f"{command} needs --{name}: {_FLAGS[name]}")

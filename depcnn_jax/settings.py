@@ -117,12 +117,13 @@ class TrainSettings:
 
 @dataclasses.dataclass(frozen=True)
 class JobSettings:
-    """The `job.*` keys, which change no result."""
+    """The `job.*` keys, which change no result beyond rounding."""
 
     checkpoint_seconds: float = 300.0
     checkpoint_epochs: int = 1
     profile: bool = False
     keep_weights: bool = True
+    together: int = 0
 
 
 @dataclasses.dataclass(frozen=True)

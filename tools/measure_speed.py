@@ -125,7 +125,8 @@ def checkpoint() -> None:
     network = build_network(preprocessor, data.task.head(preprocessor.settings))
     params = init_params(network, preprocessor, jax.random.key(0))
     trainer = Trainer(network, params, data, TrainSettings(**config.train), seed=0)
-    epoch = sum(call.seconds for call in trainer.calls(1))
+    trainer.run_epoch(0)  # Compiles.
+    epoch = seconds(lambda: trainer.run_epoch(1))
     with tempfile.TemporaryDirectory() as folder:
         save = Checkpoints(Path(folder)).save
         cost = seconds(

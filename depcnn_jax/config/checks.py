@@ -47,6 +47,7 @@ _RANGES = {
     "model.similarity_weight": (0, 100),
     "ensemble": (1, 101),
     "job.checkpoint_seconds": (0, math.inf),
+    "job.together": (0, 1025),
     "job.checkpoint_epochs": (1, math.inf),
     "data.random_negatives": (0, 100),
     "model.max_length": (1, 10_001),

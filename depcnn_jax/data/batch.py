@@ -30,6 +30,9 @@ class Batch(flax.struct.PyTreeNode):
         segments: Each node's text, or -1 for padding.
         positions: Each node's place within its text, from 0.
         lengths: The number of nodes in each text, which is 0 for a spare place.
+        height: A depth that no node exceeds, or 0 if none is given. It is static under `jit`, so
+            that a loop over levels can have a fixed length. The trainer gives it on accelerators.
+        longest: Likewise, a length that no text exceeds.
     """
 
     words: Int[Array, "*batches distinct"]
@@ -43,6 +46,8 @@ class Batch(flax.struct.PyTreeNode):
     segments: Int[Array, "*batches nodes"]
     positions: Int[Array, "*batches nodes"]
     lengths: Int[Array, "*batches texts"]
+    height: int = flax.struct.field(pytree_node=False, default=0)
+    longest: int = flax.struct.field(pytree_node=False, default=0)
 
     @property
     def texts(self) -> int:
@@ -59,6 +64,31 @@ class Size(NamedTuple):
 
 SMALL = Size(nodes=64, distinct=64)
 _GROWTH = 1.5  # Between one batch size and the next, so that few programs are ever compiled.
+
+
+def with_bounds(batch: Batch) -> Batch:
+    """Gives a batch of NumPy arrays its `height` and `longest`, rounded up to one of few values."""
+
+    def rounded(most: int) -> int:
+        return math.ceil(_GROWTH ** math.ceil(math.log(max(most, 8), _GROWTH)))
+
+    return batch.replace(height=rounded(batch.depths.max()), longest=rounded(batch.lengths.max()))
+
+
+def stacked(batches: Sequence[Batch]) -> Batch:
+    """Stacks batches of NumPy arrays, with the room of the largest."""
+
+    def join(name: str) -> np.ndarray:
+        arrays = [getattr(batch, name) for batch in batches]
+        room = max(array.shape[-1] for array in arrays)
+        padding = -1 if name in ("parents", "depths", "segments") else 0
+        out = np.full((len(arrays), *arrays[0].shape[:-1], room), padding, np.int32)
+        for own, array in zip(out, arrays, strict=True):
+            own[..., : array.shape[-1]] = array
+        return out
+
+    names = (field.name for field in dataclasses.fields(Batch) if field.type is not int)
+    return Batch(**{name: join(name) for name in names})  # type: ignore[arg-type]
 
 
 @dataclasses.dataclass(frozen=True)

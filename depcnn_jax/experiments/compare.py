@@ -11,6 +11,7 @@ from depcnn_jax.errors import UserError, brief, check_choice
 from depcnn_jax.experiments import results
 from depcnn_jax.experiments.grid import Cell, Run, describe, plan
 from depcnn_jax.experiments.ledger import Ledger, first_edition, is_from_other_code
+from depcnn_jax.jobs.cohorts import trained_in_cohorts
 from depcnn_jax.jobs.provenance import SOURCE, versions
 from depcnn_jax.jobs.run import run_on
 from depcnn_jax.reporting import comparison
@@ -68,9 +69,15 @@ def compare(
             stale,
         )
     own = [(cell, run) for cell in cells for run in cell.runs][shard[0] :: shard[1]]
+    left = (
+        []
+        if report_only
+        else [(n, *pair) for n, pair in enumerate(own, 1) if not ledger.record(pair[1])]
+    )
     try:
-        for number, (cell, run) in enumerate([] if report_only else own, 1):
-            if not ledger.record(run):
+        ready = trained_in_cohorts([(run.inputs, ledger.workdir(run)) for *_, run in left])
+        for _, (number, cell, run) in zip(ready, left, strict=True):
+            if not ledger.record(run):  # Cells may share a run.
                 log.info("Run %d of %d: %s (%s)", number, len(own), describe(cell.values), run.name)
                 _attempt(run, ledger)
     finally:  # A job that is stopped still shows what it has.

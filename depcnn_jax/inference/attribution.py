@@ -63,7 +63,8 @@ def _through_network(parts: Parts, texts: Texts, added: Logits, blank: Logits) -
         packed = packed.replace(batches=tuple(map(_one_row_a_node, packed.batches)))
         picks = (first + np.arange(len(packed.features))) % len(added)
         vectors, linear = distinct_vectors(dataset.vectors, packed), (added[picks], blank[picks])
-        found = _attribute(*parts[:4], vectors, packed, *linear)
+        with jax.default_matmul_precision("highest"):  # As in prediction, so the same nodes win.
+            found = _attribute(*parts[:4], vectors, packed, *linear)
         by_encoder, overlaps, slopes = jax.device_get(found)
         for example in range(count):
             own = [

@@ -6,9 +6,10 @@ model is an ensemble of one.
 
 import collections
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+import flax.struct
 import jax
 import numpy as np
 from jaxtyping import Array, Float
@@ -22,18 +23,34 @@ _PAIRS_PER_CALL = 512
 _CALLS_AHEAD = 3
 
 
+class Inputs(flax.struct.PyTreeNode):
+    """What the network takes for one batch, and the number of examples in it."""
+
+    vectors: Sequence[Float[Array, "distinct dim"]]
+    batch: Packed
+    count: int = flax.struct.field(pytree_node=False)
+
+
+def packed(dataset: Dataset) -> Iterator[Inputs]:
+    for batch, count in batches_in_order(dataset):
+        yield Inputs(distinct_vectors(dataset.vectors, batch), batch, count)
+
+
 def logits(
-    network: Network, members: Sequence[Params], dataset: Dataset
+    network: Network, members: Sequence[Params], dataset: Dataset, kept: Sequence[Inputs] = ()
 ) -> Float[np.ndarray, "examples outputs"]:
-    """Returns the logits of one or more examples, with a row of NaN if a text has no words."""
-    return start_logits(network, members, dataset)()
+    """Returns the logits of one or more examples, with a row of NaN if a text has no words.
+
+    A dataset that is scored often can be `packed` once, and `kept` on the device.
+    """
+    return start_logits(network, members, dataset, kept)()
 
 
 def start_logits(
-    network: Network, members: Sequence[Params], dataset: Dataset
+    network: Network, members: Sequence[Params], dataset: Dataset, kept: Sequence[Inputs] = ()
 ) -> Callable[[], Float[np.ndarray, "examples outputs"]]:
     """Starts on the first batches, and returns a function that waits for all the `logits`."""
-    batches = _outputs(network, None, members, dataset)
+    batches = _outputs(network, None, members, kept or packed(dataset))
 
     def wait() -> Float[np.ndarray, "examples outputs"]:
         parts = [found.mean(0) for found in batches]
@@ -46,7 +63,8 @@ def text_vectors(
     network: Network, members: Sequence[Params], corpus: Corpus
 ) -> Float[np.ndarray, "members texts encoded"]:
     """Runs only the encoder, on one or more single texts."""
-    return np.concatenate([*_outputs(network, _encoder, members, Dataset.of(corpus))], axis=1)
+    batches = packed(Dataset.of(corpus))
+    return np.concatenate([*_outputs(network, _encoder, members, batches)], axis=1)
 
 
 def head_logits(
@@ -68,13 +86,12 @@ def head_logits(
 
 
 def _outputs(
-    network: Network, method: Any, members: Sequence[Params], dataset: Dataset
+    network: Network, method: Any, members: Sequence[Params], batches: Iterable[Inputs]
 ) -> Iterator[Float[np.ndarray, "members examples outputs"]]:
-    def start(packed: Packed) -> list[Array]:
-        vectors = distinct_vectors(dataset.vectors, packed)
-        return [_run(network, method, params, vectors, packed) for params in members]
-
-    calls = ((start(packed), count) for packed, count in batches_in_order(dataset))
+    calls = (
+        ([_run(network, method, params, own.vectors, own.batch) for params in members], own.count)
+        for own in batches
+    )
     # A call returns at once, so later batches are packed while earlier ones run.
     running = collections.deque(itertools.islice(calls, _CALLS_AHEAD))
 

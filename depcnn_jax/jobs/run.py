@@ -2,14 +2,16 @@
 
 import logging
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from depcnn_jax.inference.folder import save
 from depcnn_jax.inference.model import Model
 from depcnn_jax.jobs import hosts, results
+from depcnn_jax.jobs.cohorts import trained_in_cohorts
 from depcnn_jax.jobs.provenance import SOURCE
-from depcnn_jax.jobs.supervisor import Supervisor
+from depcnn_jax.jobs.supervisor import Supervisor, run_together
 from depcnn_jax.jobs.workdir import Workdir
 from depcnn_jax.pipeline.inputs import Inputs, Part
 from depcnn_jax.pipeline.learn import learn
@@ -58,9 +60,13 @@ def _cross_validate(inputs: Inputs, workdir: Workdir, start: float) -> dict[str,
     """Runs each fold in a workdir of its own, and gathers their results."""
     reading_seconds, settings, folds = time.perf_counter() - start, inputs.settings, []
     workdir.start()
-    for fold in settings.data.folds_to_run:
+    runs = [
+        (inputs.with_settings(settings.at_fold(n)), workdir.fold(n))
+        for n in range(settings.data.folds)
+    ]
+    for fold, own in enumerate(trained_in_cohorts(runs)):
         log.info("Fold %d, of 0 to %d", fold, settings.data.folds - 1)
-        folds.append(run_on(inputs.with_settings(settings.at_fold(fold)), workdir.fold(fold)))
+        folds.append(run_on(*own))
     return results.write_folds(inputs, workdir, folds, reading_seconds)
 
 
@@ -79,9 +85,14 @@ def _train(inputs: Inputs, workdir: Workdir, start: float) -> dict[str, Any]:
     def supervise(member: int, loop: TrainingLoop) -> None:
         supervisors[member].run(loop)
 
+    def supervise_together(loops: Mapping[int, TrainingLoop]) -> None:
+        run_together({loop: supervisors[member] for member, loop in loops.items()})
+
     workdir.start()
     supervisors = [Supervisor(workdir, folder, settings.job) for folder in workdir.members]
-    learnt = learn(inputs, train, dev, Supervision(supervise, rescue if keep else None))
+    learnt = learn(
+        inputs, train, dev, Supervision(supervise, supervise_together, rescue if keep else None)
+    )
     learning = time.perf_counter() - start - prepared
     if keep:
         _save(workdir, learnt.model)

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import time
+from collections.abc import Generator, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,9 @@ from depcnn_jax.jobs.signals import HeldSignals
 from depcnn_jax.jobs.workdir import Workdir
 from depcnn_jax.settings import JobSettings
 from depcnn_jax.storage import atomic, write_json_lines
+from depcnn_jax.training.cohort import train_together
 from depcnn_jax.training.history import TrainingProgress
-from depcnn_jax.training.loop import Pause, TrainingLoop
+from depcnn_jax.training.loop import Diverged, Pause, TrainingLoop
 
 log = logging.getLogger(__name__)
 
@@ -39,21 +41,34 @@ class Supervisor:
 
         SIGTERM and Ctrl-C take effect once the progress is saved.
         """
+        with HeldSignals() as signals, contextlib.closing(self.watch(loop)) as pauses:
+            for _ in pauses:
+                if signal := hosts.largest(signals.received)[0]:
+                    self.stop(loop)
+                    signals.deliver(signal)
+            [signals.received] = hosts.largest(signals.received)  # One may come in the last save.
+
+    def watch(self, loop: TrainingLoop) -> Generator[Pause]:
+        """Is `loop.run()` from the last checkpoint, with the history and checkpoints written."""
         self._start = self._saved_at = time.perf_counter()
         loop.progress, self.earlier_seconds = self._resume()
         # One process scores dev for all, so that all choose the same epoch.
         loop.evaluate = hosts.on_first(loop.evaluate)
-        with HeldSignals() as signals, contextlib.closing(loop.run(self._profiled)) as pauses:
+        with contextlib.closing(loop.run(lambda: self._profiled(loop))) as pauses:
             for pause in pauses:
-                if pause != Pause.STEPS:
+                if pause in (Pause.EPOCH, Pause.STAGE):
                     self._publish(loop.progress)
-                signal, due = hosts.largest(signals.received, self._is_due(pause, loop.progress))
-                if signal or due:
+                self._is_saved = bool(hosts.largest(self._is_due(pause, loop.progress))[0])
+                if self._is_saved:
                     self._save(loop.snapshot())
-                if signal:
-                    log.warning("Stopped after %s", loop.progress.place)
-                    signals.deliver(signal)
-            [signals.received] = hosts.largest(signals.received)  # One may come in the last save.
+                self._is_saved &= pause != Pause.DUE  # Its cohort now takes more steps.
+                yield pause
+
+    def stop(self, loop: TrainingLoop) -> None:
+        """At a pause, saves whatever the last checkpoint lacks."""
+        if not self._is_saved:
+            self._save(loop.snapshot())
+        log.warning("Stopped after %s", loop.progress.place)
 
     @hosts.on_first
     def _resume(self) -> Checkpoint:
@@ -90,12 +105,27 @@ class Supervisor:
                 if line is lines[-1] or not events.exists():
                     _write_scalars(events, line)
 
-    def _profiled(self) -> contextlib.AbstractContextManager:
+    @contextlib.contextmanager
+    def _profiled(self, loop: TrainingLoop) -> Iterator[None]:
         self._calls += 1
-        if self._job.profile and self._calls == _PROFILED_CALL and hosts.is_first():
-            log.info("Profiling these steps into %s", self._folder / "tensorboard")
-            return jax.profiler.trace(self._folder / "tensorboard")
-        return contextlib.nullcontext()
+        if not (self._job.profile and self._calls == _PROFILED_CALL and hosts.is_first()):
+            yield
+            return
+        log.info("Profiling these steps into %s", self._folder / "tensorboard")
+        with jax.profiler.trace(self._folder / "tensorboard"):
+            yield
+            jax.block_until_ready(loop.trainer.train_state)
+
+
+def run_together(supervisors: Mapping[TrainingLoop, Supervisor]) -> None:
+    """Is `Supervisor.run` for a cohort. A loop that diverges is left at its last checkpoint."""
+    with HeldSignals() as signals:
+        for live in train_together({loop: own.watch(loop) for loop, own in supervisors.items()}):
+            for loop in live if (signal := signals.received) else ():
+                with contextlib.suppress(Diverged):
+                    supervisors[loop].stop(loop)
+            if signal:
+                signals.deliver(signal)
 
 
 def _write_scalars(path: Path, line: dict[str, Any]) -> None:

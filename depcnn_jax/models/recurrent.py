@@ -80,7 +80,9 @@ class RNN(_OnWords):
             return jnp.hstack(jax.tree.leaves(cell.apply({"params": params}, carry, inputs)[0]))
 
         parents, real = _next_words(batch, direction), batch.segments >= 0
-        states = fold_trees(step, params, words, parents, real, len(parts) * self.filters)
+        states = fold_trees(
+            step, params, words, parents, real, len(parts) * self.filters, batch.longest
+        )
         return states[:, -self.filters :]
 
 
@@ -126,7 +128,9 @@ class TreeLSTM(_OnWords):
         ]
         inputs = jnp.hstack([own, forget[batch.parents]])  # What a root's -1 reads is not used.
         real, parents = batch.segments >= 0, jnp.asarray(batch.parents)
-        return fold_trees(_child_sum, kernels, inputs, parents, real, 2 * width)[:, width:]
+        return fold_trees(_child_sum, kernels, inputs, parents, real, 2 * width, batch.height)[
+            :, width:
+        ]
 
     def pool(
         self, vectors: Float[Array, "nodes width"], batch: Batch

@@ -35,7 +35,8 @@ class Composition(nn.Module):
         dim = rows.shape[1]
         kernel = self.param("kernel", nn.initializers.lecun_normal(), (2, dim, dim))
         bias = self.param("bias", nn.initializers.zeros, (dim,))
-        return recursive_vectors(rows[batch.index], batch.parents, sides(batch), kernel, bias)
+        words = rows[batch.index]
+        return recursive_vectors(words, batch.parents, sides(batch), kernel, bias, batch.height)
 
 
 @register_encoder("recursive")

@@ -24,6 +24,7 @@ def fold_trees(
     parents: Int[Array, " nodes"],
     mask: Bool[Array, " nodes"],
     width: int,
+    height: int = 0,
 ) -> Float[Array, "nodes width"]:
     """Gives each node an output from its own input and its children's outputs.
 
@@ -31,6 +32,7 @@ def fold_trees(
 
     On a chain this is a recurrent net that starts from zeros. Padding, where `mask` is false, gets
     zeros. The cell must take all that is trained from `params`. There is no forward mode.
+    `height` is as in `by_level`.
 
     >>> inputs, parents = jnp.array([[1.0], [2.0], [3.0], [9.0]]), jnp.array([1, -1, 1, -1])
     >>> cell = lambda weight, own, below: own + weight * below
@@ -38,11 +40,18 @@ def fold_trees(
     [[1.0], [42.0], [3.0], [0.0]]
     """
     heads = jnp.where(parents < 0, len(parents), parents)
-    return _fold(cell, width, params, inputs, heads, tree_depths(parents), mask)
+    return _fold(cell, width, height, params, inputs, heads, tree_depths(parents), mask)
 
 
 def _forward(
-    cell: Cell, width: int, params: Any, inputs: Array, heads: Array, depths: Array, mask: Array
+    cell: Cell,
+    width: int,
+    height: int,
+    params: Any,
+    inputs: Array,
+    heads: Array,
+    depths: Array,
+    mask: Array,
 ) -> tuple[Array, tuple]:
     def hand_up(nodes: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         outputs, received = state
@@ -51,11 +60,11 @@ def _forward(
         return outputs.at[nodes].set(found, mode="drop"), received.at[above].add(found, mode="drop")
 
     zeros = jnp.zeros((len(inputs), width), inputs.dtype)
-    outputs, received = by_level(-depths, mask, hand_up, (zeros, zeros), _BLOCK)
+    outputs, received = by_level(-depths, mask, hand_up, (zeros, zeros), _BLOCK, height)
     return outputs, (params, inputs, received, heads, depths, mask)
 
 
-def _backward(cell: Cell, width: int, saved: tuple, grads: Array) -> tuple[Any, ...]:
+def _backward(cell: Cell, width: int, height: int, saved: tuple, grads: Array) -> tuple[Any, ...]:
     """Walks down for each output's whole gradient. One pass over all nodes then does the rest."""
     params, inputs, received, heads, depths, mask = saved
 
@@ -64,11 +73,11 @@ def _backward(cell: Cell, width: int, saved: tuple, grads: Array) -> tuple[Any, 
         [found] = pull_back(grads[nodes] + take(d_received, heads[nodes]))
         return d_received.at[nodes].set(found, mode="drop")
 
-    d_received = by_level(depths, mask, hand_down, jnp.zeros_like(grads), _BLOCK)
+    d_received = by_level(depths, mask, hand_down, jnp.zeros_like(grads), _BLOCK, height)
     _, pull_back = jax.vjp(lambda params, inputs: cell(params, inputs, received), params, inputs)
     whole = jnp.where(mask[:, None], grads + take(d_received, heads), 0)
     return *pull_back(whole), None, None, None
 
 
-_fold = jax.custom_vjp(lambda *inputs: _forward(*inputs)[0], nondiff_argnums=(0, 1))
+_fold = jax.custom_vjp(lambda *inputs: _forward(*inputs)[0], nondiff_argnums=(0, 1, 2))
 _fold.defvjp(_forward, _backward)

@@ -17,36 +17,45 @@ def by_level(
     visit: Callable[[Array, Any], Any],
     state: Any,
     block: int,
+    height: int = 0,
 ) -> Any:
     """Visits blocks of chosen nodes, lowest level first. Spare places point past the row.
 
-    The number of levels is found at run time, so autodiff cannot reverse the walk.
+    The number of levels is found at run time, so autodiff cannot reverse the walk, and a GPU must
+    ask the host before each block. Given a `height` that no tree exceeds, the loop's length is
+    fixed, and some blocks are empty.
     """
-    past = len(levels)
+    past, count = len(levels), chosen.sum()
+    block = max(block, min(4 * past // height, past)) if height else block
     levels = jnp.where(chosen, levels, past + 1)
     order = jnp.argsort(levels)
     levels = jnp.pad(levels[order], (0, block), constant_values=past + 1)
     order = jnp.pad(order, (0, block))
 
-    def is_wide(start: Array) -> Array:
-        return levels[start + _NARROW] == levels[start]
+    def advance(size: int, carry: _Carry) -> _Carry:
+        start, state = carry
+        taken = (jax.lax.dynamic_slice_in_dim(levels, start, size) == levels[start]) & (
+            start < count
+        )
+        nodes = jnp.where(taken, jax.lax.dynamic_slice_in_dim(order, start, size), past)
+        return start + taken.sum(), visit(nodes, state)
 
-    def walk(size: int, goes_on: Callable[[Array], Array], carry: _Carry) -> _Carry:
-        def advance(carry: _Carry) -> _Carry:
-            start, state = carry
-            same_level = jax.lax.dynamic_slice_in_dim(levels, start, size) == levels[start]
-            nodes = jnp.where(same_level, jax.lax.dynamic_slice_in_dim(order, start, size), past)
-            return start + same_level.sum(), visit(nodes, state)
+    if height:  # Each level has at most one block that is not full.
+        blocks = past // block + height
+        return jax.lax.fori_loop(0, blocks, lambda _, c: advance(block, c), (count * 0, state))[1]
 
-        return jax.lax.while_loop(lambda c: (c[0] < count) & goes_on(c[0]), advance, carry)
+    def walk(size: int, carry: _Carry) -> _Carry:
+        def goes_on(carry: _Carry) -> Array:
+            is_wide = levels[carry[0] + _NARROW] == levels[carry[0]]
+            return (carry[0] < count) & (is_wide == (size > _NARROW))
 
-    def wide_then_narrow(carry: _Carry) -> _Carry:
-        return walk(_NARROW, lambda start: ~is_wide(start), walk(block, is_wide, carry))
+        return jax.lax.while_loop(goes_on, lambda carry: advance(size, carry), carry)
 
-    count = chosen.sum()
-    return jax.lax.while_loop(lambda carry: carry[0] < count, wide_then_narrow, (count * 0, state))[
-        1
-    ]
+    return jax.lax.while_loop(
+        lambda carry: carry[0] < count,
+        lambda carry: walk(_NARROW, walk(block, carry)),
+        (count * 0, state),
+    )[1]
 
 
 def take(rows: Array, index: Array, past: int = 0) -> Array:

@@ -11,7 +11,12 @@ def winners(
     features: Float[Array, "nodes features"], segments: Int[ArrayLike, " nodes"], texts: int
 ) -> Int[Array, "texts features"]:
     """Returns the first node that holds each maximum; an empty text gets an index past the row."""
-    features, segments = jax.lax.stop_gradient(features), jnp.asarray(segments)
+    # Without the barrier, XLA may compute the features once for each use below, rounded in two
+    # ways. No node would then equal its maximum, and the gradient would vanish.
+    features, segments = (
+        jax.lax.optimization_barrier(jax.lax.stop_gradient(features)),
+        jnp.asarray(segments),
+    )
     best = jax.ops.segment_max(features, segments, texts)
     wins = (features == best[segments]) | jnp.isnan(features)  # NaN must show, not vanish.
     nodes = jnp.where(wins, jnp.arange(len(features))[:, None], len(features))

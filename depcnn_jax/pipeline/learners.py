@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from depcnn_jax.inference.model import Model
 from depcnn_jax.pipeline.inputs import Inputs, Part
 from depcnn_jax.tasks.base import Logits, Scores, Task
 from depcnn_jax.text.example import Example
+from depcnn_jax.training.cohort import train_together
 from depcnn_jax.training.loop import TrainingLoop, TrainResult
 
 
@@ -37,15 +38,21 @@ def run_to_the_end(member: int, loop: TrainingLoop) -> None:
     collections.deque(loop.run(), maxlen=0)
 
 
+def run_all_to_the_end(loops: Mapping[int, TrainingLoop]) -> None:
+    collections.deque(train_together({loop: loop.run() for loop in loops.values()}), maxlen=0)
+
+
 class Supervision(NamedTuple):
     """How networks are trained.
 
     Attributes:
         run: Takes a member's loop to its end, as a batch job does with checkpoints.
+        run_together: Does so for several members at once. Each is then `run` as well.
         rescue: If training diverges, is given the model of the best epochs before that.
     """
 
     run: Callable[[int, TrainingLoop], None] = run_to_the_end
+    run_together: Callable[[Mapping[int, TrainingLoop]], None] = run_all_to_the_end
     rescue: Callable[[Model], None] | None = None
 
 

@@ -19,7 +19,7 @@ from depcnn_jax.pipeline.learners import (
     weights_of,
 )
 from depcnn_jax.pipeline.network_learner import learn_network
-from depcnn_jax.settings import NETWORK
+from depcnn_jax.settings import BLEND, NETWORK
 from depcnn_jax.tasks.base import Logits, Task
 from depcnn_jax.text.example import Example
 from depcnn_jax.text.parsers import get_parser
@@ -29,6 +29,11 @@ log = logging.getLogger(__name__)
 
 _LEAST_DEV_FOR_A_NETWORK = 20  # Fewer rows can choose neither its epoch nor its share.
 _CHAIN = get_parser("chain")
+
+
+def trains_a_network(inputs: Inputs, dev: Part) -> bool:
+    is_too_small = inputs.settings.learner == BLEND and len(dev.examples) < _LEAST_DEV_FOR_A_NETWORK
+    return inputs.settings.has_network and not is_too_small
 
 
 def learn_baseline(name: str, inputs: Inputs, train: Part, dev: Part) -> LearnerOutput:
@@ -81,7 +86,7 @@ def learn_blend(inputs: Inputs, train: Part, dev: Part, supervision: Supervision
     shares = {name: fit.model.share for name, fit in fits.items()}
 
     truth, network = task.targets(dev.examples), LearnerOutput(blank, np.zeros(0), {})
-    if len(truth) >= _LEAST_DEV_FOR_A_NETWORK:
+    if trains_a_network(inputs, dev):
         network = learn_network(inputs, train, dev, supervision)
         logits[NETWORK] = np.nan_to_num(network.dev_logits)
         shares[NETWORK] = 1 / network.model.fitted_task.to_dict().get("temperature", 1)

@@ -1,5 +1,6 @@
 """Trains a network, or an ensemble of them."""
 
+import functools
 import logging
 
 import jax
@@ -19,32 +20,42 @@ from depcnn_jax.pipeline.learners import (
 )
 from depcnn_jax.storage import digest
 from depcnn_jax.tasks.base import Scores
+from depcnn_jax.training.cohort import cohort_size
 from depcnn_jax.training.loop import Diverged, TrainingLoop, TrainResult
 from depcnn_jax.training.trainer import TrainingSet
 
 log = logging.getLogger(__name__)
 
 
+def training_loops(inputs: Inputs, train: Part, dev: Part) -> list[TrainingLoop]:
+    """Returns a loop for each member of the ensemble."""
+    settings, task = inputs.settings, untrained(inputs, train).fitted_task
+    preprocessor = train.texts.preprocessor
+    network = build_network(preprocessor, task.head(settings.model))
+    targets = np.asarray(task.targets(train.examples))
+    data = TrainingSet(train.texts.dataset, targets, task, weights_of(train.examples))
+    dev_batches = functools.cache(lambda: jax.device_put([*forward.packed(dev.texts.dataset)]))
+
+    def evaluate(network: Network, params: Params) -> Scores:
+        logits = forward.logits(network, [jax.device_put(params)], dev.texts.dataset, dev_batches())
+        return score(task.calibrate(dev.examples, logits), dev, logits)
+
+    seeds = (member_seed(settings.seed, member) for member in range(settings.ensemble))
+    return [TrainingLoop(network, preprocessor, data, evaluate, settings.train, s) for s in seeds]
+
+
 def learn_network(
     inputs: Inputs, train: Part, dev: Part, supervision: Supervision
 ) -> LearnerOutput:
     """Trains each member of the ensemble, and calibrates them as one model."""
-    blank, settings = untrained(inputs, train), inputs.settings
-    task, preprocessor = blank.fitted_task, blank.preprocessor
-    network = build_network(preprocessor, task.head(settings.model))
-    targets = np.asarray(task.targets(train.examples))
-    data = TrainingSet(train.texts.dataset, targets, task, weights_of(train.examples))
-
-    def evaluate(network: Network, params: Params) -> Scores:
-        logits = forward.logits(network, [jax.device_put(params)], dev.texts.dataset)
-        return score(task.calibrate(dev.examples, logits), dev, logits)
-
-    results = list[TrainResult]()
-    for member in range(settings.ensemble):
-        if settings.ensemble > 1:
-            log.info("Member %d, of 0 to %d", member, settings.ensemble - 1)
-        seed = member_seed(settings.seed, member)
-        loop = TrainingLoop(network, preprocessor, data, evaluate, settings.train, seed)
+    blank, loops = untrained(inputs, train), training_loops(inputs, train, dev)
+    size, results = cohort_size(inputs.settings.job), list[TrainResult]()
+    for member, loop in enumerate(loops):
+        if member % size == 0 and len(cohort := loops[member : member + size]) > 1:
+            log.info("Training %d members together", len(cohort))
+            supervision.run_together(dict(enumerate(cohort, member)))
+        if len(loops) > 1:
+            log.info("Member %d, of 0 to %d", member, len(loops) - 1)
         try:
             supervision.run(member, loop)
         except Diverged:

@@ -14,18 +14,8 @@ from depcnn_jax.training.step import Loss
 Losses = Float[Array, " steps"]
 
 
-def make_train_epoch(
-    step: Callable[[Any, Any, Any], tuple[TrainState, Loss]],
-) -> Callable[..., tuple[TrainState, Losses]]:
-    """Returns `epoch(state, batches, key, steps=None)`, which gives a state and each step's loss.
-
-    Every array of `batches` has the leading axes `[devices, steps]`, for this process's devices.
-    The state has none, since all devices hold the same. Its buffers are donated, so use only the
-    state that is returned. `key` may be any pytree, and goes to every step as it is.
-
-    The loop is a `scan`. Given `steps`, it ends after that many batches, and the other losses are
-    0. That number is traced, so a short stack that is padded needs no program of its own.
-    """
+def take_steps(step: Callable[[Any, Any, Any], tuple[TrainState, Loss]]) -> Callable[..., Any]:
+    """Returns the loop that `make_train_epoch` runs on each device."""
 
     def on_device(state: TrainState, batches: PyTree, key: Any, steps: Array | None) -> Any:
         def take_step(i: Array, carry: tuple[TrainState, Losses]) -> tuple[TrainState, Losses]:
@@ -38,8 +28,24 @@ def make_train_epoch(
             0, len(losses) if steps is None else steps, take_step, (state, losses)
         )
 
+    return on_device
+
+
+def make_train_epoch(
+    step: Callable[[Any, Any, Any], tuple[TrainState, Loss]],
+) -> Callable[..., tuple[TrainState, Losses]]:
+    """Returns `epoch(state, batches, key, steps=None)`, which gives a state and each step's loss.
+
+    Every array of `batches` has the leading axes `[devices, steps]`, for this process's devices.
+    The state has none, since all devices hold the same. Its buffers are donated, so use only the
+    state that is returned. `key` may be any pytree, and goes to every step as it is.
+
+    The loop is a `scan`. Given `steps`, it ends after that many batches, and the other losses are
+    0. That number is traced, so a short stack that is padded needs no program of its own; but a GPU
+    must then ask the host before each step.
+    """
     pmapped = jax.pmap(
-        on_device, AXIS, in_axes=(None, 0, None, None), out_axes=None, donate_argnums=0
+        take_steps(step), AXIS, in_axes=(None, 0, None, None), out_axes=None, donate_argnums=0
     )
 
     def epoch(

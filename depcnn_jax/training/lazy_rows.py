@@ -8,7 +8,7 @@ from jaxtyping import Array, Int
 
 from depcnn_jax.data.dataset import Packed
 from depcnn_jax.models.network import Params, merge_params
-from depcnn_jax.training.state import AXIS, TrainState
+from depcnn_jax.training.state import AXIS, TrainState, place_among_devices
 
 _Tree = TypeVar("_Tree")
 
@@ -52,7 +52,8 @@ def used_rows(packed: Packed, words: int) -> tuple[Int[Array, " rows"], Packed]:
 
     Word 0 keeps its number, and spare rows point past the table.
     """
-    used = jax.lax.all_gather(jnp.concatenate([b.words for b in packed.batches]), AXIS)
+    used = jnp.concatenate([batch.words for batch in packed.batches])
+    used = jax.lax.all_gather(used, AXIS) if place_among_devices()[0] > 1 else used
     rows = jnp.unique(jnp.append(used, 0), size=min(used.size + 1, words), fill_value=words)
     batches = (b.replace(words=jnp.searchsorted(rows, b.words)) for b in packed.batches)
     return rows, packed.replace(batches=tuple(batches))

@@ -4,12 +4,14 @@ import contextlib
 import dataclasses
 import enum
 import logging
-from collections.abc import Callable, Generator, Iterator
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from flax import traverse_util
+from jaxtyping import Array, Float
 
 from depcnn_jax.data.preprocessor import Preprocessor
 from depcnn_jax.errors import UserError
@@ -17,7 +19,7 @@ from depcnn_jax.models.network import Network, Params, init_params
 from depcnn_jax.progress import progress as progress_bar
 from depcnn_jax.settings import TrainSettings
 from depcnn_jax.training.history import MAIN_STAGE, EarlyStopping, TrainingProgress
-from depcnn_jax.training.trainer import Trainer, TrainingSet
+from depcnn_jax.training.trainer import Trainer, TrainingSet, on_host
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +27,7 @@ log = logging.getLogger(__name__)
 class Pause(enum.Enum):
     """What has just ended, where the loop can be saved or left."""
 
+    DUE = enum.auto()  # Only in a cohort, which must now start the loop's `due` steps.
     STEPS = enum.auto()
     EPOCH = enum.auto()
     STAGE = enum.auto()  # An epoch too.
@@ -45,13 +48,14 @@ class Diverged(UserError):
     """The loss or the parameters stopped being finite."""
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class TrainingLoop:
     """Trains a network, after its pretrainer if it has one, and keeps the best epoch on dev.
 
     Attributes:
         evaluate: Gives the dev scores of a stage's network with some parameters.
         progress: Where to start from. It is kept up to date.
+        cohort: The loops that this one trains with, if any. They share their seconds equally.
     """
 
     network: Network
@@ -61,6 +65,7 @@ class TrainingLoop:
     settings: TrainSettings
     seed: int
     progress: TrainingProgress = dataclasses.field(default_factory=TrainingProgress)
+    cohort: Sequence["TrainingLoop"] = dataclasses.field(default=(), repr=False)
 
     def run(
         self, around_steps: Callable[[], contextlib.AbstractContextManager] = contextlib.nullcontext
@@ -86,10 +91,27 @@ class TrainingLoop:
 
     def snapshot(self) -> TrainingProgress:
         """At a pause, returns the progress with the train state copied off the devices."""
-        state = self._trainer.state()
+        self.settle()
+        state = self.trainer.state()
         self._check_finite(state["params"])
         self.progress.state = state
         return self.progress
+
+    def started(self, losses: Float[Array, " steps"], steps: int) -> None:
+        """Notes a compiled call that may still be running."""
+        self._running.append((losses, steps))
+
+    def settle(self, but_for: int = 0) -> None:
+        """Waits for the calls that were started, but for the last few, and counts their steps."""
+        now = self.progress
+        while len(self._running) > but_for:
+            running, steps = self._running.pop(0)
+            with self._timed():
+                losses = on_host(running)[:steps]
+            if bad := np.flatnonzero(~np.isfinite(losses)).tolist():
+                raise self._diverged("the loss is", now.steps + bad[0] + 1)
+            now.steps += steps
+            now.loss += float(losses.sum(dtype=float))
 
     def result(self) -> TrainResult | None:
         """Returns the best epoch so far, if the main stage has finished one."""
@@ -107,16 +129,25 @@ class TrainingLoop:
         now, stopping = self.progress, self._early_stopping(settings)
         params = init_params(network, self.preprocessor, jax.random.key(self.seed))
         trained = _without(params, now.frozen)
-        self._trainer = Trainer(
-            network, trained, self.data, settings, self.seed, now.frozen, now.state
+        self.trainer = Trainer(
+            network,
+            trained,
+            self.data,
+            settings,
+            self.seed,
+            now.frozen,
+            now.state,
+            bool(self.cohort),
         )
+        self._running: list[tuple[Array, int]] = []
         while not stopping.should_stop(now.history):
             yield from self._run_steps(around_steps)
 
-            self._check_finite(params := self._trainer.params())
+            self._check_finite(params := self.trainer.params())
             line = now.end_epoch(self.evaluate(network.without_dropout(), params))
             values = line["epoch"], line["loss"], stopping.goal, line["dev"][stopping.goal]
-            log.info("Epoch %d: loss %.4f, dev %s %.4f, %.2f s", *values, line["train_seconds"])
+            if self is [*self.cohort, self][0]:  # One member speaks for a cohort.
+                log.info("Epoch %d: loss %.4f, dev %s %.4f, %.2f s", *values, line["train_seconds"])
             if (best := stopping.best(now.history)) is line:
                 now.best_params = params
             is_over = stopping.should_stop(now.history)
@@ -126,20 +157,30 @@ class TrainingLoop:
 
     def _run_steps(self, around_steps: Callable) -> Iterator[Pause]:
         """Takes the steps that are left of the current epoch."""
-        now, total = self.progress, self._trainer.steps_per_epoch
-        calls = self._trainer.calls(epoch := len(now.history) + 1, now.steps)
-        with progress_bar(f"Steps of epoch {epoch}", total, now.steps) as advance:
-            while now.steps < total:
-                with around_steps():
-                    call = next(calls)
-                if bad := np.flatnonzero(~np.isfinite(call.losses)).tolist():
-                    raise self._diverged("the loss is", now.steps + bad[0] + 1)
-                now.steps += len(call.losses)
-                now.loss += float(call.losses.sum(dtype=float))
-                now.seconds += call.seconds
-                now.compile_seconds += call.compile_seconds
-                advance(len(call.losses))
+        now, total = self.progress, self.trainer.steps_per_epoch
+        stacks = self.trainer.stacks(epoch := len(now.history) + 1, now.steps)
+        bar = progress_bar(f"Steps of epoch {epoch}", total, now.steps)
+        with contextlib.nullcontext(bool) if self.cohort else bar as advance:
+            while True:
+                with self._timed():
+                    self.due = next(stacks, None)
+                if self.due is None:
+                    return self.settle()
+                if self.cohort:
+                    yield Pause.DUE
+                else:
+                    with around_steps(), self._timed():
+                        self.started(self.trainer.start_steps(*self.due), self.due[1])
+                self.settle(but_for=1)  # So the device always has its next call.
+                advance(self.due[1])
                 yield Pause.STEPS
+
+    @contextlib.contextmanager
+    def _timed(self) -> Iterator[None]:
+        start, compiled = time.perf_counter(), self.trainer.compile_seconds
+        yield
+        compiling = self.trainer.compile_seconds - compiled
+        spend([*self.cohort] or [self], time.perf_counter() - start - compiling, compiling)
 
     def _early_stopping(self, settings: TrainSettings) -> EarlyStopping:
         goal = settings.goal or self.data.task.goals[0]
@@ -155,6 +196,12 @@ class TrainingLoop:
         return Diverged(
             f"{what} not finite at {place}; lower train.learning_rate, in a new workdir"
         )
+
+
+def spend(loops: Sequence[TrainingLoop], seconds: float, compile_seconds: float) -> None:
+    for loop in loops:
+        loop.progress.seconds += seconds / len(loops)
+        loop.progress.compile_seconds += compile_seconds / len(loops)
 
 
 def _without(params: Params, frozen: Params) -> Params:

@@ -16,7 +16,7 @@ from depcnn_jax.models.network import Network, Params, merge_params
 from depcnn_jax.settings import TrainSettings
 from depcnn_jax.tasks import Task
 from depcnn_jax.training import lazy_rows
-from depcnn_jax.training.epoch import Losses, make_train_epoch
+from depcnn_jax.training.epoch import Losses, make_train_epoch, take_steps
 from depcnn_jax.training.lazy_rows import LazyState
 from depcnn_jax.training.losses import LOSSES
 from depcnn_jax.training.optimizers import (
@@ -96,7 +96,18 @@ class NetworkStep:
 
     @functools.cached_property
     def epoch(self) -> Callable[..., tuple[Any, Losses]]:
-        return make_train_epoch(self._step)
+        return make_train_epoch(self.step)
+
+    @functools.cached_property
+    def cohort_epoch(self) -> Callable[..., tuple[Any, Losses]]:
+        """Is `epoch` for several runs. All but `steps` has the axes `[devices, members]` first."""
+        axes = (0, 0, 0, None)
+        return jax.pmap(jax.vmap(take_steps(self.step), axes), in_axes=axes, donate_argnums=0)
+
+    def with_words(self, words: int) -> "NetworkStep":
+        """Returns the step for a table of trained word vectors that has so many rows."""
+        network = self.network.clone(embedding=self.network.embedding.clone(words=words))
+        return _cached(dataclasses.replace(self, network=network))
 
     @jax.jit(static_argnums=0)
     def first_state(self, params: Params, values: Hyperparameters) -> LazyState:
@@ -106,7 +117,8 @@ class NetworkStep:
     def is_new(self, *arguments: Any) -> bool:
         """Tells whether `epoch` has yet to meet arguments of these shapes."""
         before = len(self._shapes)
-        self._shapes.add(tuple(array.shape for array in jax.tree.leaves(arguments)))
+        arrays, layout = jax.tree.flatten(arguments)
+        self._shapes.add((layout, *(array.shape for array in arrays)))
         return len(self._shapes) > before
 
     @functools.cached_property
@@ -120,7 +132,7 @@ class NetworkStep:
         rate = values.learning_rate * factor
         return build_optimizer(self.optimizer, rate, values.weight_decay, values.clip_norm)
 
-    def _step(
+    def step(
         self, state: LazyState, batch: NetworkBatch, constants: Constants
     ) -> tuple[LazyState, Loss]:
         network = self.network.with_dropout_rates(constants.hyperparameters.dropout_rates)

@@ -41,6 +41,14 @@ class TrainState(flax.struct.PyTreeNode):
         return replicated(self)
 
 
+def place_among_devices() -> tuple[int, Array | int]:
+    """Returns the number of devices that share a batch and this one's index: alone, 1 and 0."""
+    try:
+        return jax.lax.axis_size(AXIS), jax.lax.axis_index(AXIS)
+    except NameError:
+        return 1, 0
+
+
 def replicated(tree: PyTree) -> Any:
     """Lays arrays out as `pmap` returns them, so that its second call does not compile again."""
     return _replicate(tree, jnp.zeros(jax.local_device_count()))

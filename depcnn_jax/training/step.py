@@ -9,7 +9,7 @@ import optax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from depcnn_jax.errors import UserError
-from depcnn_jax.training.state import AXIS, TrainState
+from depcnn_jax.training.state import AXIS, TrainState, place_among_devices
 
 Loss = Float[Array, ""]
 LossFn = Callable[[Any, Any], Float[Array, " examples"]]  # From logits and targets.
@@ -53,7 +53,7 @@ def make_train_step(
 
     def step(state: TrainState, batch: StepInputs, key: PRNGKeyArray) -> tuple[TrainState, Loss]:
         inputs, targets, weights = batch
-        devices, device = _place_among_devices()
+        devices, device = place_among_devices()
         key = jax.random.fold_in(jax.random.fold_in(key, state.step), device)
 
         def over_devices(shares: PyTree) -> PyTree:
@@ -95,11 +95,3 @@ def _advanced(state: TrainState, params: PyTree, opt_state: optax.OptState) -> T
         share = (1 - decay) / (1 - decay**step)
         averaged = optax.incremental_update(params, state.averaged_params, share)
     return state.replace(step=step, params=params, opt_state=opt_state, averaged_params=averaged)
-
-
-def _place_among_devices() -> tuple[int, Array | int]:
-    """Returns the number of devices and this one's index, which outside `pmap` are 1 and 0."""
-    try:
-        return jax.lax.axis_size(AXIS), jax.lax.axis_index(AXIS)
-    except NameError:
-        return 1, 0

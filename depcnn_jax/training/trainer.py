@@ -11,6 +11,7 @@ import numpy as np
 from flax import serialization
 from jaxtyping import Array, Float, Int, Shaped
 
+from depcnn_jax.data.batch import with_bounds
 from depcnn_jax.data.batching import shuffled_batches, usual_sizes
 from depcnn_jax.data.dataset import Dataset
 from depcnn_jax.models.network import Network, Params, merge_params
@@ -32,19 +33,29 @@ class TrainingSet(NamedTuple):
     weights: Float[np.ndarray, " examples"] | float = 1.0
 
 
-class CompiledCall(NamedTuple):
-    """The steps of one compiled call. `seconds` has batching in it, and not compiling."""
+def has_fixed_loops() -> bool:
+    """A loop of traced length makes an accelerator wait for the host, and a CPU compile less."""
+    return jax.default_backend() != "cpu"
 
-    losses: Float[np.ndarray, " steps"]
-    seconds: float
-    compile_seconds: float
+
+def for_the_device(stack: NetworkBatch, steps: int, axis: int) -> tuple[NetworkBatch, int | None]:
+    """Returns the batches and the `steps` of one compiled call. `axis` is that of the steps."""
+    if not has_fixed_loops():
+        return stack, steps
+    packed, *labelled = jax.tree.map(lambda array: array.take(range(steps), axis), stack)
+    return (packed.replace(batches=tuple(map(with_bounds, packed.batches))), *labelled), None  # type: ignore[return-value]
 
 
 class Trainer:
     """Trains one network on every device, from its starting parameters or from a `saved` state.
 
     The order of the data and the dropout masks follow from the seed and the step alone.
-    The `frozen` parameters are used and not trained.
+    The `frozen` parameters are used and not trained. One that is `in_cohort` packs its batches for
+    one device, and `cohort` takes its steps.
+
+    Attributes:
+        step: The pure step, which is called with `train_state` and `constants`.
+        compile_seconds: The time that compiling it has taken.
     """
 
     def __init__(
@@ -56,6 +67,7 @@ class Trainer:
         seed: int,
         frozen: Params | None = None,
         saved: dict[str, Any] | None = None,
+        in_cohort: bool = False,
     ) -> None:
         self._data, self._weights, self._seed = (
             data,
@@ -63,72 +75,69 @@ class Trainer:
             seed,
         )
         self._batch_size = min(settings.batch_size, len(data.dataset))
-        self._sizes = usual_sizes(data.dataset, self._batch_size, jax.device_count())
+        self._devices = 1 if in_cohort else jax.device_count()
+        self._sizes = usual_sizes(data.dataset, self._batch_size, self._devices)
         self.steps_per_epoch = math.ceil(len(data.dataset) / self._batch_size)
-        self._compile_seconds = 0.0
+        self.compile_seconds = 0.0
 
-        self._step = NetworkStep.shared(network, data.task, settings)
+        self.step = NetworkStep.shared(network, data.task, settings)
         hyperparameters = Hyperparameters.of(settings, network, self.steps_per_epoch)
-        state = self._step.first_state(params, hyperparameters)
+        state = self.step.first_state(params, hyperparameters)
         if saved:  # It may come from any number of devices.
             state = jax.tree.map(_restored_like, state, serialization.from_state_dict(state, saved))
         # Rounded up, the tables of similar data have one shape, and so share their programs.
         tables = [np.pad(v, ((0, -len(v) % _TABLE_ROWS), (0, 0))) for v in data.dataset.vectors]
         constants = Constants(tables, frozen or {}, np.uint32(seed), hyperparameters)
-        self._state, self._constants = replicated((state, constants))
+        place = jax.device_put if in_cohort else replicated
+        self.train_state, self.constants = place((state, constants))
 
-    def calls(self, epoch: int, done: int = 0) -> Iterator[CompiledCall]:
-        """Takes an epoch's steps after the first `done`. Between calls, the state can be saved."""
-        start, compiled = time.perf_counter(), self._compile_seconds
+    def stacks(self, epoch: int, done: int = 0) -> Iterator[tuple[NetworkBatch, int]]:
+        """Yields each compiled call's batches and their number, after an epoch's first `done`."""
         rng = np.random.default_rng([self._seed, epoch])
         lengths, steps = self._data.dataset.lengths, self.steps_per_epoch
-        picks = shuffled_batches(lengths, self._batch_size, jax.device_count(), rng)
+        picks = shuffled_batches(lengths, self._batch_size, self._devices, rng)
         size = math.ceil(steps / math.ceil(steps / STEPS_PER_CALL))
-        firsts = range(done, steps, size)
-        stacks = (self._pack(picks[:, first : first + size], size) for first in firsts)
+        for first in range(done, steps, size):
+            yield self._pack(picks[:, first : first + size], size), min(size, steps - first)
 
-        stack = next(stacks, None)
-        for first in firsts:
-            count = min(size, steps - first)
-            losses = self.start_steps(stack, count)
-            stack = next(stacks, None)  # The call returns at once, so this overlaps it.
-            values, compiling = _on_host(losses)[:count], self._compile_seconds - compiled
-            yield CompiledCall(values, time.perf_counter() - start - compiling, compiling)
-            start, compiled = time.perf_counter(), self._compile_seconds
-
-    def start_steps(self, stack: NetworkBatch | None, steps: int) -> Float[Array, " steps"]:
+    def start_steps(self, stack: NetworkBatch, steps: int) -> Float[Array, " steps"]:
         """Starts one compiled call, and returns its losses before they are ready."""
-        start, is_new = time.perf_counter(), self._step.is_new(self._state, stack, self._constants)
-        self._state, losses = self._step.epoch(self._state, stack, self._constants, steps)
+        stack, bound = for_the_device(stack, steps, axis=1)
+        # Every process packs for all devices, so that all arrive at the same shapes.
+        first = jax.process_index() * jax.local_device_count()
+        stack = jax.tree.map(lambda array: array[first : first + jax.local_device_count()], stack)
+        start, is_new = (
+            time.perf_counter(),
+            self.step.is_new(self.train_state, stack, self.constants),
+        )
+        self.train_state, losses = self.step.epoch(self.train_state, stack, self.constants, bound)
         if is_new:  # A call returns once it has compiled, and before it has run.
-            self._compile_seconds += time.perf_counter() - start
+            self.compile_seconds += time.perf_counter() - start
         return losses
 
     def run_epoch(self, epoch: int) -> float:
         """Trains on every example once, and returns the mean loss of the steps."""
-        return float(np.concatenate([call.losses for call in self.calls(epoch)]).mean())
+        calls = [(self.start_steps(stack, steps), steps) for stack, steps in self.stacks(epoch)]
+        return float(np.concatenate([on_host(losses)[:steps] for losses, steps in calls]).mean())
 
     def params(self) -> Params:
         """Returns a copy of the parameters to score and to keep: the average, if there is one."""
-        state = _on_host(self._state.replace(opt_state=None)).caught_up()
+        state = on_host(self.train_state.replace(opt_state=None)).caught_up()
         trained = jax.device_get(state.averaged_params or state.params)
-        return merge_params(trained, _on_host(self._constants.frozen))
+        return merge_params(trained, on_host(self.constants.frozen))
 
     def state(self) -> dict[str, Any]:
         """Returns a copy of the train state as plain dicts of arrays, to be `saved`."""
-        return serialization.to_state_dict(_on_host(self._state))
+        return serialization.to_state_dict(on_host(self.train_state))
 
     def _pack(self, picks: Int[np.ndarray, "devices some places"], steps: int) -> NetworkBatch:
         """Packs one call's batches. A short last stack is padded, to need no other program."""
         picks = np.pad(picks, ((0, 0), (0, steps - picks.shape[1]), (0, 0)), constant_values=-1)
         weights = np.where(picks < 0, 0, self._weights[picks]).astype(np.float32)
-        stack = self._data.dataset.pack(picks, self._sizes), self._data.targets[picks], weights
-        # Every process packs for all devices, so that all arrive at the same shapes.
-        first = jax.process_index() * jax.local_device_count()
-        return jax.tree.map(lambda array: array[first : first + jax.local_device_count()], stack)
+        return self._data.dataset.pack(picks, self._sizes), self._data.targets[picks], weights
 
 
-def _on_host(tree: Any) -> Any:
+def on_host(tree: Any) -> Any:
     """Copies each array from its first device. A random key, which optax may hold, is its bits."""
 
     def copy(array: Array) -> np.ndarray:

@@ -180,6 +180,9 @@ class TransformerEmbedder(Embedder):
         _check_installed("prepare these texts on a machine that has it")
         with unreadable(str(self.path), "delete it from the cache, or copy the model again"):
             tokenizer, model = _load(str(self.path), trust_remote_code=False)
+        import torch
+
+        model = model.to("cuda" if torch.cuda.is_available() else "cpu")
         return tokenizer, model, _space_before_words(tokenizer) if self._reading.spaced else ""
 
     def _check_room(self, words: int) -> None:
@@ -275,7 +278,8 @@ def _piece_states(
     for length in np.unique(lengths[lengths > 0]):
         numbers, step = np.flatnonzero(lengths == length), _PIECES_PER_CALL // length
         for some in np.split(numbers, range(step, len(numbers), step)):
-            pieces = torch.tensor([windows[number] for number in some])
+            pieces = torch.tensor([windows[number] for number in some], device=model.device)
             with torch.inference_mode():
                 output = encoder(input_ids=pieces, attention_mask=torch.ones_like(pieces))
-            yield from zip(some.tolist(), output.last_hidden_state.numpy(), strict=True)
+            yield from zip(some.tolist(), output.last_hidden_state.cpu().numpy(), strict=True)
+    torch.cuda.empty_cache()  # JAX cannot reserve what PyTorch keeps for reuse.

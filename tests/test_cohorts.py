@@ -1,0 +1,100 @@
+"""Runs that train as one vmapped program end as they do alone."""
+
+import signal
+
+import jax
+import numpy as np
+import pytest
+from helpers import ROOT, awkward_trees, fit_preprocessor, network_for, python, small_config
+
+import depcnn_jax as dj
+from depcnn_jax.models.network import init_params
+from depcnn_jax.settings import TrainSettings
+from depcnn_jax.storage import read_json_lines
+from depcnn_jax.tasks import TASKS
+from depcnn_jax.training import cohort, trainer
+
+SMALL = {"model.dim": 8, "model.filters": 4, "train.epochs": 2, "train.goal": "likelihood"}
+
+
+def histories(folder):
+    paths = sorted(folder.rglob("history.jsonl"))
+    return [[(e["loss"], e["dev"]["likelihood"]) for e in read_json_lines(p)] for p in paths]
+
+
+def assert_alike(found, wanted):
+    assert list(map(len, found)) == list(map(len, wanted))
+    np.testing.assert_allclose(np.concatenate(found), np.concatenate(wanted), rtol=2e-4)
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """Has the number of members in each joined call."""
+    start, sizes = cohort.start_steps, []
+    monkeypatch.setattr(cohort, "start_steps", lambda *a: sizes.append(len(a[0])) or start(*a))
+    return sizes
+
+
+def test_seeds_and_swept_numbers_share_a_program_and_stop_or_fail_alone(tmp_path, calls):
+    keys = SMALL | {"train.epochs": 5, "train.patience": 1}
+    vary = {"train.learning_rate": [0.01, 0.0, 1e30]}
+    found, _ = (
+        dj.compare(
+            "quickstart", vary, tmp_path / f"{n}", seeds=2, changes=keys | {"job.together": n}
+        )
+        for n in (6, 1)
+    )
+    assert calls == [6, 4, 2, 2, 2]
+    assert [len(cell["failures"]) for cell in found["cells"]] == [0, 0, 2]
+    assert_alike(histories(tmp_path / "6"), histories(tmp_path / "1"))
+
+
+def test_folds_with_their_own_words_share_a_program_and_resume(tmp_path, calls, monkeypatch):
+    keys = SMALL | {"data.folds": 3, "data.test": "", "data.dev": ""}
+    keys |= {"train.optimizer": "lazy_adam", "train.average": 0.9, "model.embedding_dropout": 0.2}
+    dj.train_and_evaluate(small_config(keys), tmp_path / "alone")
+    start = cohort.start_steps
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(
+            cohort, "start_steps", lambda *a: signal.raise_signal(signal.SIGTERM) or start(*a)
+        )
+        dj.train_and_evaluate(small_config(keys | {"job.together": 3}), tmp_path / "together")
+    dj.train_and_evaluate(small_config(keys | {"job.together": 3}), tmp_path / "together")
+    assert calls == [3, 3]
+    assert_alike(histories(tmp_path / "together"), histories(tmp_path / "alone"))
+    assert (
+        len({len(dj.load(f).preprocessor.vocabulary.words) for f in tmp_path.glob("alone/fold*")})
+        > 1
+    )
+
+
+def test_an_ensemble_is_spread_over_devices(tmp_path):
+    keys = SMALL | {"ensemble": 3, "review.errors": 0, "review.baseline": False}
+    dj.train_and_evaluate(small_config(keys | {"train.learning_rate": 0.01}), tmp_path / "alone")
+    flags = [
+        f"--config.{k}={v}"
+        for k, v in (keys | {"job.together": 3, "train.learning_rate": 0.01}).items()
+    ]
+    command = ["-m", "depcnn_jax.main", "--config=quickstart", f"--workdir={tmp_path}/two", *flags]
+    done = python(*command, "--deterministic", env={"JAX_NUM_CPU_DEVICES": "2"}, cwd=ROOT)
+    assert "2 x cpu" in done.stderr and "3 members together" in done.stderr
+    assert_alike(histories(tmp_path / "two"), histories(tmp_path / "alone"))
+
+
+@pytest.mark.parametrize("encoder", ["gru", "tree_lstm", "recursive"])
+def test_the_fixed_loops_of_accelerators_take_the_same_steps(encoder, monkeypatch):
+    examples = [*zip(awkward_trees("constituency" if encoder == "recursive" else "dependency"))]
+    preprocessor = fit_preprocessor(examples, encoder=encoder, embedding="rand", max_length=100)
+    network = network_for(preprocessor, task := TASKS["classify"](classes=("a", "b")))
+    data = trainer.TrainingSet(preprocessor.encode(examples), np.arange(len(examples)) % 2, task)
+    params, found = init_params(network, preprocessor, jax.random.key(0)), []
+    settings = TrainSettings(optimizer="sgd", learning_rate=0.5, batch_size=4)
+    for is_fixed in (False, True):
+        monkeypatch.setattr(trainer, "has_fixed_loops", lambda is_fixed=is_fixed: is_fixed)
+        own = trainer.Trainer(network, params, data, settings, seed=0)
+        found.append((own.run_epoch(1), own.params()))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), *found)
+
+    stack, steps = trainer.for_the_device(*next(own.stacks(1)), axis=1)
+    program = jax.make_jaxpr(own.step.epoch)(own.train_state, stack, own.constants, steps)
+    assert "scan" in str(program) and "while" not in str(program)
