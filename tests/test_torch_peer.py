@@ -27,9 +27,19 @@ def in_torch_layout(params):
         for number, kernel in enumerate(np.split(encoder["conv_kernel"], [3, 7])):
             own[f"convs.{number}.weight"] = kernel.transpose(1, 2, 0)
             own[f"convs.{number}.bias"] = np.split(encoder["conv_bias"], 3)[number]
-    else:
+    elif "conv0_bias" in encoder:
         own = {"parent.weight": encoder["conv0_parent_kernel"].T}
         own |= {"parent.bias": encoder["conv0_bias"], "kernels": encoder["conv0_child_kernels"]}
+        if inner := encoder.get("composition"):
+            own |= {"compose.weight": np.vstack(inner["kernel"]).T, "compose.bias": inner["bias"]}
+    elif "forget_kernel" in encoder:
+        own = {"below.weight": encoder["children_kernel"].T}
+        own |= {"forget.weight": encoder["forget_kernel"].T}
+    else:
+        own = {f"convs.{n}.weight": encoder[f"conv{n}"]["kernel"].T for n in range(2)}
+        own |= {f"convs.{n}.bias": encoder[f"conv{n}"]["bias"] for n in range(2)}
+    if words := encoder.get("words"):
+        own |= {"words.weight": words["kernel"].T, "words.bias": words["bias"]}
     weights |= {f"encoder.{name}": array for name, array in own.items()}
     return {name: torch.tensor(array) for name, array in weights.items()}
 
@@ -40,13 +50,20 @@ def in_torch_layout(params):
         ("classify", {}, {}),
         ("classify", {"embedding": "multi"}, {"optimizer": "lazy_adam"}),
         ("classify", TREE, {}),
+        ("classify", {"encoder": "ctbcnn"}, {}),
+        ("classify", {"encoder": "tree_lstm"}, {}),
+        ("classify", {"encoder": "hybrid", "layers": 2}, {}),
         ("duplicates", {"overlap_features": True}, {}),
     ],
     ids=str,
 )
 def test_both_sides_have_the_same_losses_from_the_same_weights(task, model, train):
-    sides = [awkward_trees("dependency", seed) for seed in range(1 + (task == "duplicates"))]
-    examples, labels = list(zip(*sides, strict=True)), np.array([0, 1, 1, 0, 1, 0, 0])
+    kind = "constituency" if model.get("encoder") == "ctbcnn" else "dependency"
+    sides = [awkward_trees(kind, seed) for seed in range(1 + (task == "duplicates"))]
+    examples, labels = (
+        list(zip(*sides, strict=True)),
+        np.resize([0, 1, 1, 0, 1, 0, 0], len(sides[0])),
+    )
     preprocessor = fit_preprocessor(examples, task, dim=5, filters=4, max_length=50, **model)
     fitted = TASKS[task](classes=("0", "1"))
     dataset, network = preprocessor.encode(examples), network_for(preprocessor, fitted)

@@ -49,6 +49,9 @@ ROWS = {
     },
     "dtbcnn": Row("sst5:dtbcnn"),
     "dtbcnn-lazy": Row("sst5:dtbcnn", _LAZY),
+    "ctbcnn": Row("sst5:ctbcnn"),
+    "tree_lstm": Row("sst5:tree_lstm"),
+    "best": Row("sst5:best"),
     "quora": Row("quora"),
     "predict": Row("sst5", work="predict"),
 }
@@ -74,7 +77,8 @@ def write_task(row: Row, arguments: argparse.Namespace, folder: Path) -> None:
     """Encodes the training part, and leaves it for each side in a form that it alone can read."""
     config = depcnn_jax.load_config(row.config)
     config.update_from_flattened_dict(row.changes)
-    config.parser, config.vectors = arguments.parser, arguments.vectors
+    config.vectors = arguments.vectors
+    config.parser = "given" if config.parser == "given" else arguments.parser
     preprocessor, sample = training_sample(config, arguments.examples)
     dataset, labels, _ = sample
     data = {**vars(dataset.corpora[0]), "features": dataset.features, "labels": labels}
@@ -139,7 +143,9 @@ def measure(name: str, arguments: argparse.Namespace) -> tuple[str, list[str]]:
 
     best = min(names[1:], key=median.__getitem__)
     ratio = f"**{median[best] / median[sides.OURS]:.1f}**"
-    summary = line(f"`{name}`", shown(sides.OURS), shown(best), best, ratio, f"{share:.0%}")
+    summary = line(
+        f"`{name}`", shown(sides.OURS), shown(best), best, ratio, f"{share:.0%}" if share else ""
+    )
     return summary, list(map(detail, names))
 
 

@@ -81,6 +81,8 @@ def operations(work: str, config: dict, preprocessor: Any, data: Any) -> float:
     per_row = 2 * corpus.vectors.shape[1] * model["filters"]
     if model["encoder"] == "dtbcnn":  # Forward, and the gradients of kernels and of vectors.
         return 3 * per_row * (len(corpus.parents) + (corpus.parents >= 0).sum())
+    if model["encoder"] != "depcnn":
+        return 0  # Not counted.
     per_row *= sum(model["windows"])
     if work == "predict":
         batches = (packed.batches[0] for packed, _ in batching.batches_in_order(dataset))

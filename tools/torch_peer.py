@@ -1,4 +1,4 @@
-"""depCNN and d-TBCNN as a good PyTorch user would write them: the benchmark's other side.
+"""The network and its training as a good PyTorch user would write them: the benchmark's other side.
 
 This imports no JAX, so that its time and memory are its own. `data` holds the arrays of a `Corpus`,
 with the examples' `features` and `labels`, and `config` is a config as a dict.
@@ -12,86 +12,9 @@ import torch
 import torch.nn.functional as F
 from jaxtyping import Float, Int
 from torch import Tensor, nn
+from torch_encoders import ENCODERS
 
 _TEXTS_PER_PREDICTION = 128
-
-
-class DepCNN(nn.Module):
-    """Reads batches that are padded to their longest text."""
-
-    def __init__(self, model: Mapping[str, Any], data: Mapping[str, np.ndarray]) -> None:
-        super().__init__()
-        dim, span = data["vectors"].shape[1], model["max_length"]
-        self.depth = nn.Linear(span, span)
-        self.convs = nn.ModuleList(nn.Conv1d(dim, model["filters"], w) for w in model["windows"])
-        self.width = model["filters"] * len(self.convs)
-        self.lengths = np.diff(data["bounds"])
-        real = np.arange(span)[None] < self.lengths[:, None]
-        self.words, self.depths = np.zeros(real.shape, np.int64), np.full(real.shape, -1, "f")
-        self.words[real], self.depths[real] = data["words"][data["vector_rows"]], data["depths"]
-
-    def penalized(self) -> list[nn.Parameter]:
-        return [*self.depth.parameters()]
-
-    def batch(self, texts: Int[np.ndarray, " texts"]) -> list[np.ndarray]:
-        return [self.words[texts, : self.lengths[texts].max()], self.depths[texts]]
-
-    def forward(
-        self, vectors: Float[Tensor, "texts longest dim"], depths: Float[Tensor, "texts span"]
-    ) -> Float[Tensor, "texts width"]:
-        longest = vectors.shape[1]
-        weights = torch.sigmoid(self.depth(depths))[:, :longest, None]
-        inputs = (weights * vectors).transpose(1, 2)  # Padding is a zero vector.
-        real = (depths[:, :longest] > 0)[:, None]
-        pooled = [
-            (conv(F.pad(inputs, (0, conv.kernel_size[0] - 1))) * real).max(2).values
-            for conv in self.convs
-        ]
-        return F.relu(torch.cat(pooled, 1))
-
-
-class DTBCNN(nn.Module):
-    """One layer and global pooling, on forests with no padding and edges sorted by relation."""
-
-    def __init__(self, model: Mapping[str, Any], data: Mapping[str, np.ndarray]) -> None:
-        super().__init__()
-        dim, self.width, self.data = data["vectors"].shape[1], model["filters"], data
-        self.dropout = nn.Dropout(model["embedding_dropout"])
-        self.parent = nn.Linear(dim, self.width)
-        self.kernels = nn.Parameter(torch.randn(model["relations"] + 1, dim, self.width) / dim)
-
-    def penalized(self) -> list[nn.Parameter]:
-        return [*self.parameters()]
-
-    def batch(self, texts: Int[np.ndarray, " texts"]) -> list[Any]:
-        data, starts = self.data, self.data["bounds"][texts]
-        lengths = data["bounds"][texts + 1] - starts
-        segments = np.repeat(np.arange(len(texts)), lengths)
-        firsts = (np.cumsum(lengths) - lengths)[segments]
-        nodes = starts[segments] + np.arange(len(segments)) - firsts
-        parents, relations = data["parents"][nodes], data["relations"][nodes]
-        children = np.flatnonzero(parents >= 0)
-        children = children[np.argsort(relations[children], kind="stable")]
-        counts = np.bincount(relations[children], minlength=len(self.kernels)).tolist()
-        words = data["words"][data["vector_rows"][nodes]].astype(np.int64)
-        return [words, children, (parents + firsts)[children], counts, segments, len(texts)]
-
-    def forward(
-        self,
-        vectors: Float[Tensor, "nodes dim"],
-        children: Int[Tensor, " edges"],
-        parents: Int[Tensor, " edges"],
-        counts: list[int],
-        segments: Int[Tensor, " nodes"],
-        texts: int,
-    ) -> Float[Tensor, "texts width"]:
-        vectors = self.dropout(vectors)
-        groups = vectors.index_select(0, children).split(counts)
-        messages = torch.cat([g @ k for g, k in zip(groups, self.kernels.unbind(), strict=True)])
-        features = self.parent(vectors).index_add_(0, parents, messages)
-        cells = segments[:, None].expand_as(features)
-        floor = features.new_zeros(texts, self.width)  # This is the ReLU.
-        return floor.scatter_reduce(0, cells, features, "amax")
 
 
 class Network(nn.Module):
@@ -107,7 +30,7 @@ class Network(nn.Module):
         self.second = None
         if model["embedding"] == "multi":
             self.second = nn.Embedding.from_pretrained(table.clone())
-        self.encoder = DTBCNN(model, data) if model["encoder"] == "dtbcnn" else DepCNN(model, data)
+        self.encoder = ENCODERS[model["encoder"]](model, data)
         self.dropout, width = nn.Dropout(model["dropout"]), self.encoder.width
         if self.pairs:
             self.similarity = nn.Parameter(torch.zeros(width, width))

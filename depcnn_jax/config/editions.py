@@ -42,5 +42,5 @@ def for_users_files(config: ConfigDict) -> ConfigDict:
         config.model.update(plain_spelling=True, lowercase=True)
         config.parser = AUTO
         if config.task == "duplicates":
-            config.model.similarity_weight = 10.0
+            config.model.similarity_weight = 40.0
     return config

@@ -1,0 +1,219 @@
+"""The encoders as a good PyTorch user would write them.
+
+Each lays out a batch on the host with `batch`, whose first item is the words to look up. `forward`
+takes their vectors, and the other items.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float, Int
+from torch import Tensor, nn
+
+Data = Mapping[str, np.ndarray]
+Places = Int[np.ndarray, " nodes"]
+
+
+class DepCNN(nn.Module):
+    """Reads batches that are padded to their longest text."""
+
+    def __init__(self, model: Mapping[str, Any], data: Mapping[str, np.ndarray]) -> None:
+        super().__init__()
+        dim, span = data["vectors"].shape[1], model["max_length"]
+        self.depth = nn.Linear(span, span)
+        self.convs = nn.ModuleList(nn.Conv1d(dim, model["filters"], w) for w in model["windows"])
+        self.width = model["filters"] * len(self.convs)
+        self.lengths = np.diff(data["bounds"])
+        real = np.arange(span)[None] < self.lengths[:, None]
+        self.words, self.depths = np.zeros(real.shape, np.int64), np.full(real.shape, -1, "f")
+        self.words[real], self.depths[real] = data["words"][data["vector_rows"]], data["depths"]
+
+    def penalized(self) -> list[nn.Parameter]:
+        return [*self.depth.parameters()]
+
+    def batch(self, texts: Int[np.ndarray, " texts"]) -> list[np.ndarray]:
+        return [self.words[texts, : self.lengths[texts].max()], self.depths[texts]]
+
+    def forward(
+        self, vectors: Float[Tensor, "texts longest dim"], depths: Float[Tensor, "texts span"]
+    ) -> Float[Tensor, "texts width"]:
+        longest = vectors.shape[1]
+        weights = torch.sigmoid(self.depth(depths))[:, :longest, None]
+        inputs = (weights * vectors).transpose(1, 2)  # Padding is a zero vector.
+        real = (depths[:, :longest] > 0)[:, None]
+        pooled = [
+            (conv(F.pad(inputs, (0, conv.kernel_size[0] - 1))) * real).max(2).values
+            for conv in self.convs
+        ]
+        return F.relu(torch.cat(pooled, 1))
+
+
+class OnForests(nn.Module):
+    """Reads the texts' trees end to end, with no padding."""
+
+    def __init__(self, model: Mapping[str, Any], data: Data) -> None:
+        super().__init__()
+        self.dim, self.width, self.data = data["vectors"].shape[1], model["filters"], data
+        self.dropout = nn.Dropout(model["embedding_dropout"])
+
+    def penalized(self) -> list[nn.Parameter]:
+        return [*self.parameters()]
+
+    def forest(self, texts: Int[np.ndarray, " texts"]) -> tuple[Places, Places, Places, Places]:
+        """Returns each node's place in the corpus, its word, its parent or -1, and its text."""
+        data, starts = self.data, self.data["bounds"][texts]
+        lengths = data["bounds"][texts + 1] - starts
+        segments = np.repeat(np.arange(len(texts)), lengths)
+        firsts = (np.cumsum(lengths) - lengths)[segments]
+        nodes = starts[segments] + np.arange(len(segments)) - firsts
+        parents = np.where(data["parents"][nodes] < 0, -1, data["parents"][nodes] + firsts)
+        return nodes, data["words"][data["vector_rows"][nodes]].astype(np.int64), parents, segments
+
+
+def by_depth(depths: Places, parents: Places) -> tuple[Places, list[int], Places]:
+    """Returns the nodes, deepest first; each level's size; and each parent's place in its level."""
+    order, sizes = np.argsort(-depths, kind="stable"), np.bincount(depths)[:0:-1]
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return order, sizes.tolist(), places[parents[order]]
+
+
+def pool(features: Tensor, segments: Tensor, texts: int, relu: bool) -> Tensor:
+    floor, cells = features.new_zeros(texts, features.shape[1]), segments[:, None]
+    return floor.scatter_reduce(0, cells.expand_as(features), features, "amax", include_self=relu)
+
+
+class DTBCNN(OnForests):
+    """One layer and global pooling, with the edges sorted by relation."""
+
+    def __init__(self, model: Mapping[str, Any], data: Data, matrices: int = 0) -> None:
+        super().__init__(model, data)
+        self.parent, matrices = nn.Linear(self.dim, self.width), matrices or model["relations"] + 1
+        self.kernels = nn.Parameter(torch.randn(matrices, self.dim, self.width) / self.dim)
+
+    def edges(self, parents: Places, relations: Places) -> list[Any]:
+        children = np.flatnonzero(parents >= 0)
+        children = children[np.argsort(relations[children], kind="stable")]
+        counts = np.bincount(relations[children], minlength=len(self.kernels)).tolist()
+        return [children, parents[children], counts]
+
+    def batch(self, texts: Int[np.ndarray, " texts"]) -> list[Any]:
+        nodes, words, parents, segments = self.forest(texts)
+        return [words, *self.edges(parents, self.data["relations"][nodes]), segments, len(texts)]
+
+    def forward(self, vectors: Float[Tensor, "nodes dim"], *rest: Any) -> Tensor:
+        children, parents, counts, segments, texts = rest
+        vectors = self.dropout(vectors)
+        groups = vectors.index_select(0, children).split(counts)
+        messages = torch.cat([g @ k for g, k in zip(groups, self.kernels.unbind(), strict=True)])
+        features = self.parent(vectors).index_add_(0, parents, messages)
+        return pool(features, segments, texts, relu=True)
+
+
+class CTBCNN(DTBCNN):
+    """The recursive net, a level at a time, under the same convolution."""
+
+    def __init__(self, model: Mapping[str, Any], data: Data) -> None:
+        super().__init__(model, data, matrices=2)
+        self.compose = nn.Linear(2 * self.dim, self.dim)
+
+    def batch(self, texts: Int[np.ndarray, " texts"]) -> list[Any]:
+        nodes, words, parents, segments = self.forest(texts)
+        depths, sides = self.data["depths"][nodes], (np.arange(len(nodes)) > parents) * 1
+        is_inner = np.isin(np.arange(len(nodes)), parents)
+        first = np.argsort(~is_inner, kind="stable")  # So a level's inner nodes come first.
+        order, sizes, slots = by_depth(depths[first], np.argsort(first)[parents[first]])
+        order = first[order]
+        inner = np.bincount(depths, is_inner)[:0:-1].astype(int).tolist()
+        parents = np.where(parents[order] < 0, -1, np.argsort(order)[parents[order]])
+        levels = [2 * slots + sides[order], sizes, inner]
+        edges = self.edges(parents, sides[order])
+        return [words[order], *levels, *edges, segments[order], len(texts)]
+
+    def forward(self, vectors: Float[Tensor, "nodes dim"], *rest: Any) -> Tensor:
+        (slots, sizes, inner), states = rest[:3], list[Tensor]()
+        below = [None, *slots.split(sizes)]
+        for words, count, places in zip(vectors.split(sizes), inner, below, strict=False):
+            if places is not None:
+                pairs = words.new_zeros(2 * count, self.dim).index_copy(0, places, states[-1])
+                words = torch.cat([torch.tanh(self.compose(pairs.view(count, -1))), words[count:]])
+            states.append(words)
+        return super().forward(torch.cat(states), *rest[3:])
+
+
+class TreeLSTM(OnForests):
+    """The child-sum Tree-LSTM, a level at a time. The words' products are taken all at once."""
+
+    def __init__(self, model: Mapping[str, Any], data: Data) -> None:
+        super().__init__(model, data)
+        self.words = nn.Linear(self.dim, 4 * self.width)
+        self.below = nn.Linear(self.width, 3 * self.width, bias=False)
+        self.forget = nn.Linear(self.width, self.width, bias=False)
+
+    def batch(self, texts: Int[np.ndarray, " texts"]) -> list[Any]:
+        nodes, words, parents, segments = self.forest(texts)
+        order, sizes, slots = by_depth(self.data["depths"][nodes], parents)
+        return [words[order], slots, sizes, segments[order[-sizes[-1] :]], len(texts)]
+
+    def forward(self, vectors: Float[Tensor, "nodes dim"], *rest: Any) -> Tensor:
+        (slots, sizes, roots, texts), width = rest, self.width
+        state = memory = vectors.new_zeros(0, width)
+        levels = self.words(self.dropout(vectors)).split(sizes)
+        for inputs, heads in zip(levels, [slots[:0], *slots.split(sizes)], strict=False):
+            own, forget = inputs.split([3 * width, width], 1)
+            kept = torch.sigmoid(forget.index_select(0, heads) + self.forget(state)) * memory
+            zeros = own.new_zeros(len(own), width)
+            into, out, update = (own + self.below(zeros.index_add(0, heads, state))).chunk(3, 1)
+            memory = (torch.sigmoid(into) * torch.tanh(update)).index_add(0, heads, kept)
+            state = torch.sigmoid(out) * torch.tanh(memory)
+        return pool(state, roots, texts, relu=False)
+
+
+class Hybrid(OnForests):
+    """The encoder of `best`. Each distinct word is projected once."""
+
+    def __init__(self, model: Mapping[str, Any], data: Data) -> None:
+        super().__init__(model, data)
+        width, layers = self.width, range(model["layers"])
+        self.words, self.word_dropout = nn.Linear(self.dim, width), model["word_dropout"]
+        self.norms = nn.ModuleList(nn.LayerNorm(width, eps=1e-6) for _ in layers)
+        self.convs = nn.ModuleList(nn.Linear(5 * width, 2 * width) for _ in layers)
+        self.scales = nn.Parameter(torch.ones(len(layers), 2, model["relations"] + 1, width))
+
+    def batch(self, texts: Int[np.ndarray, " texts"]) -> list[Any]:
+        nodes, words, parents, segments = self.forest(texts)
+        joined = (segments[1:] == segments[:-1])[:, None].astype("f")
+        heads = np.where(parents < 0, len(nodes), parents)
+        relations = self.data["relations"][nodes].astype(np.int64)
+        return [
+            *np.unique(words, return_inverse=True),
+            joined,
+            heads,
+            relations,
+            segments,
+            len(texts),
+        ]
+
+    def forward(self, vectors: Float[Tensor, "distinct dim"], *rest: Any) -> Tensor:
+        index, joined, heads, relations, segments, texts = rest
+        features = self.words(self.dropout(vectors)).index_select(0, index)
+        features = F.dropout1d(features, self.word_dropout, self.training)
+        for norm, conv, (down, up) in zip(self.norms, self.convs, self.scales, strict=True):
+            own = norm(features)
+            sent = up.index_select(0, relations) * own / 2
+            seen = [
+                own,
+                F.pad(own[:-1] * joined, (0, 0, 1, 0)),
+                F.pad(own[1:] * joined, (0, 0, 0, 1)),
+                down.index_select(0, relations) * F.pad(own, (0, 0, 0, 1)).index_select(0, heads),
+                own.new_zeros(len(own) + 1, self.width).index_add(0, heads, sent)[:-1],
+            ]
+            features = features + F.glu(conv(torch.cat(seen, 1)))
+        return pool(features, segments, texts, relu=False)
+
+
+ENCODERS: dict[str, Any] = {"depcnn": DepCNN, "dtbcnn": DTBCNN, "ctbcnn": CTBCNN}
+ENCODERS |= {"tree_lstm": TreeLSTM, "hybrid": Hybrid}
