@@ -41,7 +41,7 @@ FULL = [
     "importlib_resources>=6",
 ]
 SPACY = ["spacy>=3.8.4"]  # For `memory_zone`, and its first fixes.
-HF = ["transformers>=5", "torch>=2.6", "sentencepiece>=0.2", "protobuf>=6"]
+HF = ["transformers>=5", "torch>=2.6", "sentencepiece>=0.2", "protobuf>=6.31.1"]
 DEV = [
     "beartype>=0.21",
     "build>=1.2",

@@ -93,6 +93,7 @@ def atomic(path: Path) -> Iterator[Path]:
         except OSError as error:
             if error.errno in _NO_ROOM or str(error.filename).startswith(str(scratch)):
                 error.filename = str(path)  # Otherwise the error names no file, or the scratch.
+                del error.filename2
             raise
         scratch.replace(path)
 

@@ -80,7 +80,7 @@ def write_task(row: Row, arguments: argparse.Namespace, folder: Path) -> None:
     config.vectors = arguments.vectors
     config.parser = "given" if config.parser == "given" else arguments.parser
     preprocessor, sample = training_sample(config, arguments.examples)
-    dataset, labels, _ = sample
+    dataset, labels = sample.dataset, sample.targets
     data = {**vars(dataset.corpora[0]), "features": dataset.features, "labels": labels}
     (folder / "jax").write_bytes(pickle.dumps((config.to_dict(), preprocessor, sample)))
     (folder / "torch").write_bytes(pickle.dumps((config.to_dict(), data)))

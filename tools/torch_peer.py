@@ -86,7 +86,7 @@ class Peer:
         labels, size, losses = self.data["labels"], self.settings["batch_size"], []
         order = np.random.default_rng(epoch).permutation(len(labels))
         for picks in np.split(order, range(size, len(order), size)):
-            loss = F.cross_entropy(self._logits(picks), self._tensor(labels[picks]))
+            loss = F.cross_entropy(self._logits(picks), self._tensor(labels[picks]).long())
             self.network.zero_grad()
             loss.backward()
             for optimizer in self.optimizers:
