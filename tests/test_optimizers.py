@@ -2,8 +2,10 @@
 
 import dataclasses
 from pathlib import Path
+from unittest import mock
 
 import jax
+import made_up
 import numpy as np
 import optax
 import pytest
@@ -18,6 +20,7 @@ from depcnn_jax.data.dataset import distinct_vectors
 from depcnn_jax.models.dropout import Dropout
 from depcnn_jax.models.network import init_params
 from depcnn_jax.storage import read_json_lines
+from depcnn_jax.training import table_adam
 from depcnn_jax.training.optimizers import learning_rate_factor
 from depcnn_jax.training.trainer import Trainer, TrainingSet
 
@@ -170,3 +173,20 @@ def test_bad_settings_are_refused(cli, flags, message):
     Path("l.py").write_text("import depcnn_jax as dj\ndj.register_loss('l')(lambda a, b: a[:, 0])")
     status, _, log = cli(*flags, "--config=quickstart")
     assert status == 1 and message in log
+
+
+@pytest.mark.parametrize("changes", [{}, {"average": 0.9, "clip_norm": 0.1, "schedule": "linear"}])
+def test_adam_in_one_pass_over_the_table_is_optaxs(changes, registries):
+    config = made_up.config_for("cnn")
+    config.model.update(embedding="rand", dim=4, filters=3)
+    config.train.update(batch_size=4, learning_rate=0.01, **changes)
+    dj.register_optimizer("optax")(lambda rate: optax.adam(rate))
+    preprocessor, data = made_up.training_set(config, texts=300)
+    states = []
+    with mock.patch.object(table_adam, "stepped", wraps=table_adam.stepped) as stepped:
+        for name in ("adam", "optax"):
+            config.train.optimizer = name
+            (trainer := made_up.trainer(config, preprocessor, data)).run_epoch(1)  # In two calls.
+            states.append(trainer.state())
+    assert stepped.call_count == 1
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-3, atol=2e-5), *states)

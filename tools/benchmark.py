@@ -42,9 +42,7 @@ ROWS = {
         for suffix, changes in {
             "": {},
             "-non_static": {"model.embedding": "non_static"},
-            "-multi": {"model.embedding": "multi"},
             "-non_static-lazy": {"model.embedding": "non_static", **_LAZY},
-            "-multi-lazy": {"model.embedding": "multi", **_LAZY},
         }.items()
     },
     "dtbcnn": Row("sst5:dtbcnn"),

@@ -66,7 +66,6 @@ def compiled(encoder: str, members: int) -> tuple[Any, int]:
     from jax.experimental import topologies
 
     from depcnn_jax.training import trainer
-    from depcnn_jax.training.epoch import take_steps
 
     fields = " ".join(f"{name}: {value}" for name, value in H100.items())
     target = f'gpu_device_info {{{fields}}} platform_name: "CUDA" dnn_version_info {{major: 9}}'
@@ -78,7 +77,7 @@ def compiled(encoder: str, members: int) -> tuple[Any, int]:
     with mock.patch.object(trainer, "has_fixed_loops", lambda: True):
         stack, steps = next(own.stacks(1))
         stack, bound = trainer.for_the_device(stack, steps, axis=1)
-    stack, program = jax.tree.map(lambda array: array[0], stack), take_steps(own.step.step)
+    stack, program = jax.tree.map(lambda array: array[0], stack), own.step.steps
     first = (members,) if members > 1 else ()
     arguments = jax.tree.map(
         lambda array: jax.ShapeDtypeStruct((*first, *array.shape), array.dtype, sharding=card),

@@ -1,10 +1,11 @@
 """Measures the figures in docs/speed.md that need no PyTorch.
 
-    python tools/measure_speed.py [depth] [best] [run] [scaling] [checkpoint] [classes]
+    python tools/measure_speed.py [depth] [best] [start] [run] [scaling] [checkpoint] [classes]
 
 Linux only. Run nothing else meanwhile.
 """
 
+import functools
 import json
 import os
 import statistics
@@ -71,6 +72,21 @@ def best() -> None:
         ours, papers = with_stand_ins(f"{name}:{recipe}"), with_stand_ins(name)
         papers.data, papers.train.batch_size = ours.data, ours.train.batch_size
         print(f"{name}: an epoch of {recipe} takes {epoch_ratio(ours, papers):.1f} times depCNN's")
+
+
+def start() -> None:
+    """Times one prediction of the default model from a new process, in turns with importing JAX."""
+    with tempfile.TemporaryDirectory() as folder:
+        data = Path(dj.__file__).with_name("data") / "quickstart.conllu"
+        command("--config=classify", f"--config.data.train={data}", f"--workdir={folder}")
+        (text := Path(folder, "new.txt")).write_text("Where is my parcel?")
+        bare = functools.partial(subprocess.run, [sys.executable, "-c", "import jax"], check=True)
+        turns = [
+            (command("predict", f"--model={folder}", f"--input={text}"), seconds(bare))
+            for _ in range(8)
+        ]
+    ours, theirs = map(statistics.median, zip(*turns[1:], strict=True))
+    print(f"One text: {ours:.2f} s, or {ours / theirs:.1f} times the import of JAX")
 
 
 def run() -> None:
@@ -158,7 +174,7 @@ def classes() -> None:
 
 
 def main() -> None:
-    figures = {f.__name__: f for f in (depth, best, run, scaling, checkpoint, classes)}
+    figures = {f.__name__: f for f in (depth, best, start, run, scaling, checkpoint, classes)}
     if unknown := set(sys.argv[1:]) - set(figures):
         sys.exit(f"no figure {min(unknown)}; choose from {', '.join(figures)}")
     for name in sys.argv[1:] or figures:

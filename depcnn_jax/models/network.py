@@ -104,6 +104,11 @@ class Network(nn.Module):
         )
 
     @nn.nowrap
+    def with_words(self, words: int) -> "Network":
+        """Returns the network for a table of trained word vectors that has so many rows."""
+        return self.clone(embedding=self.embedding.clone(words=words))
+
+    @nn.nowrap
     def dropout_rates(self) -> dict[str, float]:
         """Returns the rates that can be traced, by their config keys.
 

@@ -44,9 +44,11 @@ def make_train_epoch(
     0. That number is traced, so a short stack that is padded needs no program of its own; but a GPU
     must then ask the host before each step.
     """
-    pmapped = jax.pmap(
-        take_steps(step), AXIS, in_axes=(None, 0, None, None), out_axes=None, donate_argnums=0
-    )
+    return on_every_device(take_steps(step))
+
+
+def on_every_device(steps: Callable[..., Any]) -> Callable[..., tuple[TrainState, Losses]]:
+    pmapped = jax.pmap(steps, AXIS, in_axes=(None, 0, None, None), out_axes=None, donate_argnums=0)
 
     def epoch(
         state: TrainState, batches: PyTree, key: Any, steps: int | None = None

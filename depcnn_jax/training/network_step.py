@@ -9,14 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, ArrayLike, Float, Shaped, UInt32
+from jaxtyping import Array, ArrayLike, Float, Int, Shaped, UInt32
 
 from depcnn_jax.data.dataset import Packed, distinct_vectors
 from depcnn_jax.models.network import Network, Params, merge_params
 from depcnn_jax.settings import TrainSettings
 from depcnn_jax.tasks import Task
-from depcnn_jax.training import lazy_rows
-from depcnn_jax.training.epoch import Losses, make_train_epoch, take_steps
+from depcnn_jax.training import lazy_rows, table_adam
+from depcnn_jax.training.epoch import Losses, on_every_device, take_steps
 from depcnn_jax.training.lazy_rows import LazyState
 from depcnn_jax.training.losses import LOSSES
 from depcnn_jax.training.optimizers import (
@@ -96,22 +96,23 @@ class NetworkStep:
 
     @functools.cached_property
     def epoch(self) -> Callable[..., tuple[Any, Losses]]:
-        return make_train_epoch(self.step)
+        return on_every_device(self.steps)
 
     @functools.cached_property
     def cohort_epoch(self) -> Callable[..., tuple[Any, Losses]]:
         """Is `epoch` for several runs. All but `steps` has the axes `[devices, members]` first."""
         axes = (0, 0, 0, None)
-        return jax.pmap(jax.vmap(take_steps(self.step), axes), in_axes=axes, donate_argnums=0)
+        return jax.pmap(jax.vmap(self.steps, axes), in_axes=axes, donate_argnums=0)
 
     def with_words(self, words: int) -> "NetworkStep":
         """Returns the step for a table of trained word vectors that has so many rows."""
-        network = self.network.clone(embedding=self.network.embedding.clone(words=words))
-        return _cached(dataclasses.replace(self, network=network))
+        return _cached(dataclasses.replace(self, network=self.network.with_words(words)))
 
     @jax.jit(static_argnums=0)
     def first_state(self, params: Params, values: Hyperparameters) -> LazyState:
-        state = LazyState.create(params, self._optimizer(values, 1.0), self.average)
+        state = LazyState.create(
+            params, self._optimizer(values, values.learning_rate), self.average
+        )
         return state.with_averages_current() if self._has_lazy_rows(params) else state
 
     def is_new(self, *arguments: Any) -> bool:
@@ -128,28 +129,59 @@ class NetworkStep:
     def _has_lazy_rows(self, params: Params) -> bool:
         return self.is_lazy and lazy_rows.has_word_table(params)
 
-    def _optimizer(self, values: Hyperparameters, factor: Scalar) -> optax.GradientTransformation:
-        rate = values.learning_rate * factor
+    def _optimizer(self, values: Hyperparameters, rate: Scalar) -> optax.GradientTransformation:
         return build_optimizer(self.optimizer, rate, values.weight_decay, values.clip_norm)
 
-    def step(
+    def _rate(self, values: Hyperparameters, step: Int[Array, ""]) -> Scalar:
+        lengths = values.warmup_steps, values.total_steps
+        return values.learning_rate * learning_rate_factor(self.schedule, step, *lengths)
+
+    def steps(
+        self, state: LazyState, stack: NetworkBatch, constants: Constants, count: Array | None
+    ) -> tuple[LazyState, Losses]:
+        """Takes the steps of one compiled call, on one device."""
+        used = sum(batch.words.shape[-1] for batch in stack[0].batches)
+        is_sparse = (
+            lazy_rows.has_word_table(state.params) and self.network.embedding.words > 4 * used
+        )
+        if self._has_lazy_rows(state.params):
+            return take_steps(self._lazy_step)(state, stack, constants, count)
+        # On an accelerator the passes over the table cost less than finding the batch's rows.
+        if self.optimizer is not optax.adam or not is_sparse or count is None:
+            return take_steps(functools.partial(self._descend, self.network))(
+                state, stack, constants, count
+            )
+        step = functools.partial(self._sparse_step, since=state.step)
+        after, losses = take_steps(step)(state, stack, constants, count)
+        return table_adam.decayed(after, state.step), losses
+
+    def _lazy_step(
         self, state: LazyState, batch: NetworkBatch, constants: Constants
     ) -> tuple[LazyState, Loss]:
-        network = self.network.with_dropout_rates(constants.hyperparameters.dropout_rates)
-        packed, *labelled = batch
-        if not self._has_lazy_rows(state.params):
-            return self._descend(network, state, batch, constants)
-
-        rows, packed = lazy_rows.used_rows(packed, network.embedding.words)
-        network = network.clone(embedding=network.embedding.clone(words=len(rows)))
-        part = lazy_rows.take(state, rows).caught_up()
-        part, loss = self._descend(network, part, (packed, *labelled), constants)
+        rows, network, batch = self._on_used_rows(batch)
+        part, loss = self._descend(
+            network, lazy_rows.take(state, rows).caught_up(), batch, constants
+        )
         return lazy_rows.put(state, rows, part.with_averages_current()), loss
+
+    def _sparse_step(
+        self, state: LazyState, batch: NetworkBatch, constants: Constants, since: Array
+    ) -> tuple[LazyState, Loss]:
+        rows, network, batch = self._on_used_rows(batch)
+        part = table_adam.without_moments(lazy_rows.take(state, rows))
+        part, loss = self._descend(network, part, batch, constants)
+        rate = self._rate(constants.hyperparameters, state.step)
+        return table_adam.stepped(state, rows, part, rate, since), loss
+
+    def _on_used_rows(self, batch: NetworkBatch) -> tuple[Int[Array, " rows"], Network, Any]:
+        rows, packed = lazy_rows.used_rows(batch[0], self.network.embedding.words)
+        return rows, self.network.with_words(len(rows)), (packed, *batch[1:])
 
     def _descend(
         self, network: Network, state: LazyState, batch: Any, constants: Constants
     ) -> tuple[Any, Loss]:
         values = constants.hyperparameters
+        network = network.with_dropout_rates(values.dropout_rates)
 
         def apply_fn(
             variables: dict, packed: Packed, rngs: dict
@@ -166,10 +198,7 @@ class NetworkStep:
         def penalty_fn(params: Params) -> Loss:
             return network.penalty(params) * values.l2
 
-        lengths = values.warmup_steps, values.total_steps
-        optimizer = self._optimizer(
-            values, learning_rate_factor(self.schedule, state.step, *lengths)
-        )
+        optimizer = self._optimizer(values, self._rate(values, state.step))
         step = make_train_step(apply_fn, self.loss_fn or self.task.loss, optimizer, penalty_fn)
         key = jax.random.key(constants.seed, impl="threefry4x32")  # The fastest kind on a CPU.
         packed, targets, weights = batch

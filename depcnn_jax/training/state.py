@@ -6,7 +6,7 @@ import flax.struct
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Int, PyTree
+from jaxtyping import Array, Float, Int, PyTree
 
 AXIS = "devices"
 
@@ -35,6 +35,11 @@ class TrainState(flax.struct.PyTreeNode):
         """Returns the state before the first step. With `average`, it keeps `averaged_params`."""
         averaged = jax.tree.map(jnp.copy, params) if average else None
         return cls(jnp.int32(0), params, optimizer.init(params), averaged, average)
+
+    @property
+    def newest_share(self) -> Float[Array, ""]:
+        """The latest step's weight in the average, debiased so that the random start has none."""
+        return (1 - self.average) / (1 - self.average**self.step)
 
     def replicate(self) -> Self:
         """Returns the state with a copy on every device. Its arrays keep their shapes."""

@@ -89,9 +89,8 @@ def _detach_rows(logits: Array, padding: Bool[Array, " examples"]) -> Array:
 
 
 def _advanced(state: TrainState, params: PyTree, opt_state: optax.OptState) -> TrainState:
-    step, averaged = state.step + 1, None
-    if decay := state.average:
-        # Debiased as in Adam, so that the random start carries no weight.
-        share = (1 - decay) / (1 - decay**step)
-        averaged = optax.incremental_update(params, state.averaged_params, share)
-    return state.replace(step=step, params=params, opt_state=opt_state, averaged_params=averaged)
+    state = state.replace(step=state.step + 1, params=params, opt_state=opt_state)
+    if not state.average:
+        return state
+    averaged = optax.incremental_update(params, state.averaged_params, state.newest_share)
+    return state.replace(averaged_params=averaged)
