@@ -31,7 +31,7 @@ CORE = [
     "tqdm>=4.66",
     "wordllama>=0.2.2",  # Only for its table of subword vectors.
     # Later ones would need a C++ compiler here, and have the same table.
-    "wordllama<0.3; python_version >= '3.14' or platform_machine == 'aarch64'",
+    "wordllama==0.2.2.post0; python_version >= '3.14' or platform_machine == 'aarch64'",
 ]
 FULL = [
     "gensim>=4.4; python_version < '3.14'",  # It has no wheel for later ones.

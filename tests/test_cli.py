@@ -97,7 +97,7 @@ def test_a_missing_package_gives_its_command(cli, cache, monkeypatch, module, co
     monkeypatch.setattr(
         importlib.util, "find_spec", lambda n: None if n == module else find_spec(n)
     )
-    assert_refused(cli("--config=sst5"), command)
+    assert_refused(cli("--config=sst5", "--config.data.train=tfds:imdb_reviews"), command)
 
 
 def test_a_workdir_is_never_taken_from_another_run(cli, tmp_path):

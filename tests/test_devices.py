@@ -156,7 +156,7 @@ def test_a_process_that_fails_alone_leaves_none_waiting(tmp_path):
         "import sys; from depcnn_jax import main; from depcnn_jax.jobs import hosts\n"
         "from depcnn_jax.training import trainer\n"
         "hosts._EXIT_SECONDS = 1\n"
-        "if sys.argv[-1].endswith('1'): trainer.Trainer.calls = None\n"
+        "if sys.argv[-1].endswith('1'): trainer.Trainer.stacks = None\n"
         "sys.exit(main.main())"
     )
     first, second = finish(start_two("-c", script, *SMALL, cwd=tmp_path))

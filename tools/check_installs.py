@@ -41,16 +41,20 @@ def requirements(extras: tuple[str, ...]) -> list[str]:
     return declared["install_requires"] + [r for e in extras for r in declared["extras_require"][e]]
 
 
-def fault(extras: tuple[str, ...], system: str, python: str) -> str:
-    command = [*UV, "pip", "compile", "-q", "--no-header", "--no-annotate", "-"]
-    command += [f"--python-platform={system}", f"--python-version={python}", "--only-binary=:all:"]
-    command += [f"--no-binary={name}" for name in FROM_SOURCE]
-    wanted = "\n".join(requirements(extras))
+def resolved(wanted: str, system: str, python: str, *options: str) -> subprocess.CompletedProcess:
+    command = [*UV, "pip", "compile", "-q", "--no-header", "--no-annotate", "-", *options]
+    command += [f"--python-platform={system}", f"--python-version={python}"]
     environment = os.environ | {"MACOSX_DEPLOYMENT_TARGET": "14.0"}  # As PyTorch needs.
-    done = subprocess.run(
+    return subprocess.run(
         command, input=wanted, env=environment, capture_output=True, text=True, check=False
     )
-    if done.returncode:
+
+
+def fault(extras: tuple[str, ...], system: str, python: str) -> str:
+    """pip takes the newest versions even if it must build them, so those must have wheels."""
+    wheels = ["--only-binary=:all:", *(f"--no-binary={name}" for name in FROM_SOURCE)]
+    done = resolved("\n".join(requirements(extras)), system, python)
+    if done.returncode or (done := resolved(done.stdout, system, python, *wheels)).returncode:
         return " ".join(done.stderr.split())[:400]
     cudas = set(re.findall(r"^(?:nvidia-\S+-cu|jax-cuda)(\d+)", done.stdout, re.MULTILINE))
     return f"it mixes CUDA {' and '.join(sorted(cudas))}" if len(cudas) > 1 else ""
