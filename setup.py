@@ -36,7 +36,7 @@ CORE = [
 FULL = [
     "gensim>=4.4; python_version < '3.14'",  # It has no wheel for later ones.
     "pyarrow>=15",
-    "stanza>=1.15",
+    "stanza>=1.15.1",
     "tensorflow-datasets>=4.9.10",
     "importlib_resources>=6",
 ]

@@ -20,7 +20,7 @@ def test_the_hash_follows_the_code_and_not_its_place_or_line_endings(tmp_path):
     step = copy / "training" / "step.py"
     step.write_bytes(step.read_bytes().replace(b"\n", b"\r\n"))
     assert provenance.source_hash(copy) == provenance.SOURCE
-    step.write_bytes(step.read_bytes().replace(b"1 - decay", b"2 - decay"))
+    step.write_bytes(step.read_bytes().replace(b"step + 1", b"step + 2"))
     assert provenance.source_hash(copy) != provenance.SOURCE
 
 
@@ -44,7 +44,7 @@ def test_compare_says_when_it_reuses_runs_from_other_code_or_backends(cli):
 
     lines = read_json_lines(Path("out/runs.jsonl"))
     lines[0]["provenance"] = [{"source": "earlier", "backend": "gpu (1 x T4)"}]
-    del lines[1]["provenance"]  # As the first release wrote them.
+    lines[1]["provenance"][0]["source"] = "earlier"
     write_json_lines(Path("out/runs.jsonl"), lines)
     _, out, log = cli(*GRID, "--seeds=3")
     assert "Reusing 2 runs that other code" in log and "2 of the runs are from other code" in out

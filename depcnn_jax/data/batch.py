@@ -69,10 +69,10 @@ _GROWTH = 1.5  # Between one batch size and the next, so that few programs are e
 def with_bounds(batch: Batch) -> Batch:
     """Gives a batch of NumPy arrays its `height` and `longest`, rounded up to one of few values."""
 
-    def rounded(most: int) -> int:
-        return math.ceil(_GROWTH ** math.ceil(math.log(max(most, 8), _GROWTH)))
+    def rounded(values: Array) -> int:
+        return math.ceil(_GROWTH ** math.ceil(math.log(max(int(values.max()), 8), _GROWTH)))
 
-    return batch.replace(height=rounded(batch.depths.max()), longest=rounded(batch.lengths.max()))
+    return batch.replace(height=rounded(batch.depths), longest=rounded(batch.lengths))
 
 
 def stacked(batches: Sequence[Batch]) -> Batch:

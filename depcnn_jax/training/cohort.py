@@ -98,9 +98,15 @@ def _program(loop: TrainingLoop) -> Hashable:
     """Is the same for loops that can share a call. Word tables and batches can be padded."""
     assert loop.due
     ((packed, *labelled), steps), trainer = loop.due, loop.trainer
-    shapes = tuple(array.shape for array in (packed.features, *labelled))
+    shapes = tuple(map(np.shape, (packed.features, *labelled)))
     layout = jax.tree.structure((trainer.train_state, trainer.constants))
-    return trainer.step.with_words(0), layout, shapes, trainer.constants.vectors[0].shape[1], steps
+    return (
+        trainer.step.with_words(0),
+        layout,
+        shapes,
+        np.shape(trainer.constants.vectors[0])[1],
+        steps,
+    )
 
 
 def _start(loops: Sequence[TrainingLoop], places: int) -> None:
@@ -144,6 +150,6 @@ def _parted(states: PyTree, losses: Array, shapes: tuple) -> tuple[list[PyTree],
 
     def own(place: tuple, sizes: tuple) -> PyTree:
         cut = (a[(*place, *map(slice, size))] for a, size in zip(arrays, sizes, strict=True))
-        return layout.unflatten(cut)
+        return jax.tree.unflatten(layout, cut)
 
     return [*map(own, places, shapes)], [losses[place] for place in places]

@@ -43,7 +43,7 @@ def for_the_device(stack: NetworkBatch, steps: int, axis: int) -> tuple[NetworkB
     if not has_fixed_loops():
         return stack, steps
     packed, *labelled = jax.tree.map(lambda array: array.take(range(steps), axis), stack)
-    return (packed.replace(batches=tuple(map(with_bounds, packed.batches))), *labelled), None  # type: ignore[return-value]
+    return (packed.replace(batches=tuple(map(with_bounds, packed.batches))), *labelled), None
 
 
 class Trainer:
