@@ -13,4 +13,4 @@ def get_config(recipe: str = "soft_match") -> ConfigDict:
     config.model.update(max_length=10_000, windows=(1, 2, 3), dropout=0.3, hidden=200)
     config.model.update(differences=True, overlap_features=True)
     config.train.update(batch_size=100, l2=1e-5, average=0.99, patience=3, goal="likelihood")
-    return for_users_files(config)
+    return for_users_files(config, similarity_weight=40.0)

@@ -175,7 +175,7 @@ def test_an_epoch_of_several_calls_takes_each_step_once_in_one_program(caplog):
     with jax.log_compiles():
         first, second = trainer.run_epoch(1), trainer.run_epoch(2)
     assert second < first
-    assert optax.tree.get(trainer._state.opt_state, "count") == 2 * 133
+    assert optax.tree.get(trainer.train_state.opt_state, "count") == 2 * 133
     assert caplog.text.count("Compiling ") == 1
 
 

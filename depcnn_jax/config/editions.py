@@ -35,12 +35,14 @@ def recipe_for_texts() -> str:
     return "best" if _edition.get() == 1 else "blend"
 
 
-def for_users_files(config: ConfigDict) -> ConfigDict:
-    """Makes a config need no download, and read all spellings of a word alike."""
+def for_users_files(config: ConfigDict, **model: float) -> ConfigDict:
+    """Makes a config need no download, and read all spellings of a word alike.
+
+    Args:
+        model: Other `model.*` keys that the first edition did not set.
+    """
     if _edition.get() > 1:
         config.vectors, config.data.check_labels = "subword", True
-        config.model.update(plain_spelling=True, lowercase=True)
+        config.model.update(plain_spelling=True, lowercase=True, **model)
         config.parser = AUTO
-        if config.task == "duplicates":
-            config.model.similarity_weight = 40.0
     return config
