@@ -67,6 +67,7 @@ def test_weights_undo_the_prior():
 
 
 def test_paragraph_vectors_are_the_same_in_any_process():
+    pytest.importorskip("gensim")
     program = (
         "from depcnn_jax import Tree; from depcnn_jax.linear.features import ParagraphVectors;"
         "texts = [[Tree(list(s), [-1] * 3)] for s in ('abc', 'bcd', 'xyz')];"
@@ -78,6 +79,8 @@ def test_paragraph_vectors_are_the_same_in_any_process():
 
 @pytest.mark.parametrize("name", [name for name in BASELINES if name != "word_count"])
 def test_a_baseline_runs_on_the_same_splits_with_the_same_reports(name, tmp_path, workdir):
+    if name == "paragraph_vectors":
+        pytest.importorskip("gensim")
     config = small_config({"vectors": "no such file", "model.embedding": "static"}, recipe=name)
     metrics = dj.train_and_evaluate(config, tmp_path)
     ours, networks = (read_json_lines(path / "predictions.jsonl") for path in (tmp_path, workdir))

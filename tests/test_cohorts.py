@@ -1,6 +1,7 @@
 """Runs that train as one vmapped program end as they do alone."""
 
 import signal
+from unittest import mock
 
 import jax
 import numpy as np
@@ -98,3 +99,12 @@ def test_the_fixed_loops_of_accelerators_take_the_same_steps(encoder, monkeypatc
     stack, steps = trainer.for_the_device(*next(own.stacks(1)), axis=1)
     program = jax.make_jaxpr(own.step.epoch)(own.train_state, stack, own.constants, steps)
     assert "scan" in str(program) and "while" not in str(program)
+
+
+def test_an_ensemble_that_fails_together_goes_on_alone(monkeypatch, caplog):
+    texts, labels = ["a b", "c d", "a c", "b d"] * 10, [0, 1, 0, 1] * 10
+    keys = SMALL | {"ensemble": 2, "model.embedding": "rand"}
+    wanted = dj.TextClassifier("cnn", config=keys).fit(texts, labels).predict_proba(texts)
+    monkeypatch.setattr(cohort, "start_steps", mock.Mock(side_effect=MemoryError))
+    model = dj.TextClassifier("cnn", config=keys | {"job.together": 2}).fit(texts, labels)
+    assert (model.predict_proba(texts) == wanted).all() and "one by one" in caplog.text

@@ -1,6 +1,7 @@
 import errno
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import filelock
@@ -93,3 +94,13 @@ def test_a_mount_that_cannot_rename_folders_is_refused_before_training(tmp_path,
     with pytest.raises(dj.UserError, match="cannot rename both files and folders"):
         dj.train_and_evaluate(small_config(), tmp_path)
     assert not list(tmp_path.glob("[!.]*"))
+
+
+def test_silence_counts_from_when_a_folder_was_noticed(tmp_path, monkeypatch):
+    write_json(tmp_path / ".owner", ELSEWHERE)
+    lock.notice(tmp_path)
+    later = lock.time.monotonic() + lock.SILENT_SECONDS
+    clock = types.SimpleNamespace(monotonic=lambda: later, sleep=lambda _: pytest.fail("it waited"))
+    monkeypatch.setattr(lock, "time", clock)
+    with locked(tmp_path):
+        assert "node7" not in (tmp_path / ".owner").read_text()

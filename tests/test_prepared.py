@@ -33,6 +33,7 @@ def move_to_a_node(cache, tmp_path, monkeypatch):
 def test_a_benchmark_trains_with_another_seed_and_model_on_a_bare_node(
     data_dir, cache, tmp_path, monkeypatch
 ):
+    pytest.importorskip("gensim")
     config = dj.load_config("trec")
     config.update(parser="chain", vectors="skipgram")
     config.model.dim = 16

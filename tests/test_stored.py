@@ -60,6 +60,8 @@ def test_every_encoder_has_a_stored_model():
 
 @pytest.mark.parametrize(("archive", "name"), MODELS, ids=stem)
 def test_a_model_predicts_as_it_did(expected, name):
+    if name == "paragraph_vectors":
+        pytest.importorskip("gensim")
     case = expected["saved_models"][name]
     texts = map(read_brackets, case["texts"]) if case["given"] else case["texts"]
     found = dj.load(f"models/{name}").predict(list(texts))

@@ -91,9 +91,13 @@ def speed(encoder: str, seeds: int) -> Found:
     preprocessor, data = made_up.training_set(config)
     members = [made_up.trainer(config, preprocessor, data, n, in_cohort=True) for n in range(seeds)]
 
+    compiled: cohort.Programs = {}
+
     def together(epoch: int) -> None:
         for calls in zip(*(member.stacks(epoch) for member in members), strict=True):
-            losses = cohort.start_steps(members, [stack for stack, _ in calls], calls[0][1])
+            losses = cohort.start_steps(
+                members, [stack for stack, _ in calls], calls[0][1], seeds, compiled
+            )
         jax.block_until_ready(losses)
 
     alone = epoch_seconds(made_up.trainer(config, preprocessor, data).run_epoch)

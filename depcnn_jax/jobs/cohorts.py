@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from depcnn_jax.errors import brief
+from depcnn_jax.jobs.lock import notice
 from depcnn_jax.jobs.supervisor import Supervisor, run_together
 from depcnn_jax.jobs.workdir import Workdir
 from depcnn_jax.pipeline.inputs import Inputs
@@ -40,6 +41,8 @@ def trained_in_cohorts(runs: Sequence[Run]) -> Iterator[Run]:
 
 def _train(runs: Sequence[Run]) -> None:
     supervisors = dict[TrainingLoop, Supervisor]()
+    for _, folder in runs:
+        notice(folder)
     with contextlib.ExitStack() as locks:
         for folder, inputs in {folder: inputs for inputs, folder in runs}.items():
             settings, workdir = inputs.settings, Workdir(folder, inputs.settings)

@@ -27,6 +27,14 @@ log = logging.getLogger(__name__)
 BEAT_SECONDS = 2.0
 SILENT_SECONDS = 30.0
 
+_noticed: dict[Path, tuple[dict[str, Any], float]] = {}
+
+
+def notice(folder: Path) -> None:
+    """Starts to count its last job's silence, so that the waits for several folders overlap."""
+    if (owner := _read(note := folder / ".owner")) and not owner.get("ended"):
+        _noticed[note] = owner, time.monotonic()
+
 
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[Callable[[], None]]:
@@ -74,7 +82,9 @@ def locked(folder: Path) -> Iterator[Callable[[], None]]:
 
 def _wait_for_silence(note: Path, owner: dict[str, Any]) -> None:
     log.info("Waiting %d s to see if the last job in %s is alive", SILENT_SECONDS, note.parent)
-    deadline = time.monotonic() + SILENT_SECONDS  # By our own clock, as hosts' clocks may differ.
+    now = time.monotonic()  # By our own clock, as hosts' clocks may differ.
+    noticed, since = _noticed.pop(note, (owner, now))
+    deadline = (since if noticed == owner else now) + SILENT_SECONDS
     while time.monotonic() < deadline:
         # A note that is gone proves nothing: some mounts delete a file before they replace it.
         if (latest := _read(note)) and latest != owner:

@@ -34,7 +34,7 @@ class Supervisor:
     def __init__(self, workdir: Workdir, folder: Path, job: JobSettings) -> None:
         self._workdir, self._folder, self._job = workdir, folder, job
         self._checkpoints = Checkpoints(folder / "checkpoints")
-        self._calls, self.earlier_seconds = 0, 0.0
+        self._calls, self._start, self.earlier_seconds = 0, 0.0, 0.0
 
     def run(self, loop: TrainingLoop) -> None:
         """Takes the loop from its last checkpoint to its end.
@@ -50,8 +50,10 @@ class Supervisor:
 
     def watch(self, loop: TrainingLoop) -> Generator[Pause]:
         """Is `loop.run()` from the last checkpoint, with the history and checkpoints written."""
+        is_new_attempt, self._members = not self._start, len(loop.cohort) or 1
         self._start = self._saved_at = time.perf_counter()
-        loop.progress, self.earlier_seconds = self._resume()
+        loop.progress, self._elapsed = self._resume()
+        self.earlier_seconds += self._elapsed * is_new_attempt
         # One process scores dev for all, so that all choose the same epoch.
         loop.evaluate = hosts.on_first(loop.evaluate)
         with contextlib.closing(loop.run(lambda: self._profiled(loop))) as pauses:
@@ -89,7 +91,7 @@ class Supervisor:
     @hosts.on_first
     def _save(self, progress: TrainingProgress) -> None:
         self._workdir.check_lock()
-        elapsed = self.earlier_seconds + time.perf_counter() - self._start
+        elapsed = self._elapsed + (time.perf_counter() - self._start) / self._members
         self._checkpoints.save(Checkpoint(progress, elapsed))
         self._saved_at = time.perf_counter()
 

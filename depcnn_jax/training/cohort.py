@@ -5,6 +5,7 @@ the compiled calls are joined, for those members whose steps differ in nothing b
 """
 
 import collections
+import logging
 import math
 import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -17,18 +18,23 @@ from jaxtyping import Array, Float, PyTree
 
 from depcnn_jax.data.batch import stacked
 from depcnn_jax.data.dataset import Packed
+from depcnn_jax.errors import brief
 from depcnn_jax.settings import JobSettings
 from depcnn_jax.training.history import TrainingProgress
 from depcnn_jax.training.loop import Diverged, Pause, TrainingLoop, spend
-from depcnn_jax.training.network_step import NetworkBatch
+from depcnn_jax.training.network_step import NetworkBatch, NetworkStep
 from depcnn_jax.training.trainer import Trainer, for_the_device
 
+log = logging.getLogger(__name__)
+
 _ON_AN_ACCELERATOR = 32
+
+Programs = dict[NetworkStep, NetworkStep]
 
 
 def cohort_size(job: JobSettings) -> int:
     """Returns the most runs to train together. On a CPU they are no faster so."""
-    if jax.process_count() > 1:
+    if jax.process_count() > 1 or job.profile:
         return 1
     return job.together or (1 if jax.default_backend() == "cpu" else _ON_AN_ACCELERATOR)
 
@@ -37,10 +43,10 @@ def train_together(runs: Mapping[TrainingLoop, Iterator[Pause]]) -> Iterator[lis
     """Takes loops to their ends, and after each round of calls yields those that go on.
 
     Args:
-        runs: Each loop with its `run()`, not yet begun. One that diverges leaves the cohort and
-            forgets its progress, so that it can be run again alone and report that.
+        runs: Each loop with its `run()`, not yet begun. One that diverges, or all if anything else
+            fails, leaves and forgets its progress, to be run again alone and report that itself.
     """
-    live, places = list(runs), dict[Hashable, int]()
+    live, places, compiled = list(runs), dict[Hashable, int](), dict[NetworkStep, NetworkStep]()
     for loop in runs:
         loop.cohort = live
     try:
@@ -55,17 +61,28 @@ def train_together(runs: Mapping[TrainingLoop, Iterator[Pause]]) -> Iterator[lis
                 # Members that have stopped are stood in for, until a smaller program pays.
                 if not len(loops) <= places.get(program, 0) < 2 * len(loops):
                     places[program] = len(loops)
-                _start(loops, places[program])
+                _start(loops, places[program], compiled)
             yield live
+    except Exception as error:  # Most likely, there is too little memory for all at once.
+        log.warning("These networks go on one by one, as together they failed: %s", brief(error))
+        for loop in live:
+            loop.progress = TrainingProgress()
     finally:
         for loop in runs:
             loop.cohort = ()
 
 
 def start_steps(
-    trainers: Sequence[Trainer], stacks: Sequence[NetworkBatch], steps: int, places: int = 0
+    trainers: Sequence[Trainer],
+    stacks: Sequence[NetworkBatch],
+    steps: int,
+    places: int,
+    compiled: Programs,
 ) -> list[Float[Array, " steps"]]:
-    """Is `Trainer.start_steps` for all at once, in a program with room for at least `places`."""
+    """Is `Trainer.start_steps` for all at once, in a program with room for at least `places`.
+
+    `compiled` keeps the programs from one call to the next.
+    """
     devices, count = jax.local_devices(), len(trainers)
     shape = (len(devices), math.ceil(max(places, count) / len(devices)))
     picks = [min(place, count - 1) for place in range(math.prod(shape))]
@@ -75,6 +92,7 @@ def start_steps(
     states, constants = jax.device_put(_joined(members, shape), spread)
     stack, bound = for_the_device(_joined_batches([stacks[p] for p in picks], shape), steps, axis=2)
     step = trainers[0].step.with_words(max(t.step.network.embedding.words for t in trainers))
+    step = compiled.setdefault(step, step)
     start, is_new = time.perf_counter(), step.is_new(states, stack, constants)
     outputs = step.cohort_epoch(states, stack, constants, bound and np.int32(bound))
     trainers[0].compile_seconds += (time.perf_counter() - start) * is_new
@@ -109,13 +127,15 @@ def _program(loop: TrainingLoop) -> Hashable:
     )
 
 
-def _start(loops: Sequence[TrainingLoop], places: int) -> None:
+def _start(loops: Sequence[TrainingLoop], places: int, compiled: Programs) -> None:
     stacks, (steps, *_) = zip(*(loop.due for loop in loops if loop.due), strict=True)
     trainers = [loop.trainer for loop in loops]
-    start, compiled = time.perf_counter(), trainers[0].compile_seconds
-    for loop, losses in zip(loops, start_steps(trainers, stacks, steps, places), strict=True):
+    start, before = time.perf_counter(), trainers[0].compile_seconds
+    for loop, losses in zip(
+        loops, start_steps(trainers, stacks, steps, places, compiled), strict=True
+    ):
         loop.started(losses, steps)
-    compiling = trainers[0].compile_seconds - compiled
+    compiling = trainers[0].compile_seconds - before
     spend(loops, time.perf_counter() - start - compiling, compiling)
 
 
