@@ -28,6 +28,7 @@ Baselines, as recipes: average, rnn, gru, lstm, bilstm, tree_lstm, svm, svm_tags
 Start with `depcnn --config=classify --config.data.train=FILE`, or `depcnn --config=quickstart`.
 """
 
+import gc
 import logging
 import os
 import sys
@@ -152,6 +153,7 @@ def _run(arguments: Sequence[str]) -> None:
         print(__doc__, *(f"  --{name:<21}{text}" for name, text in _FLAGS.items()), sep="\n")
         return
     command, options = _parse(arguments)
+    gc.set_threshold(100_000)  # At the default, collecting takes a tenth of the imports' time.
     from depcnn_jax import commands  # Imports JAX, which a mistyped flag need not wait for.
 
     commands.run(command, options)

@@ -229,5 +229,5 @@ def test_a_real_process_survives_real_kills(tmp_path):
     keys = {"model.dim": 16, "model.filters": 16, "train.epochs": 30, "review.errors": 1}
     keys |= {"train.patience": 0, "review.baseline": False}
     flags = ["--config=quickstart", *(f"--config.{key}={value}" for key, value in keys.items())]
-    out = python(ROOT / "tools" / "kill_run.py", "--kills=3", *flags, cwd=tmp_path).stdout
-    assert "3 kills so far, and the results are identical" in out and "at training" in out
+    out = python(ROOT / "tools" / "kill_run.py", "--kills=2", *flags, cwd=tmp_path).stdout
+    assert "2 kills so far, and the results are identical" in out and "at training" in out

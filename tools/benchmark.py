@@ -46,7 +46,6 @@ ROWS = {
         }.items()
     },
     "dtbcnn": Row("sst5:dtbcnn"),
-    "dtbcnn-lazy": Row("sst5:dtbcnn", _LAZY),
     "ctbcnn": Row("sst5:ctbcnn"),
     "tree_lstm": Row("sst5:tree_lstm"),
     "best": Row("sst5:best"),
