@@ -27,7 +27,7 @@ CORE = [
     "scikit-learn>=1.5",
     "scipy>=1.15",
     "tensorboard>=2.19",
-    "tokenizers>=0.20",
+    "tokenizers>=0.20,<1",  # Version 1 has another interface.
     "tqdm>=4.66",
     "wordllama>=0.2.2",  # Only for its table of subword vectors.
     # Later ones would need a C++ compiler here, and have the same table.

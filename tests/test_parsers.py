@@ -139,17 +139,24 @@ def test_ctbcnn_trains_on_stanzas_trees_and_predicts_raw_text(stanza_model, tmp_
     assert (why["prediction"], empty["prediction"]) == ("reason", None)
 
 
-def test_stanza_downloads_a_language_once_and_survives_a_broken_download(
-    stanza_model, server, cache, tmp_path
-):
+def serve_stanza(model, server, without=""):
+    """Puts a pipeline on the server, but for one package, and returns its index."""
     import stanza
 
-    folder = Path(stanza_model.removeprefix("stanza:"))
+    folder = Path(model.removeprefix("stanza:"))
     shutil.copytree(folder, server.root / "en")
     resources = json.loads((folder.parent / "resources.json").read_text())
     resources["url"] = server.url + "/{lang}/{filename}"
+    resources["en"]["packages"].pop(without, None)
     index = server.root / f"resources_{stanza.__resources_version__}.json"
     index.write_text(json.dumps(resources))
+    return resources
+
+
+def test_stanza_downloads_a_language_once_and_survives_a_broken_download(
+    stanza_model, server, cache, tmp_path
+):
+    serve_stanza(stanza_model, server)
     script = (
         "import depcnn_jax, sys\n"
         "try: print(depcnn_jax.parse(sys.argv[1:])[0].parents)\n"
@@ -174,14 +181,7 @@ def test_a_stale_index_is_refreshed_for_a_language_with_no_fast_package(
 ):
     from stanza.resources import common
 
-    folder = Path(stanza_model.removeprefix("stanza:"))
-    shutil.copytree(folder, server.root / "en")
-    resources = json.loads((folder.parent / "resources.json").read_text())
-    resources["url"] = server.url + "/{lang}/{filename}"
-    del resources["en"]["packages"]["default_fast"]
-    (server.root / f"resources_{common.DEFAULT_RESOURCES_VERSION}.json").write_text(
-        json.dumps(resources)
-    )
+    resources = serve_stanza(stanza_model, server, without="default_fast")
     local = functools.partial(common.download_resources_json, resources_url=server.url)
     monkeypatch.setattr(common, "download_resources_json", local)
 
