@@ -24,8 +24,8 @@ def platform(request, monkeypatch):
     taken = []
     monkeypatch.setattr(jax.lax, "platform_dependent", choose)
     for op in (dj.pooled_dependency_conv, dj.tree_conv):
-        op.clear_cache()
-        request.addfinalizer(op.clear_cache)
+        op.__wrapped__.clear_cache()
+        request.addfinalizer(op.__wrapped__.clear_cache)
     yield
     assert taken
 

@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from depcnn_jax.ops.checks import checked
+
 
 def climb(
     parents: Int[ArrayLike, " nodes"],
@@ -22,6 +24,7 @@ def climb(
     return jax.lax.fori_loop(0, nodes.bit_length(), jump, (ancestors, distances))
 
 
+@checked
 def tree_depths(
     parents: Int[ArrayLike, " nodes"], mask: Bool[ArrayLike, " nodes"] | None = None
 ) -> Int[Array, " nodes"]:
@@ -41,6 +44,7 @@ def tree_depths(
     return depths if mask is None else jnp.where(mask, depths, -1)
 
 
+@checked
 def depth_weights(
     depths: Int[ArrayLike, " length"],
     kernel: Float[Array, "length length"],

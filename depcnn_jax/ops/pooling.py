@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from depcnn_jax.ops.checks import checked
 from depcnn_jax.ops.depth import climb
 
 
@@ -23,6 +24,7 @@ def winners(
     return jax.ops.segment_min(nodes, segments, texts)
 
 
+@checked
 def max_pool(
     features: Float[Array, "nodes features"], segments: Int[ArrayLike, " nodes"], texts: int = 1
 ) -> Float[Array, "texts features"]:
@@ -45,6 +47,7 @@ def max_pool(
     return jnp.take_along_axis(features, best, axis=0, mode="fill", fill_value=0)
 
 
+@checked
 def k_slot_pool(
     features: Float[Array, "nodes features"],
     segments: Int[ArrayLike, " nodes"],
@@ -69,6 +72,7 @@ def k_slot_pool(
     return _pool_slots(features, segments, texts, slots, k)
 
 
+@checked
 def three_slot_pool(
     features: Float[Array, "nodes features"],
     parents: Int[ArrayLike, " nodes"],

@@ -1,17 +1,18 @@
 """The recursive net, evaluated level by level across all the trees of a row."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
+from depcnn_jax.ops.checks import checked
+from depcnn_jax.ops.compose import children_of, is_inner
 from depcnn_jax.ops.depth import tree_depths
 from depcnn_jax.ops.levels import by_level, take
 
 _BLOCK = 64  # Nodes of one level that are composed in one matrix product.
 
 
+@checked
 @jax.jit(static_argnames="height")
 def recursive_vectors(
     vectors: Float[ArrayLike, "nodes dim"],
@@ -26,7 +27,8 @@ def recursive_vectors(
         h[p] = tanh(h[left] @ kernel[0] + h[right] @ kernel[1] + bias),  h[leaf] = vectors[leaf]
 
     A missing child counts as zeros. The number of levels is found at run time, so one compiled
-    program serves trees of any depth. It has a gradient, but no forward-mode derivative.
+    program serves trees of any depth. It has no plain `jax.jvp`. `jax.hessian` works, and so does
+    a gradient of a gradient if `height` is given.
 
     Args:
         vectors: The leaves' vectors. Those of inner nodes are ignored.
@@ -43,52 +45,39 @@ def recursive_vectors(
     >>> round(states[1, 0].item(), 4)  # tanh(0.5 + 2 * 0.25)
     0.7616
     """
-    parents = jnp.asarray(parents)
-    nodes = len(parents)
-    children = jnp.full((nodes, 2), nodes)
-    children = children.at[jnp.where(parents < 0, nodes, parents), sides].set(
-        jnp.arange(nodes), mode="drop"
-    )
+    children = children_of(jnp.asarray(parents), jnp.asarray(sides))
+    kernel = kernel.reshape(-1, len(bias))
     return _compose(height, jnp.asarray(vectors), kernel, bias, children, tree_depths(parents))
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _compose(
+def _forward(
     height: int, vectors: Array, kernel: Array, bias: Array, children: Array, depths: Array
-) -> Array:
+) -> tuple[Array, tuple[Array, ...]]:
     def compose(nodes: Array, states: Array) -> Array:
-        composed = jnp.einsum("nsd,sdf->nf", take(states, children[nodes]), kernel) + bias[None]
-        return states.at[nodes].set(jnp.tanh(composed), mode="drop")
+        pairs = take(states, children[nodes]).reshape(len(nodes), -1)
+        return states.at[nodes].set(jnp.tanh(pairs @ kernel + bias[None]), mode="drop")
 
-    return by_level(-depths, _inner(children), compose, vectors, _BLOCK, height)
-
-
-def _compose_forward(height: int, *inputs: Array) -> tuple[Array, tuple[Array, ...]]:
-    _, kernel, _, children, depths = inputs
-    states = _compose(height, *inputs)
+    states = by_level(-depths, is_inner(children), compose, vectors, _BLOCK, height)
     return states, (states, kernel, children, depths)
 
 
-def _compose_backward(
-    height: int, saved: tuple[Array, ...], grads: Array
-) -> tuple[Array | None, ...]:
-    """Autodiff cannot reverse a loop of unknown length, so this walks down from the roots."""
+def _backward(height: int, saved: tuple[Array, ...], grads: Array) -> tuple[Array | None, ...]:
+    """Walks down from the roots. Unlike `compose_trees`, it need not compose each node again."""
     states, kernel, children, depths = saved
-    inner = _inner(children)
+    inner, transposed = is_inner(children), kernel.T
     slopes = jnp.where(inner[:, None], 1 - states**2, 0)
 
-    def hand_down(nodes: Array, grads: Array) -> Array:
-        shares = jnp.einsum("nf,sdf->nsd", grads[nodes] * take(slopes, nodes), kernel)
-        return grads.at[children[nodes]].add(shares, mode="drop")
+    def hand_down(nodes: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
+        (grads, d_kernel), below = found, children[nodes]
+        own = grads[nodes] * take(slopes, nodes)
+        d_kernel += take(states, below).reshape(len(nodes), -1).T @ own
+        shares = (own @ transposed).reshape(len(nodes), 2, -1)
+        return grads.at[below].add(shares, mode="drop"), d_kernel
 
-    grads = by_level(depths, inner, hand_down, grads, _BLOCK, height)
-    before_tanh = grads * slopes
-    kernel_grad = jnp.einsum("nsd,nf->sdf", take(states, children), before_tanh)
-    return jnp.where(inner[:, None], 0, grads), kernel_grad, before_tanh.sum(0), None, None
+    start = grads, jnp.zeros_like(kernel)
+    grads, d_kernel = by_level(depths, inner, hand_down, start, _BLOCK, height)
+    return jnp.where(inner[:, None], 0, grads), d_kernel, (grads * slopes).sum(0), None, None
 
 
-_compose.defvjp(_compose_forward, _compose_backward)
-
-
-def _inner(children: Int[Array, "nodes 2"]) -> Bool[Array, " nodes"]:
-    return (children < len(children)).any(1)
+_compose = jax.custom_vjp(lambda *inputs: _forward(*inputs)[0], nondiff_argnums=(0,))
+_compose.defvjp(_forward, _backward)

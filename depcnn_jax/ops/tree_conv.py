@@ -1,12 +1,17 @@
 """Convolution over a node and its children, with a matrix for each relation."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from depcnn_jax.ops.checks import checked
 
+
+@checked
 @jax.jit
 def tree_conv(
     vectors: Float[ArrayLike, "nodes dim"],
@@ -23,7 +28,7 @@ def tree_conv(
 
     In a binary constituency tree a node's relation is its side. Applying the function to its own
     output sees one level deeper. At most three rows a node are multiplied, however many
-    relations or children there are. Only reverse-mode gradients are supported.
+    relations or children there are. It has first and second derivatives, but no plain `jax.jvp`.
 
     Args:
         vectors: A vector for each node.
@@ -82,36 +87,40 @@ def _blocks(
     return children, relations.at[children[:, 0]].get(mode="fill", fill_value=-1)
 
 
-@jax.custom_vjp
-def _one_by_one(
+def _products(
     inputs: Float[Array, "blocks size dim"],
     kernels: Float[Array, "relations dim filters"],
     relations: Int[Array, " blocks"],
 ) -> Float[Array, "blocks size filters"]:
     """Returns `inputs @ kernels[relations]`. A loop skips the empty blocks, and stays in cache."""
 
-    def multiply(block: Array, outputs: Array) -> Array:
-        return outputs.at[block].set(inputs[block] @ kernels[relations[block]])
+    def multiply(block: tuple[Array, Array]) -> Array:
+        rows, relation = block
+        return _unless_empty(relation, lambda: rows @ kernels[relation])
 
-    outputs = jnp.zeros((*inputs.shape[:2], kernels.shape[2]), inputs.dtype)
-    return jax.lax.fori_loop(0, (relations >= 0).sum(), multiply, outputs)
+    return jax.lax.map(multiply, (inputs, relations))
 
 
 def _backward(
     saved: tuple[Array, Array, Array], gradient: Float[Array, "blocks size filters"]
 ) -> tuple[Float[Array, "blocks size dim"], Float[Array, "relations dim filters"], None]:
+    """Autodiff would make a gradient of all the kernels for each block."""
     inputs, kernels, relations = saved
 
-    def add(block: Array, totals: tuple[Array, Array]) -> tuple[Array, Array]:
-        relation = relations[block]
-        return (
-            totals[0].at[block].set(gradient[block] @ kernels[relation].T),
-            totals[1].at[relation].add(inputs[block].T @ gradient[block]),
-        )
+    def add(totals: Array, block: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        rows, own, relation = block
+        d_rows, d_kernel = _unless_empty(relation, lambda: (own @ kernels[relation].T, rows.T @ own))
+        return totals.at[relation].add(d_kernel), d_rows
 
-    zeros = jnp.zeros_like(inputs), jnp.zeros_like(kernels)
-    d_inputs, d_kernels = jax.lax.fori_loop(0, (relations >= 0).sum(), add, zeros)
+    d_kernels, d_inputs = jax.lax.scan(add, jnp.zeros_like(kernels), (inputs, gradient, relations))
     return d_inputs, d_kernels, None
 
 
-_one_by_one.defvjp(lambda *inputs: (_one_by_one(*inputs), inputs), _backward)
+def _unless_empty(relation: Int[Array, ""], work: Callable[[], Any]) -> Any:
+    """A loop that ended at the last full block would have no second derivative."""
+    shapes = jax.eval_shape(work)
+    return jax.lax.cond(relation >= 0, work, lambda: jax.tree.map(jnp.zeros_like, shapes))
+
+
+_one_by_one = jax.custom_vjp(_products)
+_one_by_one.defvjp(lambda *inputs: (_products(*inputs), inputs), _backward)

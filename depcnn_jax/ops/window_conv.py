@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from depcnn_jax.ops.checks import checked
 from depcnn_jax.ops.pooling import winners
 
 _TEXTS_PER_PASS = 10  # Their words then stay in the CPU's cache.
@@ -18,6 +19,7 @@ class _Words(NamedTuple):
     segments: Int[Array, " nodes"]
 
 
+@checked
 @jax.jit
 def dependency_conv(
     rows: Float[ArrayLike, "rows dim"],
@@ -54,6 +56,7 @@ def dependency_conv(
     return jnp.where(words.segments[:, None] >= 0, features + bias[None], 0)
 
 
+@checked
 @jax.jit(static_argnames=("texts", "windows"))
 def pooled_dependency_conv(
     rows: Float[ArrayLike, "rows dim"],
