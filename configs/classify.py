@@ -9,7 +9,9 @@ from depcnn_jax.config.editions import for_users_files, recipe_for_texts
 def get_config(recipe: str = "") -> ConfigDict:
     config = default_config(recipe or recipe_for_texts())
     config.data.split = "text"
-    config.model.update(max_length=10_000, windows=(1, 2, 3))
+    config.model.max_length = 10_000
+    if recipe != "dcnn":  # Whose windows are its layers.
+        config.model.windows = (1, 2, 3)
     config.train.update(epochs=100, goal="likelihood")
     if config.learner != "blend":  # Which has its own.
         config.train.patience = 5

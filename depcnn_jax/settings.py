@@ -13,7 +13,8 @@ from typing import Any, Self
 NETWORK, BLEND = "network", "blend"
 SVMS = ("svm", "svm_tags", "svm_tfidf", "svm_chars")
 TEXT_BASELINES = (*SVMS, "naive_bayes", "paragraph_vectors")
-BASELINES = (*TEXT_BASELINES, "word_count")
+PAIR_BASELINES = (*TEXT_BASELINES, "word_count")
+BASELINES = (*PAIR_BASELINES, "svm_questions")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -158,7 +158,119 @@ def tree_lstm(encoder, params, vectors, parents, relations):
     return jnp.stack([state(node)[0] for node in children(parents, -1)]).max(0)
 
 
+def _at_roots(parents, leaf, inner):
+    """`leaf` and `inner` give a node's vector, and anything else that its parent needs."""
+
+    def state(node):
+        below = children(parents, node)
+        return inner(*map(state, below)) if below else leaf(node)
+
+    return jnp.stack([state(node)[0] for node in children(parents, -1)]).max(0)
+
+
+def _dense(params, inputs):
+    return inputs @ params["kernel"] + params["bias"]
+
+
+def rntn(encoder, params, vectors, parents, relations):
+    def inner(left, right):
+        both = jnp.hstack([left[0], right[0]])
+        tensor = jnp.einsum("i,ijk,j->k", both, params["tensor"], both)
+        return [jnp.tanh(tensor + both @ params["compose_kernel"] + params["compose_bias"])]
+
+    return _at_roots(parents, lambda n: [jnp.tanh(_dense(params["words"], vectors[n]))], inner)
+
+
+def mv_rnn(encoder, params, vectors, parents, relations):
+    def leaf(node):
+        matrix = _dense(params["word_matrices"], vectors[node]).reshape(encoder.filters, -1)
+        return jnp.tanh(_dense(params["words"], vectors[node])), matrix + jnp.eye(len(matrix))
+
+    def inner(left, right):
+        (a, of_a), (b, of_b) = left, right
+        vector = (
+            jnp.hstack([of_b @ a, of_a @ b]) @ params["compose_kernel"] + params["compose_bias"]
+        )
+        return jnp.tanh(vector), params["matrix_kernel"] @ jnp.vstack([of_a, of_b])
+
+    return _at_roots(parents, leaf, inner)
+
+
+def deep_recursive(encoder, params, vectors, parents, relations):
+    """One whole layer after another."""
+    below = dict(enumerate(vectors))
+    for layer in range(encoder.layers):
+        states = {}
+        for node in sorted(below, key=lambda node: -depth(parents, node)):
+            if pair := [states[child] for child in children(parents, node)]:
+                inputs = jnp.hstack(pair + [below[node]] * (layer > 0))
+                total = inputs @ params[f"compose{layer}_kernel"] + params[f"compose{layer}_bias"]
+            else:
+                total = _dense(params[f"words{layer}"], below[node])
+            states[node] = jax.nn.relu(total)
+        below = states
+    return jnp.stack([below[node] for node in children(parents, -1)]).max(0)
+
+
+def binary_tree_lstm(encoder, params, vectors, parents, relations):
+    """Equations 9 to 14 of Tai, Socher and Manning."""
+    sigmoid = jax.nn.sigmoid
+
+    def leaf(node):
+        i, o, u = jnp.split(_dense(params["words"], vectors[node]), 3)
+        return sigmoid(o) * jnp.tanh(c := sigmoid(i) * jnp.tanh(u)), c
+
+    def inner(left, right):
+        gates = jnp.hstack([left[0], right[0]]) @ params["compose_kernel"] + params["compose_bias"]
+        i, o, u, f_left, f_right = jnp.split(gates, 5)
+        c = sigmoid(i) * jnp.tanh(u) + sigmoid(f_left) * left[1] + sigmoid(f_right) * right[1]
+        return sigmoid(o) * jnp.tanh(c), c
+
+    return _at_roots(parents, leaf, inner)
+
+
+def max_tdnn(encoder, params, vectors, parents, relations):
+    padded = jnp.pad(vectors, ((0, max(encoder.width - len(vectors), 0)), (0, 0)))
+    windows = (padded[i : i + encoder.width] for i in range(len(padded) - encoder.width + 1))
+    return jnp.tanh(
+        jnp.stack([(w * params["kernel"]).sum(0) + params["bias"] for w in windows])
+    ).max(0)
+
+
+def dcnn(encoder, params, vectors, parents, relations):
+    """The maps have the axes place, row and map."""
+    maps = (vectors @ params["words"]["kernel"] + params["words"]["bias"][None])[..., None]
+    layers = len(encoder.windows)
+    for layer, width in enumerate(encoder.windows, 1):
+        _, rows, inputs = maps.shape
+        kernel = params[f"conv{layer}_kernel"].reshape(rows // 2, width, 2, inputs, -1)
+        kernel = kernel.swapaxes(0, 1).reshape(width, rows, inputs, -1)
+        padded = jnp.pad(maps, ((width - 1, width - 1), (0, 0), (0, 0)))
+        windows = (padded[i : i + width] for i in range(len(maps) + width - 1))
+        wide = jnp.stack([jnp.einsum("kri,krio->ro", window, kernel) for window in windows])
+        folded = wide[:, 0::2] + wide[:, 1::2]
+        k = max(encoder.slots, math.ceil(len(vectors) * (layers - layer) / layers))
+        kept = jnp.take_along_axis(folded, jnp.sort(jnp.argsort(-folded, 0)[:k], 0), 0)
+        kept = jnp.pad(kept, ((0, k - len(kept)), (0, 0), (0, 0)))
+        maps = jnp.tanh(kept + params[f"conv{layer}_bias"].reshape(1, rows // 2, -1))
+    return maps.ravel()
+
+
+def adasent(encoder, params, vectors, parents, relations):
+    def compose(left, right):
+        new, gates = jnp.split(_dense(params, jnp.hstack([left, right])), [encoder.filters])
+        return jax.nn.softmax(gates) @ jnp.stack([left, right, jnp.tanh(new)])
+
+    level, pooled = [_dense(params["words"], vector) for vector in vectors], []
+    while level and len(pooled) < encoder.levels:
+        pooled.append(jnp.tanh(_dense(params["levels"], sum(level) / len(level))))
+        level = list(map(compose, level, level[1:]))
+    return jax.nn.softmax(jnp.stack(pooled) @ params["belief"]["kernel"][:, 0]) @ jnp.stack(pooled)
+
+
 ENCODERS = {
+    **{f.__name__: f for f in (rntn, mv_rnn, deep_recursive, binary_tree_lstm)},
+    **{f.__name__: f for f in (max_tdnn, dcnn, adasent)},
     "average": average,
     **dict.fromkeys(["rnn", "gru", "lstm", "bilstm"], recurrent),
     "tree_lstm": tree_lstm,

@@ -13,13 +13,18 @@ from numpy.testing import assert_allclose
 import depcnn_jax as dj
 from depcnn_jax.config.checks import run_settings
 from depcnn_jax.data.batch import Size
-from depcnn_jax.models.encoder import ENCODERS, build_encoder
+from depcnn_jax.models.encoder import ENCODERS, build_encoder, has_node_vectors
 from depcnn_jax.pipeline.inputs import Inputs
 from depcnn_jax.settings import ModelSettings
 from depcnn_jax.storage import read_json_lines
 
 NAMES = sorted(ENCODERS)
-VARIANTS = [(name, {}) for name in NAMES] + [
+SIZES = {
+    "dcnn": {"windows": (3, 2), "slots": 4, "own": {"maps": 2}},
+    "adasent": {"own": {"levels": 8}},
+    "deep_recursive": {"layers": 3},
+}
+VARIANTS = [(name, SIZES.get(name, {})) for name in NAMES] + [
     ("depcnn", {"depth_span": 3}),
     ("dtbcnn", {"pooling": "global", "layers": 2}),
     ("dtbcnn", {"pooling": "three_slot"}),
@@ -90,6 +95,10 @@ def test_a_text_gives_the_same_alone_and_in_any_batch(case):
 
 def test_a_texts_vector_is_its_pooled_node_vectors(case):
     _, case = case
+    if not has_node_vectors(type(case.encoder)):
+        with pytest.raises(NotImplementedError, match="defines no node_vectors"):
+            case.encoder.node_vectors(None, None)
+        return
     batch = jax.device_put(case.corpus.batch(case.everything, Size(128, 32)))
     bound = case.encoder.bind({"params": case.params})
     nodes = bound.node_vectors(case.vectors[batch.vector_rows], batch)

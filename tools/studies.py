@@ -104,6 +104,11 @@ STUDIES = {
         f"--config=sst5:ctbcnn --vary=model.pooling=global,three_slot --seeds=3 {VECTORS}"
     ),
     "controls-dtbcnn-sst5": f"--config=sst5:dtbcnn {NO_TREES},shuffled_relations --seeds=3 {SPACY}",
+    **{
+        f"syntax-{name}": "--config=tools/syntax.py --seeds=5 --vary=recipe="
+        + ",".join(f"{name}-{kind}" for kind in ["chain", "random", "weak", "strong", *more])
+        for name, more in {"roles": ["true"], "sick": [], "contrast": [], "few": []}.items()
+    },
     "baselines-quora": (
         f"--config=quora --vary=recipe=depcnn,word_count,svm_tfidf --seeds=1 {QUORA}"
     ),

@@ -13,6 +13,7 @@ from depcnn_jax.config.recipes import MATCHING
 from depcnn_jax.data.controls import CONTROLS
 from depcnn_jax.data.splits import UNITS
 from depcnn_jax.errors import UserError, check_choice
+from depcnn_jax.linear.wordnet import wordnet_folder
 from depcnn_jax.models.encoder import ENCODERS, encoder_fields
 from depcnn_jax.models.network import EMBEDDINGS
 from depcnn_jax.models.tbcnn import POOLINGS
@@ -23,6 +24,7 @@ from depcnn_jax.training.optimizers import OPTIMIZERS, SCHEDULES, takes_weight_d
 
 log = logging.getLogger(__name__)
 
+_TAGGED = ("svm_tags", "svm_questions")
 _CHOICES = {
     "learner": (NETWORK, BLEND, *BASELINES),
     "data.split": UNITS,
@@ -73,7 +75,7 @@ def run_settings(config: ConfigDict) -> RunSettings:
 
     settings = RunSettings.from_dict(config.to_dict())
     if settings.parser == AUTO:
-        is_needed = encoder.trees != "dependency" or settings.learner == "svm_tags"
+        is_needed = encoder.trees != "dependency" or settings.learner in _TAGGED
         settings = dataclasses.replace(
             settings, parser=RunSettings.parser if is_needed else "chain"
         )
@@ -125,6 +127,8 @@ def _check_learner(settings: RunSettings, task: type[Task]) -> None:
     if learner not in (NETWORK, *task.baselines):
         takers = " or ".join(name for name in TASKS if learner in TASKS[name].baselines)
         raise UserError(f"{learner} is only for the task {takers}; pick another recipe")
+    if learner == "svm_questions":
+        wordnet_folder()
     if settings.ensemble > 1 and not settings.has_network:
         raise UserError(f"only networks make an ensemble; leave it at 1 for {learner}")
     if not settings.vectors and settings.reads_vectors:

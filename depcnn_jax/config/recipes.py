@@ -24,6 +24,18 @@ _PAIR_BLEND = {**_BLEND, **dict.fromkeys(MATCHING, True), "model.encoder": "depc
 _PAIR_BLEND |= {"model.windows": (1, 2), "model.filters": 150, "model.embedding_dropout": 0.1}
 _PAIR_BLEND |= {"model.hidden": 200, "model.differences": True, "model.bilinear": False}
 _PAIR_BLEND |= {"model.dropout": 0.3, "train.learning_rate": 0.0015}
+# The other systems of the TBCNN paper's tables, at their own papers' sizes.
+_OTHERS = {**_TREES, "model.embedding_dropout": 0.2, "model.dropout": 0.2, "train.average": 0.99}
+_OTHERS |= {"train.learning_rate": 0.003, "train.patience": 3}
+_SIZES: dict[str, dict[str, Any]] = {
+    "max_tdnn": {},
+    "dcnn": {"model.filters": 48, "model.windows": (10, 7), "model.slots": 5},
+    "adasent": {"model.filters": 64},
+    "mv_rnn": {"model.filters": 25},
+    "rntn": {"model.filters": 30},
+    "deep_recursive": {"model.filters": 174, "model.layers": 4, "train.learning_rate": 0.001},
+    "binary_tree_lstm": {"model.filters": 150},
+}
 _NO_YARDSTICK = ("svm_tfidf", "svm_chars")  # Each would be held against its like.
 RECIPES: dict[str, dict[str, Any]] = {
     "blend": _BLEND,
@@ -39,5 +51,6 @@ RECIPES: dict[str, dict[str, Any]] = {
     "rnn": {**_RECURRENT, "model.encoder": "rnn"},
     **{name: {**_GATED, "model.encoder": name} for name in ("gru", "lstm", "bilstm")},
     "tree_lstm": {**_TREES, **_GATED, "model.encoder": "tree_lstm"},
+    **{name: {**_OTHERS, "model.encoder": name, **sizes} for name, sizes in _SIZES.items()},
     **{name: {"learner": name, "review.baseline": name not in _NO_YARDSTICK} for name in BASELINES},
 }

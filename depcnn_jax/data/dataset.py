@@ -67,6 +67,14 @@ class Dataset:
         batches = (c.batch(texts, size) for c, size in zip(self.corpora, sizes, strict=True))
         return Packed(tuple(batches), self.features[picks])
 
+    def nodes_of(
+        self, picks: Int[np.ndarray, "*batches examples"], packed: Packed
+    ) -> Int[np.ndarray, "*batches nodes"]:
+        """Returns each packed node's place in the corpus of single texts, or -1 for padding."""
+        [corpus], [batch] = self.corpora, packed.batches
+        starts = np.take_along_axis(corpus.bounds[picks], np.asarray(batch.segments), -1)
+        return np.where(batch.segments < 0, -1, starts + batch.positions)
+
     def _text_lengths(self) -> Int[np.ndarray, "examples texts"]:
         return np.hstack([corpus.lengths.reshape(-1, self.width) for corpus in self.corpora])
 

@@ -30,6 +30,7 @@ class Preprocessor:
         texts: The number of texts in an example.
         encoders: How many encoders those are divided among.
         symmetric: Whether the order of a pair's texts must not matter.
+        labels_nodes: Whether the task has a label on each node.
     """
 
     settings: ModelSettings
@@ -38,6 +39,7 @@ class Preprocessor:
     texts: int = 1
     encoders: int = 1
     symmetric: bool = False
+    labels_nodes: bool = False
 
     @property
     def max_lengths(self) -> list[int]:

@@ -59,6 +59,17 @@ def start_logits(
     return wait
 
 
+def node_logits(
+    network: Network, members: Sequence[Params], dataset: Dataset
+) -> list[Float[np.ndarray, "nodes outputs"]]:
+    """Returns the logits at each node of one or more single texts."""
+    batches = (
+        own.replace(count=int(own.batch.batches[0].lengths.sum())) for own in packed(dataset)
+    )
+    found = np.concatenate([*_outputs(network, "node_logits", members, batches)], axis=1).mean(0)
+    return np.split(found, dataset.corpora[0].bounds[1:-1])
+
+
 def text_vectors(
     network: Network, members: Sequence[Params], corpus: Corpus
 ) -> Float[np.ndarray, "members texts encoded"]:

@@ -22,6 +22,7 @@ from depcnn_jax.reporting.explanations import ExplainedText, Explanation, Explan
 from depcnn_jax.tasks.base import Logits, Result, Task
 from depcnn_jax.tasks.matches import MatchTask
 from depcnn_jax.tasks.rank import Rank
+from depcnn_jax.text.brackets import word_spans
 from depcnn_jax.text.parsers.base import Parser, checked
 from depcnn_jax.text.tree import Text, Tree, as_string, chunks
 
@@ -237,11 +238,23 @@ class Model:
             is_refused |= familiarity < cutoffs.min_familiarity
             for result, value, empty in zip(results, familiarity.tolist(), is_empty, strict=True):
                 result["familiarity"] = None if empty else value
+        if task.labels_nodes:
+            for result, nodes in zip(results, self._node_results(texts), strict=True):
+                result["nodes"] = nodes or None
         for row in np.flatnonzero(is_refused):
             results[row]["prediction"] = None
         for row in np.flatnonzero(~is_empty) if cutoffs.top else ():
             results[row]["probabilities"] = likeliest(results[row], cutoffs.top or 0)
         return results
+
+    def _node_results(self, texts: Texts) -> Iterator[list[Result]]:
+        by_text, classes = (
+            forward.node_logits(self.network, self.members, texts.dataset),
+            self.classes,
+        )
+        for [tree], logits in zip(texts.trees, by_text, strict=True):
+            nodes = zip(word_spans(self.preprocessor.seen(tree)), logits.argmax(1), strict=False)
+            yield [{"start": a, "end": b, "prediction": classes[best]} for (a, b), best in nodes]
 
     def stream(
         self,

@@ -93,7 +93,7 @@ class Bag:
                 ids = self._known(character_ngrams(term) if self.kind == "characters" else [term])
                 for node in nodes[place : place + reach]:
                     by_node[node] += ids
-        return _matrix(by_node, self._ids)
+        return count_matrix(by_node, self._ids)
 
     def _known(self, terms: Iterable[str]) -> list[int]:
         return [number for number in map(self._ids.get, terms) if number is not None]
@@ -127,13 +127,13 @@ def _counts(
     """Counts each text's terms. `ids` has every term, once `number` has seen them all."""
     terms = (itertools.chain(*_terms(kind, tree)) for tree in trees)
     if kind != "characters":
-        return _matrix(list(map(number, terms)), ids)
+        return count_matrix(list(map(number, terms)), ids)
     words = collections.defaultdict[str, int](itertools.count().__next__)
-    by_text = _matrix([list(map(words.__getitem__, own)) for own in terms], words)
-    return by_text @ _matrix(list(map(of_word, words)), ids)
+    by_text = count_matrix([list(map(words.__getitem__, own)) for own in terms], words)
+    return by_text @ count_matrix(list(map(of_word, words)), ids)
 
 
-def _matrix(rows: Sequence[Sequence[int]], ids: Any) -> sparse.csr_array:
+def count_matrix(rows: Sequence[Sequence[int]], ids: Any) -> sparse.csr_array:
     bounds = np.cumsum([0, *map(len, rows)], dtype=np.int32)
     columns = np.fromiter(itertools.chain.from_iterable(rows), np.int32, bounds[-1])
     counts = sparse.csr_array(

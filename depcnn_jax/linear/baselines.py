@@ -13,6 +13,7 @@ from depcnn_jax.errors import UserError
 from depcnn_jax.linear.classifiers import Classifier, Rows, scikit_learn, shortlisted_svm, svm
 from depcnn_jax.linear.features import Bags, Features, ParagraphVectors, SharedWords
 from depcnn_jax.linear.model import LinearModel
+from depcnn_jax.linear.questions import QuestionFeatures
 from depcnn_jax.progress import progress
 
 _MAX_WEIGHTS = 30_000_000  # Terms times classes, which bounds the memory of a dense fit.
@@ -32,15 +33,21 @@ class Baseline(NamedTuple):
 
 def _bag(kind: str, tfidf: bool = False) -> FitFeatures:
     def fit(train: Texts, classes: int, seed: int) -> Features:
-        if kind == "tags" and not any(
-            any(tree.tags) for example in train.trees for tree in example
-        ):
-            raise UserError(
-                "svm_tags needs parts of speech; use a parser or a file that gives them"
-            )
+        if kind == "tags":
+            _require_tags("svm_tags", train)
         return Bags.fit([kind], train, tfidf, most=_MAX_WEIGHTS // classes)
 
     return fit
+
+
+def _require_tags(name: str, train: Texts) -> None:
+    if not any(any(tree.tags) for example in train.trees for tree in example):
+        raise UserError(f"{name} needs parts of speech; use a parser or a file that gives them")
+
+
+def _questions(train: Texts, classes: int, seed: int) -> Features:
+    _require_tags("svm_questions", train)
+    return QuestionFeatures.fit(train)
 
 
 def _paragraphs(train: Texts, classes: int, seed: int) -> Features:
@@ -60,6 +67,7 @@ _FOR_TEXTS = {
     "svm_tags": Baseline(_bag("tags"), svm, "C", (0.003, 0.01, 0.03, 0.1, 0.3, 1.0)),
     "svm_tfidf": Baseline(_bag("bigrams", tfidf=True), svm, "C", (0.1, 0.3, 1.0, 3.0)),
     "svm_chars": NGRAMS,
+    "svm_questions": Baseline(_questions, svm, "C", (0.01, 0.03, 0.1, 0.3, 1.0)),
     "naive_bayes": Baseline(_bag("unigrams"), _BAYES, "alpha", (0.03, 0.1, 0.3, 1.0, 3.0)),
     "paragraph_vectors": Baseline(_paragraphs, svm, "C", (0.1, 0.3, 1.0, 3.0, 10.0)),
 }

@@ -63,7 +63,9 @@ class Bags(Features):
 
     def by_node(self, texts: Texts, example: int) -> Matrix:
         trees = texts.trees[example]
-        shares = [_shares(sparse.vstack(list(map(bag.occurrences, trees)))) for bag in self._bags]
+        shares = [
+            term_shares(sparse.vstack(list(map(bag.occurrences, trees)))) for bag in self._bags
+        ]
         if len(trees) == 1:
             return sparse.hstack(shares, "csr").multiply(self._rows([trees])).tocsr()
         values = [[bag([tree]) for tree in trees] for bag in self._bags]
@@ -193,16 +195,13 @@ class ParagraphVectors(Features):
         return model
 
 
-FEATURES = {kind.__name__: kind for kind in (Bags, MeanVector, SharedWords, ParagraphVectors)}
-
-
 def is_ordered(texts: Texts) -> bool:
     """Tells whether pairs need features of their order. Ranking asks only how alike two are."""
     shape = texts.preprocessor
     return shape.texts > shape.encoders and not shape.symmetric
 
 
-def _shares(occurrences: Matrix) -> Matrix:
+def term_shares(occurrences: Matrix) -> Matrix:
     """Divides each term among the nodes that have it."""
     return sparse.csr_array(occurrences.multiply(1 / np.maximum(occurrences.sum(0), 1)))
 

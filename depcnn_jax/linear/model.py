@@ -10,9 +10,19 @@ from jaxtyping import Float
 from scipy import sparse
 
 from depcnn_jax.data.preprocessor import Texts
-from depcnn_jax.linear.features import FEATURES, Features, Matrix
+from depcnn_jax.linear.features import (
+    Bags,
+    Features,
+    Matrix,
+    MeanVector,
+    ParagraphVectors,
+    SharedWords,
+)
+from depcnn_jax.linear.questions import QuestionFeatures
 from depcnn_jax.storage import json_line, read_json, write_text
 
+_KINDS = (Bags, MeanVector, SharedWords, ParagraphVectors, QuestionFeatures)
+_FEATURES = {kind.__name__: kind for kind in _KINDS}
 _DENSE_WEIGHTS = 30_000_000  # Up to this many, a dense copy is quicker and small enough.
 
 
@@ -76,5 +86,5 @@ class LinearModel:
         with np.load(folder / "arrays.npz") as file:
             arrays = dict(file)
         weights = Weights.of(sparse.load_npz(folder / "weights.npz"), arrays.pop("bias"))
-        features = FEATURES[description["features"]](**description["fields"], **arrays)
+        features = _FEATURES[description["features"]](**description["fields"], **arrays)
         return cls(features, weights, description["share"])

@@ -73,6 +73,10 @@ def register_encoder(name: str) -> Callable[[_E], _E]:
     return ENCODERS.decorator(name, check)
 
 
+def has_node_vectors(encoder: type[Encoder]) -> bool:
+    return encoder.node_vectors is not Encoder.node_vectors
+
+
 def encoder_fields(name: str) -> dict[str, Any]:
     """Returns the settings that an encoder takes, with their defaults."""
     fields = dataclasses.fields(ENCODERS[name])

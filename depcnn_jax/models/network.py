@@ -16,6 +16,7 @@ from depcnn_jax.data.dataset import Packed, distinct_vectors
 from depcnn_jax.data.preprocessor import Preprocessor
 from depcnn_jax.models.encoder import Encoder, build_encoder
 from depcnn_jax.models.head import Head
+from depcnn_jax.models.recursive import at_roots
 from depcnn_jax.text.tree import Tree
 
 EMBEDDINGS = ("rand", "static", "non_static", "multi")
@@ -62,18 +63,28 @@ class Network(nn.Module):
 
     Attributes:
         query_encoder: In ranking, reads the queries. `encoder` reads every other text.
+        labels_nodes: Whether the head reads node vectors. A text then has its root's.
     """
 
     embedding: Embedding
     encoder: Encoder
     head: nn.Module
     query_encoder: Encoder | None = None
+    labels_nodes: bool = False
 
     def __call__(
         self, vectors: Sequence[Float[Array, "distinct dim"]], packed: Packed, train: bool = False
     ) -> Float[Array, "examples outputs"]:
         texts = self.encode(self.embed(vectors, packed), packed, train)
         return self.head(texts, packed.features, train)
+
+    def node_logits(
+        self, vectors: Sequence[Float[Array, "distinct dim"]], packed: Packed, train: bool = False
+    ) -> Float[Array, "nodes outputs"]:
+        """Applies the head at every node of single texts."""
+        [rows], [batch] = self.embed(vectors, packed), packed.batches
+        nodes = self.encoder.node_vectors(rows, batch, train)
+        return self.head([nodes], nodes[:, :0], train)
 
     def embed(
         self, vectors: Sequence[Float[Array, "distinct dim"]], packed: Packed
@@ -87,7 +98,10 @@ class Network(nn.Module):
         encoders = [e for e in (self.query_encoder, self.encoder) if e is not None]
         texts: list[Array] = []
         for encoder, rows, batch in zip(encoders, words, packed.batches, strict=True):
-            encoded = encoder(rows, batch, train)
+            if self.labels_nodes:
+                encoded = at_roots(encoder.node_vectors(rows, batch, train), batch.parents, batch)
+            else:
+                encoded = encoder(rows, batch, train)
             width = batch.texts // len(packed.features)
             texts += [encoded[place::width] for place in range(width)]
         return texts
@@ -157,7 +171,7 @@ def build_network(preprocessor: Preprocessor, head: nn.Module) -> Network:
         for length in preprocessor.max_lengths
     )
     embedding = Embedding(settings.embedding, words, settings.overlap_embedding)
-    return Network(embedding, encoder, head, *query)
+    return Network(embedding, encoder, head, next(iter(query), None), preprocessor.labels_nodes)
 
 
 def init_params(network: Network, preprocessor: Preprocessor, key: Array) -> Params:

@@ -53,7 +53,7 @@ def _id_checks(op: str, given: Mapping[str, Any]) -> list[tuple[Callable, list[s
     """Returns each check with the names of the arguments that it takes."""
     checks: list[tuple[Callable, list[str]]] = []
 
-    def below(name: str, count: int, meaning: str, least: float = 0, where: str = "") -> None:
+    def below(name: str, count: int, meaning: str, least: float = 0.0, where: str = "") -> None:
         check = functools.partial(_check_range, f"{op}: {name}", least, count, meaning)
         checks.append((check, [name, *filter(None, [where])]))
 
@@ -67,14 +67,16 @@ def _id_checks(op: str, given: Mapping[str, Any]) -> list[tuple[Callable, list[s
         below("sides", 2, "a left child has 0, and a right one 1", where="parents")
     if "index" in given:
         count = len(given["rows"])
-        below("index", count, f"it counts the {count} rows from 0", -count, "segments")
+        below("index", count, f"it counts the {count} rows from 0", -float(count), "segments")
     if "texts" in given:
         meaning = f"they count the texts from 0, with -1 for padding, and texts={given['texts']}"
         below("segments", given["texts"], meaning, least=-np.inf)
     return checks
 
 
-def _check_range(what: str, least: float, count: int, meaning: str, ids: Any, used: Any = 0) -> None:
+def _check_range(
+    what: str, least: float, count: int, meaning: str, ids: Any, used: Any = 0
+) -> None:
     """Ids are not read where `used` is negative: at roots, or at padding."""
     ids = np.asarray(ids)
     if len(bad := np.flatnonzero(((ids < least) | (ids >= count)) & (np.asarray(used) >= 0))):

@@ -16,7 +16,9 @@ _BLOCK = 32
 Composer = Callable[[Any, Array, Array], Array]
 
 
-def children_of(parents: Int[Array, " nodes"], sides: Int[Array, " nodes"]) -> Int[Array, "nodes 2"]:
+def children_of(
+    parents: Int[Array, " nodes"], sides: Int[Array, " nodes"]
+) -> Int[Array, "nodes 2"]:
     """Returns each node's left and right child. A missing one points past the row."""
     nodes = len(parents)
     heads = jnp.where(parents < 0, nodes, parents)

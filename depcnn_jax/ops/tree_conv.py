@@ -109,7 +109,9 @@ def _backward(
 
     def add(totals: Array, block: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         rows, own, relation = block
-        d_rows, d_kernel = _unless_empty(relation, lambda: (own @ kernels[relation].T, rows.T @ own))
+        d_rows, d_kernel = _unless_empty(
+            relation, lambda: (own @ kernels[relation].T, rows.T @ own)
+        )
         return totals.at[relation].add(d_kernel), d_rows
 
     d_kernels, d_inputs = jax.lax.scan(add, jnp.zeros_like(kernels), (inputs, gradient, relations))

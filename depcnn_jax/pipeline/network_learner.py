@@ -19,7 +19,7 @@ from depcnn_jax.pipeline.learners import (
     with_members,
 )
 from depcnn_jax.storage import digest
-from depcnn_jax.tasks.base import Scores
+from depcnn_jax.tasks.base import Scores, Task
 from depcnn_jax.training.cohort import cohort_size
 from depcnn_jax.training.loop import Diverged, TrainingLoop, TrainResult
 from depcnn_jax.training.trainer import TrainingSet
@@ -27,13 +27,22 @@ from depcnn_jax.training.trainer import TrainingSet
 log = logging.getLogger(__name__)
 
 
+def training_set(task: Task, train: Part) -> TrainingSet:
+    dataset, weights = train.texts.dataset, weights_of(train.examples)
+    if not task.labels_nodes:
+        return TrainingSet(dataset, np.asarray(task.targets(train.examples)), task, weights)
+    trees = (train.texts.preprocessor.seen(tree) for [tree] in train.texts.trees)
+    by_text = zip(map(task.node_targets, train.examples, trees), dataset.lengths, strict=True)
+    targets = np.concatenate([own[:length] for own, length in by_text])
+    return TrainingSet(dataset, targets, task, np.repeat(weights, dataset.lengths))
+
+
 def training_loops(inputs: Inputs, train: Part, dev: Part) -> list[TrainingLoop]:
     """Returns a loop for each member of the ensemble."""
     settings, task = inputs.settings, untrained(inputs, train).fitted_task
     preprocessor = train.texts.preprocessor
     network = build_network(preprocessor, task.head(settings.model))
-    targets = np.asarray(task.targets(train.examples))
-    data = TrainingSet(train.texts.dataset, targets, task, weights_of(train.examples))
+    data = training_set(task, train)
     dev_batches = functools.cache(lambda: jax.device_put([*forward.packed(dev.texts.dataset)]))
 
     def evaluate(network: Network, params: Params) -> Scores:

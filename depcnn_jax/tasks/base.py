@@ -21,7 +21,7 @@ from depcnn_jax.models.head import Head
 from depcnn_jax.registry import Registry
 from depcnn_jax.settings import ModelSettings, RunSettings, as_tuples
 from depcnn_jax.text.example import Example
-from depcnn_jax.text.tree import as_string, quote
+from depcnn_jax.text.tree import Tree, as_string, quote
 from depcnn_jax.text.vocabulary import Vocabulary
 
 ROLES = (("text",), ("text1", "text2"), ("query", "candidate"))
@@ -49,6 +49,7 @@ class Task:
         outcomes_are_shares: Whether they lie from 0 to 1, as Wilson's interval needs.
         explained_as: What `explained` returns, in words.
         encoders: How many encoders the texts are divided among.
+        labels_nodes: Whether the loss is taken at each node, against `node_targets`.
         options: Which of the config keys that only some tasks take are this one's.
         baselines: The learners with linear models that can learn its targets.
         recipe_aliases: Recipes that go by another name for this task.
@@ -66,6 +67,7 @@ class Task:
     outcomes_are_shares: ClassVar[bool] = False
     explained_as: ClassVar[str] = "the largest of the network's outputs"
     encoders: ClassVar[int] = 1
+    labels_nodes: ClassVar[bool] = False
     options: ClassVar[tuple[str, ...]] = ()
     baselines: ClassVar[tuple[str, ...]] = ()
     recipe_aliases: ClassVar[Mapping[str, str]] = {}
@@ -113,6 +115,10 @@ class Task:
 
     def targets(self, examples: Sequence[Example]) -> Shaped[np.ndarray, "examples ..."]:
         """Returns the training examples' labels as the array that `loss` takes."""
+        raise NotImplementedError
+
+    def node_targets(self, example: Example, tree: Tree) -> Int[np.ndarray, " nodes"]:
+        """With `labels_nodes`, returns the target of each node of an example's parse, or -1."""
         raise NotImplementedError
 
     def weights(
@@ -270,7 +276,7 @@ class Task:
         self, settings: ModelSettings, vocabulary: Vocabulary, overlap: Overlap | None = None
     ) -> Preprocessor:
         shape = len(self.roles), self.encoders, self.is_symmetric(settings)
-        return Preprocessor(settings, vocabulary, overlap, *shape)
+        return Preprocessor(settings, vocabulary, overlap, *shape, self.labels_nodes)
 
     def read_labels(self, examples: Iterable[Example], strict: bool = True) -> Iterator[Example]:
         """Reads each label that is there. One that cannot be read stays, unless `strict`."""

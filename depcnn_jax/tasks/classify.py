@@ -25,7 +25,7 @@ class Classify(SoftmaxTask):
 
     goals = ("accuracy", "f1", "likelihood")
     options = (*SoftmaxTask.options, "data.phrases", "data.negative", "data.positive")
-    baselines = (*SoftmaxTask.baselines, BLEND)
+    baselines: ClassVar[tuple[str, ...]] = (*SoftmaxTask.baselines, "svm_questions", BLEND)
     use = "classifies single texts, with `predict` or as the --classifier of `answer`"
     suggestions: ClassVar[tuple[str, ...]] = (
         "echo 'Where do otters sleep?' | {depcnn} predict {model} --input=-",

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from depcnn_jax.files.label_columns import as_switch
-from depcnn_jax.settings import BASELINES
+from depcnn_jax.settings import PAIR_BASELINES
 from depcnn_jax.tasks.base import Logits
 from depcnn_jax.tasks.softmax import SoftmaxTask
 
@@ -13,7 +13,7 @@ class MatchTask(SoftmaxTask):
     """Has the classes `0` and `1`. A pair's `score` is the probability of `1`."""
 
     options = (*SoftmaxTask.options, "data.random_negatives")
-    baselines: ClassVar[tuple[str, ...]] = BASELINES
+    baselines: ClassVar[tuple[str, ...]] = PAIR_BASELINES
     # Released commands and stored workdirs ask for `soft_match` by this name.
     recipe_aliases: ClassVar[Mapping[str, str]] = {"best": "soft_match"}
 

@@ -1,6 +1,6 @@
 """Classification of ordered pairs, as in entailment."""
 
-from depcnn_jax.settings import BASELINES, BLEND
+from depcnn_jax.settings import BLEND, PAIR_BASELINES
 from depcnn_jax.tasks.base import register_task
 from depcnn_jax.tasks.classify import Classify
 
@@ -11,7 +11,7 @@ class PairClassify(Classify):
 
     roles = ("text1", "text2")
     options = tuple(key for key in Classify.options if key != "data.phrases")
-    baselines = (*BASELINES, BLEND)
+    baselines = (*PAIR_BASELINES, BLEND)
     use = "classifies pairs of texts, with `predict`"
     suggestions = (
         "{depcnn} predict {model} --input=PAIRS.csv  # with the columns text1 and text2",

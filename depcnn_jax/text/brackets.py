@@ -1,6 +1,7 @@
 """Constituency trees in brackets, made binary."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Iterator
 
@@ -73,12 +74,22 @@ def read_brackets(string: str) -> Tree:
 
 
 def spans(tree: Tree) -> Iterator[tuple[int, slice]]:
-    """Yields each node of a constituency tree with the stretch of nodes under it."""
+    """Yields each node, deepest first, with the stretch of nodes under it."""
     first, last = list(range(len(tree.words))), list(range(len(tree.words)))
     for node in sorted(range(len(tree.words)), key=lambda node: -tree.depths[node]):
         yield node, slice(first[node], last[node] + 1)
         if (head := tree.parents[node]) >= 0:
             first[head], last[head] = min(first[head], first[node]), max(last[head], last[node])
+
+
+def word_spans(tree: Tree) -> list[tuple[int, int]]:
+    """Returns the place of the first word under each node, and the place after the last.
+
+    >>> word_spans(read_brackets("(S cats (VP sleep !))"))
+    [(0, 1), (0, 3), (1, 2), (1, 3), (2, 3)]
+    """
+    before = [0, *itertools.accumulate(map(bool, tree.words))]
+    return [(before[span.start], before[span.stop]) for _, span in sorted(spans(tree))]
 
 
 def subtree(tree: Tree, span: slice) -> Tree:

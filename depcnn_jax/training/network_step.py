@@ -192,7 +192,8 @@ class NetworkStep:
                 (params, distinct_vectors(constants.vectors, packed)),
                 jnp.dtype(self.dtype),
             )
-            logits = network.apply({"params": params}, vectors, packed, train=True, rngs=rngs)
+            options: Any = {"rngs": rngs, "method": "node_logits" if network.labels_nodes else None}
+            logits = network.apply({"params": params}, vectors, packed, train=True, **options)
             return jnp.asarray(logits, jnp.float32)
 
         def penalty_fn(params: Params) -> Loss:

@@ -25,7 +25,10 @@ _TABLE_ROWS = 4096
 
 
 class TrainingSet(NamedTuple):
-    """The encoded training examples, their targets, the task, and each one's weight in the loss."""
+    """The encoded training examples, their targets, the task, and each one's weight in the loss.
+
+    If the task labels nodes, there is a target and a weight for each node of the corpus.
+    """
 
     dataset: Dataset
     targets: Shaped[np.ndarray, "examples ..."]
@@ -133,8 +136,10 @@ class Trainer:
     def _pack(self, picks: Int[np.ndarray, "devices some places"], steps: int) -> NetworkBatch:
         """Packs one call's batches. A short last stack is padded, to need no other program."""
         picks = np.pad(picks, ((0, 0), (0, steps - picks.shape[1]), (0, 0)), constant_values=-1)
-        weights = np.where(picks < 0, 0, self._weights[picks]).astype(np.float32)
-        return self._data.dataset.pack(picks, self._sizes), self._data.targets[picks], weights
+        dataset, targets, task, _ = self._data
+        packed = dataset.pack(picks, self._sizes)
+        rows = dataset.nodes_of(picks, packed) if task.labels_nodes else picks
+        return packed, targets[rows], np.where(rows < 0, 0, self._weights[rows]).astype(np.float32)
 
 
 def on_host(tree: Any) -> Any:

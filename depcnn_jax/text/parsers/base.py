@@ -21,7 +21,7 @@ from depcnn_jax.text.tree import Text, Tree, TreeKind, as_string, chunks
 log = logging.getLogger(__name__)
 
 CONSTITUENCY_REMEDY = (
-    "set the parser to stanza:en, or to given with bracketed trees such as SST's or a .trees file"
+    "set the parser to stanza:en or spacy:NAME, or to given with bracketed trees in a .trees file"
 )
 # Tokenizers take quadratic time on text without spaces, so a space is put in at this length.
 _LONG_RUN = re.compile(r"(\S{300})(?=\S)")

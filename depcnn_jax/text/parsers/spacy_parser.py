@@ -1,4 +1,4 @@
-"""Dependency trees from spaCy."""
+"""Dependency trees from spaCy, and binary trees that are made from them."""
 
 import functools
 import importlib.metadata
@@ -8,6 +8,7 @@ from typing import Any
 
 from depcnn_jax.errors import UserError, brief
 from depcnn_jax.storage import files_digest, read_json
+from depcnn_jax.text.binarize import binarized
 from depcnn_jax.text.cache import Sentence
 from depcnn_jax.text.parsers.base import TrainedParser
 from depcnn_jax.text.spacy_models import is_spacy_folder, spacy_folder
@@ -18,6 +19,8 @@ _ALTERNATIVE = "set the parser to stanza:en or chain"
 
 class SpacyParser(TrainedParser):
     """`spacy:NAME_OR_FOLDER`."""
+
+    kinds = ("dependency", "constituency")
 
     def check_installed(self) -> None:
         self._folder()
@@ -53,9 +56,12 @@ class SpacyParser(TrainedParser):
             ) from None
 
     def _parse_batch(self, sentences: Sequence[Sentence]) -> list[Tree]:
-        pipeline = self._pipeline
+        # A transformer pads each of its batches to the longest text.
+        pipeline, ordered = self._pipeline, sorted(sentences, key=len)
         with pipeline.memory_zone():  # Otherwise spaCy keeps every word that it has ever seen.
-            return [_tree(doc) for doc in pipeline.pipe(map(self._document, sentences))]
+            parsed = map(_tree, pipeline.pipe(map(self._document, ordered)))
+            trees = list(map(dict(zip(ordered, parsed, strict=True)).__getitem__, sentences))
+        return trees if self.kind == "dependency" else list(map(binarized, trees))
 
     def _document(self, sentence: Sentence) -> Any:
         from spacy.tokens import Doc

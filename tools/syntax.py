@@ -1,0 +1,84 @@
+"""Where does syntax help? The recipe `best` on five kinds of tree, in comparisons fixed beforehand.
+
+    python tools/derived_sets.py && python tools/studies.py 'syntax-*' && python tools/syntax.py
+
+As a config, this file takes the recipe SET-TREES. Run alone, it tests each of `SLICES` with each
+kind of tree against the chain, corrects for all those tests at once, and draws the result.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+import depcnn_jax as dj
+from depcnn_jax.evaluation.differences import difference, holm, summarize
+from depcnn_jax.experiments.ledger import outcomes
+from depcnn_jax.storage import read_json, read_json_lines, write_json
+
+ROOT = Path(__file__).parent.parent
+WEAK, STRONG = "spacy:en_core_web_lg", "spacy:en_core_web_trf"
+# The parser, and `model.trees`. Only the generated set has true trees.
+TREES = {
+    "chain": (WEAK, "chain"),
+    "random": (WEAK, "random"),
+    "weak": (WEAK, "parsed"),
+    "strong": (STRONG, "parsed"),
+    "true": ("given", "parsed"),
+}
+# The set, and the least and the most words of the test sentences that count.
+SLICES = {
+    "who chased whom, nested deeper than in training": ("roles", 0, 1000),
+    "SICK, entailment": ("sick", 0, 1000),
+    'SST-5, with negation or "but"': ("contrast", 0, 1000),
+    "the same, up to 20 words": ("contrast", 0, 20),
+    "the same, longer": ("contrast", 21, 1000),
+    "TREC, from 400 questions": ("few", 0, 1000),
+}
+
+
+def get_config(recipe: str = "roles-true") -> ConfigDict:
+    name, trees = recipe.split("-")
+    config = dj.load_config("sick_entailment:best" if name == "sick" else "classify:best")
+    config.parser, config.model.trees = TREES[trees]
+    config.vectors, config.model.lowercase = WEAK, False  # A parser needs the capitals.
+    config.train.update(epochs=200, patience=4 if name in ("sick", "contrast") else 10)
+    if name == "few":
+        config.data.update(train="runs/sets/trec_few.conllu", dev="runs/sets/trec_dev.conllu")
+        config.data.test = "tfds:trec"
+    elif name != "sick":
+        config.data.update({p: f"runs/sets/{name}_{p}.conllu" for p in ("train", "dev", "test")})
+    return config
+
+
+def by_trees(name: str, least: int, most: int) -> dict[str, np.ndarray]:
+    """Returns, for each kind of tree, whether each seed got each of a slice's examples right."""
+    folder = Path("runs", "studies", f"syntax-{name}")
+    records, found = {line["run"]: line for line in read_json_lines(folder / "runs.jsonl")}, {}
+    for cell in read_json(folder / "results.json")["cells"]:
+        right = np.array([outcomes(records[run["run"]], "test") for run in cell["runs"]])
+        if name == "contrast":
+            rows = dj.read_trees("runs/sets/contrast_test.conllu")
+            right = right[:, [least <= len(row.tree.words) <= most for row in rows]]
+        found[cell["values"]["recipe"].split("-")[1]] = right
+    return found
+
+
+def tests() -> list[dict[str, Any]]:
+    rows = []
+    for title, chosen in SLICES.items():
+        found = by_trees(*chosen)
+        chain = found.pop("chain")
+        for trees, right in found.items():
+            test = difference(right.mean(1), chain.mean(1), right - chain)
+            rows.append(
+                {"slice": title, "trees": trees, "examples": right.shape[1]}
+                | {"chain": summarize(chain.mean(1)), "score": summarize(right.mean(1))}
+                | {key: test[key] for key in ("mean", "interval", "p")}
+            )
+    return [row | {"p_holm": p} for row, p in zip(rows, holm([r["p"] for r in rows]), strict=True)]
+
+
+if __name__ == "__main__":
+    write_json(ROOT / "results" / "syntax.json", {"tests": tests()})
