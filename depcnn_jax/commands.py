@@ -22,7 +22,7 @@ from depcnn_jax.errors import UserError
 from depcnn_jax.files.reader import Layout
 from depcnn_jax.inference.files import evaluate_file, explain_file, predict_file
 from depcnn_jax.inference.folder import load
-from depcnn_jax.inference.model import Cutoffs, Model
+from depcnn_jax.inference.model import Model, ResultOptions
 from depcnn_jax.jobs import hosts
 from depcnn_jax.jobs import run as jobs
 from depcnn_jax.jobs.workdir import stored_edition
@@ -114,6 +114,8 @@ def compare(
 
     if not (place := re.fullmatch(r"(\d+)/(\d+)", shard)):
         raise UserError(f"--shard is {shard}; write this task's number and their count, as in 0/8")
+    if options.get("trials") and options.get("part") == "test":
+        raise UserError("a search chooses on dev; leave out --part, and then test its best alone")
     options |= {"changes": changes, "shard": (int(place[1]), int(place[2]))}
     results = compare.compare(config, grid.read_vary(vary), workdir, **options)
     print(markdown(results), end="")
@@ -130,16 +132,27 @@ def predict(
     min_confidence: float = 0.0,
     min_familiarity: float = 0.0,
     top: int | None = None,
+    tree_stats: bool = False,
     parser: str | None = None,
     **reading: str,
 ) -> None:
-    loaded, cutoffs = load(model, parser), Cutoffs(min_confidence, min_familiarity, top)
-    predict_file(loaded, input, _layout(loaded, reading), cutoffs, output, output_format)
+    loaded, options = (
+        load(model, parser),
+        ResultOptions(min_confidence, min_familiarity, top, tree_stats),
+    )
+    predict_file(loaded, input, _layout(loaded, reading), options, output, output_format)
 
 
-def explain(model: str, input: str, output: str, parser: str | None = None, **reading: str) -> None:
+def explain(
+    model: str,
+    input: str,
+    output: str,
+    output_format: str = "",
+    parser: str | None = None,
+    **reading: str,
+) -> None:
     loaded = load(model, parser)
-    explain_file(loaded, input, _layout(loaded, reading), output)
+    explain_file(loaded, input, _layout(loaded, reading), output, output_format)
 
 
 def evaluate(model: str, input: str, parser: str | None = None, **reading: str) -> None:
@@ -193,7 +206,7 @@ def _layout(model: Model, reading: dict[str, str]) -> Layout:
     task = model.fitted_task
     layout = task.layout(reading, prefix="--", hint=f"; this model {task.use}")
     for flag in reading:
-        if flag.endswith("_column") and flag.removesuffix("_column") not in layout.columns:
+        if flag.endswith("_column") and flag.removesuffix("_column") not in (*layout.columns, "id"):
             own = " and ".join(f"--{role}_column" for role in task.roles)
             raise UserError(f"--{flag} does not apply, as this model {task.use}; it takes {own}")
     return layout

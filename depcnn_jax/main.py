@@ -18,13 +18,14 @@
       Group a file's duplicates.
 
 Configs for your own files: classify, multilabel, regress, and for pairs of texts duplicates, rank,
-  pair_classify, pair_regress.
-Others: quickstart, sst5, sst2, trec, mr, cr, mpqa, quora, trecqa, sick_entailment,
-  sick_relatedness, kuake_qic, covid_pairs.
+  pair_classify, pair_regress; for trees with a class on every node, classify_nodes.
+Others: quickstart, sst5, sst5_nodes, sst2, trec, mr, cr, mpqa, quora, trecqa,
+  sick_entailment, sick_relatedness, kuake_qic, covid_pairs.
 Recipes: blend (the default for your own texts), soft_match (for duplicates and rank), pair_blend
   (for other pairs), depcnn (for the papers' sets), best, cnn, dtbcnn, ctbcnn, recursive.
 Baselines, as recipes: average, rnn, gru, lstm, bilstm, tree_lstm, svm, svm_tags, svm_tfidf,
-  svm_chars, naive_bayes, paragraph_vectors, word_count.
+  svm_chars, naive_bayes, paragraph_vectors, word_count, svm_questions, max_tdnn, dcnn, adasent,
+  mv_rnn, rntn, deep_recursive, binary_tree_lstm.
 Start with `depcnn --config=classify --config.data.train=FILE`, or `depcnn --config=quickstart`.
 """
 
@@ -49,14 +50,17 @@ _FLAGS = {
     "deterministic": "makes a GPU add in a fixed order, so that runs repeat bit for bit",
     "vary": "recipe, config or a config key, and its values; the first --vary is the one tested",
     "seeds": "the number of seeds for each cell (default: 5, or 1 with folds)",
-    "score": "the score to compare: any that train.goal could name (default: the task's main one)",
-    "part": "dev compares on dev and shows nothing of test (default: test)",
+    "score": "the scores to compare, of those that train.goal could name (default: the main one)",
+    "part": "dev compares on dev, and does not score test (default: test)",
+    "trials": "tries this many random combinations on dev; a value may be log(A,B) or uniform(A,B)",
+    "search_seed": "fixes those combinations (default: 0)",
     "shard": "I/N does only this share of the runs, as task I of a job array, from 0",
     "report_only": "checks the grid and reports on its finished runs, and trains nothing",
     "model": "a saved model's folder, or the workdir that holds it",
     "input": "a table, CoNLL-U, bracketed trees or plain lines; - is standard input",
     "output": "the file to write (default: standard output)",
-    "output_format": "jsonl, csv or tsv (default: by extension, or else jsonl)",
+    "output_format": "jsonl, csv or tsv; for explain html, json or jsonl (default: by extension)",
+    "tree_stats": "adds each text's length in words, and the depth of its tree",
     "min_confidence": "gives no prediction where no class is this likely (default: 0)",
     "min_familiarity": "nor for strange texts; 0.05 turns away about 5% of those like training's",
     "parser": "replaces the model's own: stanza:en, spacy:NAME_OR_FOLDER, given or chain",
@@ -70,13 +74,17 @@ _FLAGS = {
     "plugin": "a Python file to run first, with your own encoder, task, loss or optimiser",
 }
 _TYPES: dict[str, Callable] = {
-    **dict.fromkeys(["distributed", "report_only", "deterministic"], flags.DEFINE_boolean),
+    **dict.fromkeys(
+        ["distributed", "report_only", "deterministic", "tree_stats"], flags.DEFINE_boolean
+    ),
     **dict.fromkeys(["vary", "plugin"], flags.DEFINE_multi_string),
-    **dict.fromkeys(["top", "seeds", "processes", "process_id"], flags.DEFINE_integer),
+    **dict.fromkeys(
+        ["top", "seeds", "trials", "search_seed", "processes", "process_id"], flags.DEFINE_integer
+    ),
     **dict.fromkeys(["threshold", "min_confidence", "min_familiarity"], flags.DEFINE_float),
 }
 _READING = ["parser", "format", "encoding", "sheet", "text_column"]
-_EXAMPLES = [f"{role}_column" for role in ("text1", "text2", "query", "candidate", "label")]
+_EXAMPLES = [f"{role}_column" for role in ("text1", "text2", "query", "candidate", "label", "id")]
 _SOLVED = ["question_column", "answer_column", "format", "encoding", "sheet"]
 _FLAGS |= {
     flag: f"names the column to read as {flag.removesuffix('_column')}"
@@ -93,7 +101,18 @@ _COMMANDS = {
     "prepare": (["config"], []),
     "compare": (
         [],
-        ["config", "vary", "seeds", "workdir", "score", "part", "shard", "report_only"],
+        [
+            "config",
+            "vary",
+            "seeds",
+            "workdir",
+            "score",
+            "part",
+            "shard",
+            "report_only",
+            "trials",
+            "search_seed",
+        ],
     ),
     "predict": (
         ["model", "input"],
@@ -103,11 +122,12 @@ _COMMANDS = {
             "min_confidence",
             "min_familiarity",
             "top",
+            "tree_stats",
             *_READING,
             *_EXAMPLES,
         ],
     ),
-    "explain": (["model", "input", "output"], [*_READING, *_EXAMPLES]),
+    "explain": (["model", "input", "output"], ["output_format", *_READING, *_EXAMPLES]),
     "evaluate": (["model", "input"], [*_READING, *_EXAMPLES]),
     "answer": (
         ["faq", "input"],

@@ -30,6 +30,7 @@ class DataSettings:
     query_column: str = "query"
     candidate_column: str = "candidate"
     label_column: str = "label"
+    id_column: str = ""
     encoding: str = "utf-8"
     format: str = ""
     sheet: str = ""
@@ -114,6 +115,8 @@ class TrainSettings:
     goal: str = ""
     class_weights: bool = False
     dtype: str = "float32"
+    freeze_encoder: bool = False
+    new_head: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -133,6 +136,11 @@ class ReviewSettings:
 
     baseline: bool = True
     errors: int = 10
+    by: str = ""
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(filter(None, map(str.strip, self.by.split(","))))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -145,6 +153,7 @@ class RunSettings:
     ensemble: int = 1
     parser: str = "stanza:en"
     vectors: str = "glove:6B.300d"
+    init_from: str = ""
     data: DataSettings = dataclasses.field(default_factory=DataSettings)
     model: ModelSettings = dataclasses.field(default_factory=ModelSettings)
     train: TrainSettings = dataclasses.field(default_factory=TrainSettings)
@@ -179,7 +188,7 @@ class RunSettings:
 
     @property
     def reads_vectors(self) -> bool:
-        return self.has_network and self.model.embedding != "rand"
+        return self.has_network and self.model.embedding != "rand" and not self.init_from
 
 
 def as_tuples(value: Any) -> Any:

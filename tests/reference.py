@@ -175,7 +175,7 @@ def _dense(params, inputs):
 def rntn(encoder, params, vectors, parents, relations):
     def inner(left, right):
         both = jnp.hstack([left[0], right[0]])
-        tensor = jnp.einsum("i,ijk,j->k", both, params["tensor"], both)
+        tensor = jnp.einsum("i,ijk,j->k", both, params["tensor"] / len(both), both)
         return [jnp.tanh(tensor + both @ params["compose_kernel"] + params["compose_bias"])]
 
     return _at_roots(parents, lambda n: [jnp.tanh(_dense(params["words"], vectors[n]))], inner)

@@ -23,7 +23,7 @@ NOUNS = {
     "animal": ["dog", "cat", "fox", "horse", "goat", "wolf", "bear", "rabbit"],
 }
 VERBS = ["followed", "watched", "liked", "found", "pushed", "carried", "visited", "greeted"]
-# Each part's rows, and how many relative clauses may lie between a subject and its verb.
+# Each part's rows, and how many relative clauses may be nested in a sentence.
 ROLE_PARTS = {"train": (800, (0, 1, 2)), "dev": (150, (0, 1, 2)), "test": (300, (3, 4))}
 
 
@@ -32,12 +32,11 @@ def write_conllu(name: str, rows: Iterable[tuple[Text, str]]) -> None:
     lines = []
     for text, label in rows:
         lines.append(f"# label = {label}")
+        nodes = [(word, "_", "_") for word in as_string(text).split(" ")]
         if isinstance(text, Tree):
             nodes = [
                 *zip(text.words, (str(h + 1) for h in text.parents), text.relations, strict=True)
             ]
-        else:
-            nodes = [(word, "_", "_") for word in text]
         lines += [f"{n}\t{w}\t_\t_\t_\t_\t{h}\t{r}\t_\t_" for n, (w, h, r) in enumerate(nodes, 1)]
         lines.append("")
     FOLDER.mkdir(parents=True, exist_ok=True)
@@ -56,40 +55,42 @@ def trec_splits() -> Splits:
 
 
 def who_chased_whom(rng: random.Random, nesting: Sequence[int]) -> tuple[Tree, str]:
-    """Joins two clauses, of which one has the verb "chased". The label is its agent and patient.
+    """Nests relative clauses in the subject. The label is the agent and the patient of "chased".
 
-    "the fox that liked the nurse was chased by the boy and the cat found the goat": person-animal
+    "the fox that the nurse that the cat liked chased found the boy ." has person-animal.
     """
     nodes: list[list] = []  # Each word, its head and its relation, which are named as spaCy's are.
+    labels: dict[int, str] = {}  # For each verb.
 
     def add(word: str, relation: str, head: int = -1) -> int:
         nodes.append([word, head, relation])
         return len(nodes) - 1
 
-    def noun(relation: str, head: int = -1) -> tuple[int, str]:
+    def phrase(depth: int, relation: str) -> tuple[int, str]:
         kind = rng.choice([*NOUNS])
         add("the", "det", len(nodes) + 1)
-        return add(rng.choice(NOUNS[kind]), relation, head), kind
+        noun = add(rng.choice(NOUNS[kind]), relation)
+        if depth and rng.random() < 0.75:  # "that the cat liked", which parts a noun from its verb.
+            that = add("that", "dobj")
+            inner, other = phrase(depth - 1, "nsubj")
+            clause(add("", "relcl", noun), that, inner, label=f"{other}-{kind}")
+        elif depth:  # "that liked the cat"
+            that, verb = add("that", "nsubj"), add("", "relcl", noun)
+            inner, other = phrase(depth - 1, "dobj")
+            clause(verb, that, inner, label=f"{kind}-{other}")
+        return noun, kind
 
-    def clause(verb: str, relation: str, head: int) -> tuple[int, str]:
-        is_passive = rng.random() < 0.5
-        subject, first = noun("nsubjpass" if is_passive else "nsubj")
-        modified = subject
-        for _ in range(rng.choice(nesting)):
-            add("that", "nsubj", len(nodes) + 1)
-            modified, _ = noun("dobj", add(rng.choice(VERBS), "relcl", modified))
-        if is_passive:
-            add("was", "auxpass", len(nodes) + 1)
-        nodes[subject][1] = root = add(verb, relation, head)
-        _, second = noun("pobj", add("by", "agent", root)) if is_passive else noun("dobj", root)
-        return root, f"{second}-{first}" if is_passive else f"{first}-{second}"
+    def clause(verb: int, *dependents: int, label: str) -> None:
+        nodes[verb][0], labels[verb] = rng.choice(VERBS), label
+        for node in dependents:
+            nodes[node][1] = verb
 
-    verbs = rng.sample(["chased", rng.choice(VERBS)], 2)
-    root, first = clause(verbs[0], "ROOT", -1)
-    add("and", "cc", root)
-    _, second = clause(verbs[1], "conj", root)
-    add(".", "punct", root)
-    return Tree(*zip(*nodes, strict=True)), first if verbs[0] == "chased" else second
+    (subject, agent), root = phrase(rng.choice(nesting), "nsubj"), add("", "ROOT")
+    target, patient = phrase(0, "dobj")
+    clause(root, subject, target, add(".", "punct"), label=f"{agent}-{patient}")
+    chased = rng.choice(sorted(labels))
+    nodes[chased][0] = "chased"
+    return Tree(*zip(*nodes, strict=True)), labels[chased]
 
 
 def main() -> None:

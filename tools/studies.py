@@ -17,6 +17,7 @@ from typing import Any
 
 import filelock
 
+from depcnn_jax.experiments.ledger import merged
 from depcnn_jax.jobs.provenance import UNRECORDED
 from depcnn_jax.storage import read_json, read_json_lines, write_json_lines, write_text
 
@@ -181,7 +182,7 @@ def copy_runs(source: Path, target: Path) -> None:
     """Lets studies share their runs. Several may be going at once."""
     with filelock.FileLock(WORKDIRS / ".lock"):
         files = (read_json_lines(path) for path in (source, target) if path.exists())
-        lines = {line["run"]: line for file in files for line in file}
+        lines = merged(line for file in files for line in file)
         write_json_lines(target, (lines[name] for name in sorted(lines)))
 
 

@@ -15,7 +15,9 @@ from ml_collections import ConfigDict
 import depcnn_jax as dj
 from depcnn_jax.evaluation.differences import difference, holm, summarize
 from depcnn_jax.experiments.ledger import outcomes
+from depcnn_jax.files.reader import Layout, read_examples
 from depcnn_jax.storage import read_json, read_json_lines, write_json
+from depcnn_jax.text.tree import as_string
 
 ROOT = Path(__file__).parent.parent
 WEAK, STRONG = "spacy:en_core_web_lg", "spacy:en_core_web_trf"
@@ -44,6 +46,8 @@ def get_config(recipe: str = "roles-true") -> ConfigDict:
     config.parser, config.model.trees = TREES[trees]
     config.vectors, config.model.lowercase = WEAK, False  # A parser needs the capitals.
     config.train.update(epochs=200, patience=4 if name in ("sick", "contrast") else 10)
+    if name == "roles":  # Its likelihood would rise for ever.
+        config.train.goal = "accuracy"
     if name == "few":
         config.data.update(train="runs/sets/trec_few.conllu", dev="runs/sets/trec_dev.conllu")
         config.data.test = "tfds:trec"
@@ -59,14 +63,14 @@ def by_trees(name: str, least: int, most: int) -> dict[str, np.ndarray]:
     for cell in read_json(folder / "results.json")["cells"]:
         right = np.array([outcomes(records[run["run"]], "test") for run in cell["runs"]])
         if name == "contrast":
-            rows = dj.read_trees("runs/sets/contrast_test.conllu")
-            right = right[:, [least <= len(row.tree.words) <= most for row in rows]]
+            rows = read_examples("runs/sets/contrast_test.conllu", Layout(), need_labels=True)
+            right = right[:, [least <= len(as_string(row.text).split()) <= most for row in rows]]
         found[cell["values"]["recipe"].split("-")[1]] = right
     return found
 
 
 def tests() -> list[dict[str, Any]]:
-    rows = []
+    rows: list[dict[str, Any]] = []
     for title, chosen in SLICES.items():
         found = by_trees(*chosen)
         chain = found.pop("chain")

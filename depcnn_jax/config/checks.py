@@ -8,13 +8,14 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from depcnn_jax.config.editions import AUTO
+from depcnn_jax.config.inherited import inherited
 from depcnn_jax.config.loading import default_config, flatten
 from depcnn_jax.config.recipes import MATCHING
 from depcnn_jax.data.controls import CONTROLS
 from depcnn_jax.data.splits import UNITS
 from depcnn_jax.errors import UserError, check_choice
 from depcnn_jax.linear.wordnet import wordnet_folder
-from depcnn_jax.models.encoder import ENCODERS, encoder_fields
+from depcnn_jax.models.encoder import ENCODERS, encoder_keys
 from depcnn_jax.models.network import EMBEDDINGS
 from depcnn_jax.models.tbcnn import POOLINGS
 from depcnn_jax.settings import BASELINES, BLEND, NETWORK, DataSettings, RunSettings, TrainSettings
@@ -25,6 +26,7 @@ from depcnn_jax.training.optimizers import OPTIMIZERS, SCHEDULES, takes_weight_d
 log = logging.getLogger(__name__)
 
 _TAGGED = ("svm_tags", "svm_questions")
+_OWN_SIZES = ("model.width", "model.maps", "model.levels")  # Each is of one stock encoder.
 _CHOICES = {
     "learner": (NETWORK, BLEND, *BASELINES),
     "data.split": UNITS,
@@ -65,15 +67,18 @@ def run_settings(config: ConfigDict) -> RunSettings:
     A config from before a key existed has it at its default.
     """
     defaults, given = flatten(default_config()), flatten(config)
-    encoder, task = ENCODERS[config.model.encoder], TASKS[config.task]
-    own = [f"model.{field}" for name in ENCODERS for field in encoder_fields(name)]
-    known = dict.fromkeys([*defaults, *own])
+    task = TASKS[config.task]
+    known = defaults | encoder_keys()
     for key in given:
         check_choice("config key", key, known)
     _check_values(defaults | given)
+    for key in _OWN_SIZES if config.model.encoder not in ENCODERS.plugins else ():
+        if given.get(key, 1) < 1:
+            raise UserError(f"{key} is {given[key]}; make it at least 1")
     _check_options(defaults | given, task)
 
-    settings = RunSettings.from_dict(config.to_dict())
+    settings = inherited(RunSettings.from_dict(config.to_dict()))
+    encoder = ENCODERS[settings.model.encoder]
     if settings.parser == AUTO:
         is_needed = encoder.trees != "dependency" or settings.learner in _TAGGED
         settings = dataclasses.replace(

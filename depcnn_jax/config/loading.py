@@ -15,9 +15,11 @@ from ml_collections import ConfigDict, config_flags
 from depcnn_jax.config.editions import current_edition, edition
 from depcnn_jax.config.recipes import RECIPES
 from depcnn_jax.errors import UserError, brief, check_choice
-from depcnn_jax.models.encoder import ENCODERS, encoder_fields
+from depcnn_jax.models.encoder import ENCODERS, encoder_fields, encoder_keys
 from depcnn_jax.settings import RunSettings
 from depcnn_jax.tasks import TASKS
+
+_PLAIN = int | float | str | tuple  # The defaults that a flag can change.
 
 
 def default_config(recipe: str = "depcnn", task: str = "classify") -> ConfigDict:
@@ -34,7 +36,7 @@ def default_config(recipe: str = "depcnn", task: str = "classify") -> ConfigDict
     config.update_from_flattened_dict(RECIPES.get(recipe, {"model.encoder": recipe}))
     for field, default in encoder_fields(config.model.encoder).items():
         is_own = recipe not in RECIPES or field not in config.model
-        if is_own and isinstance(default, int | float | str | tuple):
+        if is_own and isinstance(default, _PLAIN):
             with config.model.ignore_type():
                 config.model[field] = default
     return config
@@ -82,6 +84,9 @@ def load_config(name: str) -> ConfigDict:
 def changed_config(name: str, changes: Mapping[str, Any]) -> ConfigDict:
     """Loads a config and sets some keys. A value may be spelt as on the command line."""
     config = load_config(name)
+    own = encoder_keys(str(changes.get("model.encoder", config.model.encoder)))
+    lacking = {key: own[key] for key in changes if key in own and key not in flatten(config)}
+    config.update_from_flattened_dict({k: v for k, v in lacking.items() if isinstance(v, _PLAIN)})
     for key, value in changes.items():
         check_choice("config key", key, known := flatten(config))
         if isinstance(value, bool) and not isinstance(known[key], bool):

@@ -75,6 +75,12 @@ def with_bounds(batch: Batch) -> Batch:
     return batch.replace(height=rounded(batch.depths), longest=rounded(batch.lengths))
 
 
+def one_row_a_node(batch: Batch) -> Batch:
+    """Gives each use of a word its own vector."""
+    rows = {name: getattr(batch, name)[batch.index] for name in ("words", "vector_rows", "shared")}
+    return batch.replace(**rows, index=np.arange(len(batch.index), dtype=np.int32))
+
+
 def stacked(batches: Sequence[Batch]) -> Batch:
     """Stacks batches of NumPy arrays, with the room of the largest."""
 

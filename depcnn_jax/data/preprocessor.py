@@ -64,7 +64,7 @@ class Preprocessor:
         for number, max_length in enumerate(self.max_lengths):
             own = slice(number, None, self.encoders)
             corpus = self.corpus(trees[own], max_length)
-            if self.settings.overlap_embedding:
+            if self.settings.overlap_embedding and self.texts > 1:
                 shared = _shared_nodes(trees[own], others[own], corpus.lengths)
                 corpus = dataclasses.replace(corpus, shared=shared)
             corpora.append(corpus)

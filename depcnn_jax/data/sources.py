@@ -36,7 +36,10 @@ def load_examples(name: str, part: str, layout: Layout) -> list[Example]:
 
 def keep_examples(examples: Sequence[Example], name: str, part: str, layout: Layout) -> None:
     """Keeps what `load_examples` read, for machines that cannot read it."""
-    rows = [[list(map(plain_form, e.texts)), e.label, e.source, e.place] for e in examples]
+    rows = [
+        [list(map(plain_form, e.texts)), e.label, e.source, e.place, e.fields, e.weight, e.id]
+        for e in examples
+    ]
     if not (path := _kept(identity := digest(rows))).exists():
         with atomic(path) as scratch:
             scratch.write_bytes(gzip.compress(json.dumps(rows).encode(), 1))
@@ -64,6 +67,7 @@ def _source(name: str, part: str, layout: Layout) -> Source:
     origin = name if name.startswith("tfds:") else str(Path(name).expanduser().absolute())
     use = [_FORMAT, layout.columns, layout.encoding, layout.format, layout.sheet]
     use += ["label sets"] * layout.label_sets
+    use += filter(None, [layout.id_column, layout.kept_columns])
     return Source(f"the {part} examples of {name}", origin, digest(use))
 
 
@@ -97,6 +101,8 @@ def _rows(name: str, split: str, columns: Sequence[str]) -> Iterable[Sequence[st
 
 
 def _from_tfds(name: str, split: str, layout: Layout) -> Iterator[Example]:
+    if others := layout.id_column or ", ".join(layout.kept_columns):
+        raise UserError(f"tfds:{name} gives only texts and labels, and no {others}; use a file")
     benchmark = BENCHMARKS.get(name)
     if benchmark and len(benchmark.features) != len(layout.roles):
         holds = "single texts" if len(benchmark.features) == 1 else "pairs"

@@ -1,17 +1,20 @@
-"""Test results by class and by length."""
+"""Test results by class, by length, and by any other property of the examples."""
 
 import collections
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
-from depcnn_jax.evaluation.significance import interval
+from depcnn_jax.data.label_cells import as_number
+from depcnn_jax.evaluation.significance import interval, t_interval
 
 _MAX_CONFUSED = 30
 _MAX_PAIRS = 12
-_LENGTH_BANDS = 5
+_BANDS = 5
+_FEW_NUMBERS = 12
+_MAX_GROUPS = 30
 
 
 def by_class(labels: Sequence[str], guesses: Sequence[str | None]) -> list[dict[str, Any]]:
@@ -64,8 +67,6 @@ def by_length(
     lengths: Int[np.ndarray, " examples"], right: Bool[np.ndarray, " examples"]
 ) -> list[dict[str, Any]]:
     """Gives the accuracy in bands of length that hold about equally many examples."""
-    cuts = np.quantile(lengths, np.arange(1, _LENGTH_BANDS) / _LENGTH_BANDS)
-    bands = np.searchsorted(cuts, lengths)
     return [
         {
             "shortest": int(lengths[inside].min()),
@@ -74,5 +75,45 @@ def by_length(
             "accuracy": float(right[inside].mean()),
             "interval": interval(right[inside].tolist()),
         }
-        for inside in (bands == band for band in np.unique(bands))
+        for inside in _bands(lengths)
     ]
+
+
+def by_group(
+    cells: Sequence[str], scores: Sequence[float], are_shares: bool
+) -> list[dict[str, Any]]:
+    """Gives the mean score of the rows that share a cell, the commonest cells first.
+
+    Numbers are in order, and in bands if there are many. The rarest of many names share a row.
+    """
+    values, own = np.array([cell.strip() for cell in cells], object), np.array(scores, float)
+    numbers = np.array(list(map(as_number, values)), float)  # NaN where there is none.
+    if np.isnan(numbers[values != ""]).any():
+        names = [name for name, _ in collections.Counter(values).most_common(_MAX_GROUPS)]
+        groups = [(name, values == name) for name in names]
+        groups.append(("(all others)", ~np.isin(values, names)))
+    else:
+        distinct = np.unique(numbers[values != ""])
+        few = (numbers == number for number in distinct)
+        masks = _bands(numbers) if len(distinct) > _FEW_NUMBERS else few
+        ends = ((mask, values[mask][numbers[mask].argsort()[[0, -1]]]) for mask in masks)
+        groups = [(" to ".join(dict.fromkeys(pair)), mask) for mask, pair in ends]
+        groups.append(("", values == ""))
+    bounds = interval if are_shares else t_interval
+    return [
+        {
+            "name": name or "(empty)",
+            "rows": int(inside.sum()),
+            "score": float(own[inside].mean()),
+            "interval": bounds(own[inside].tolist()) if inside.sum() > 1 else (),
+        }
+        for name, inside in groups
+        if inside.any()
+    ]
+
+
+def _bands(numbers: Float[np.ndarray, " examples"]) -> list[Bool[np.ndarray, " examples"]]:
+    """Divides the examples into bands of about equal size. NaN is in none."""
+    cuts, known = np.nanquantile(numbers, np.arange(1, _BANDS) / _BANDS), ~np.isnan(numbers)
+    bands = np.searchsorted(cuts, numbers)
+    return [known & (bands == band) for band in np.unique(bands[known])]

@@ -22,6 +22,8 @@ class Evidence:
         identities: The hashes of the dev and the test examples.
         baseline: The linear yardstick's outcomes, if it was fitted.
         errors: The explanations of the worst errors.
+        depths: The depth of each example's deepest tree. Runs of the first release have none.
+        columns: Its cells in the columns that `review.by` names.
     """
 
     labels: list[Any]
@@ -33,10 +35,13 @@ class Evidence:
     identities: list[str]
     baseline: list[float]
     errors: list[dict[str, Any]]
+    depths: list[int] = dataclasses.field(default_factory=list)
+    columns: list[dict[str, str]] = dataclasses.field(default_factory=list)
 
     @classmethod
     def join(cls, folds: Sequence[dict[str, list]]) -> Self:
-        return cls(**{name: [x for fold in folds for x in fold[name]] for name in folds[0]})
+        names = [name for name in folds[0] if all(name in fold for fold in folds)]
+        return cls(**{name: [x for fold in folds for x in fold[name]] for name in names})
 
     @property
     def right(self) -> Bool[np.ndarray, " examples"]:

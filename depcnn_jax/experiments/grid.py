@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -10,12 +9,20 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from depcnn_jax.config.checks import run_settings
-from depcnn_jax.config.loading import changed_config, flatten, load_config, non_defaults, split_name
+from depcnn_jax.config.loading import (
+    changed_config,
+    default_config,
+    flatten,
+    load_config,
+    non_defaults,
+    split_name,
+)
 from depcnn_jax.errors import UserError, check_choice, located
-from depcnn_jax.models.encoder import ENCODERS, encoder_fields
+from depcnn_jax.experiments.search import Search
+from depcnn_jax.models.encoder import ENCODERS, encoder_keys
 from depcnn_jax.pipeline.inputs import Inputs, plugins
 from depcnn_jax.registry import Plugin
-from depcnn_jax.settings import BLEND, NETWORK, RunSettings
+from depcnn_jax.settings import BLEND, NETWORK, ModelSettings, RunSettings
 from depcnn_jax.storage import digest
 from depcnn_jax.tasks import TASKS
 from depcnn_jax.training.optimizers import OPTIMIZERS, takes_weight_decay
@@ -66,17 +73,21 @@ def plan(
     vary: Mapping[str, Sequence[Any]],
     changes: Mapping[str, Any],
     seeds: int | None,
-    score: str,
+    scores: Sequence[str],
+    search: Search,
 ) -> list[Cell]:
-    """Lists a grid's cells. The first key changes fastest, so those to compare lie together."""
+    """Lists the cells of a grid or a search."""
     _check_grid(name, vary, changes, seeds)
-    product = itertools.product(*reversed(list(vary.values())))
-    grid = [dict(zip(vary, map(str, reversed(values)), strict=True)) for values in product]
+    _check_size(search.size(vary) * (seeds or 1))
+    grid, seeds = search.combinations(vary), seeds or (1 if search.trials else None)
     configs = _configs(name, grid, changes)
-    _check_effect(vary, configs)
-    if len(tasks := sorted({config.task for config in configs})) > 1:
+    _check_effect(
+        [*vary, *(key for key in changes if key not in flatten(default_config()))], configs
+    )
+    tasks = sorted({config.task for config in configs})
+    if len({(TASKS[task].goals, TASKS[task].roles) for task in tasks}) > 1:
         raise UserError(f"the tasks {' and '.join(tasks)} have no score in common; compare one")
-    if score:
+    for score in scores:
         check_choice("score", score, TASKS[tasks[0]].goals)
     all_settings = list(map(run_settings, configs))
     places = [_places(settings, seeds) for settings in all_settings]
@@ -116,7 +127,6 @@ def _check_grid(
             raise UserError(f"{key} is both set and varied; leave one out")
         if isinstance(values, str) or not 0 < len(values) == len(set(map(str, values))):
             raise UserError(f"{key} has the values {values!r}; give a list of different ones")
-    _check_size(math.prod(map(len, vary.values())) * (seeds or 1))
 
 
 def _check_effect(keys: Collection[str], configs: Sequence[ConfigDict]) -> None:
@@ -126,10 +136,12 @@ def _check_effect(keys: Collection[str], configs: Sequence[ConfigDict]) -> None:
     if "train.weight_decay" in keys and not any(map(takes_weight_decay, optimizers)):
         raise UserError("no optimiser in the grid reads train.weight_decay; it is for adamw")
     for key in keys:
-        takers = [name for name in ENCODERS if key in (f"model.{f}" for f in encoder_fields(name))]
+        takers = [name for name in ENCODERS if key in encoder_keys(name)]
+        # A plugin's field may share a key with the head, and max_length cuts any text.
+        is_stock = key.removeprefix("model.") in ModelSettings().to_dict()
         is_theirs = (
-            set(takers) - set(ENCODERS.plugins) and key != "model.max_length"
-        )  # That cuts any text.
+            set(takers) - set(ENCODERS.plugins) if is_stock else takers
+        ) and key != "model.max_length"
         if is_theirs and used.isdisjoint(takers):
             raise UserError(f"no model in the grid reads {key}; it is for {', '.join(takers)}")
 
@@ -162,13 +174,17 @@ def _configs(
 def _config(
     name: str, values: Mapping[str, str], changes: Mapping[str, Any]
 ) -> tuple[ConfigDict, RunSettings]:
-    keys = dict(values)
+    keys: dict[str, Any] = dict(values)
     name = keys.pop("config", name) + (f":{keys.pop('recipe')}" if "recipe" in keys else "")
     with located(describe(values)):
-        known = ["config", "recipe", *flatten(load_config(name))]
+        base = load_config(name)
+        known = ["config", "recipe", *flatten(base), *encoder_keys()]
         for key in keys:
             check_choice("key to vary", key, known)
-        config = changed_config(name, {**_LEAN, **changes, **keys})
+        keys = {**_LEAN, **changes, **keys}
+        # A field of one cell's encoder is nothing to another's.
+        own = {*flatten(base), *encoder_keys(keys.get("model.encoder", base.model.encoder))}
+        config = changed_config(name, {k: v for k, v in keys.items() if k in own or k not in known})
         return config, run_settings(config)
 
 

@@ -20,10 +20,10 @@ from depcnn_jax.storage import read_json, read_json_lines, remove, write_json_li
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
-OUTPUTS = ("results.json", "table.md", "table.tex", "results.html")
+FORMAT = 2  # A line of format 1 always has test, and has no parameters or curves.
+OUTPUTS = ("results.json", "table.md", "table.tex", "results.html", "runs.csv")
 
-_KEPT = ("dev", "test", "epoch", "setting", "seconds", "provenance")
+_KEPT = ("dev", "test", "epoch", "setting", "parameters", "seconds", "provenance")
 
 Record = dict[str, Any]
 
@@ -31,12 +31,13 @@ Record = dict[str, Any]
 class Ledger:
     """Holds all that the statistics need of each run, so that the runs' folders can be deleted.
 
+    A run counts as finished once it has been scored on the ledger's `part`.
     Tasks of a job array may overwrite each other's lines. That loses nothing, since each reads the
     lines that it lacks from the runs' folders.
     """
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, self._path = folder, folder / "runs.jsonl"
+    def __init__(self, folder: Path, part: str) -> None:
+        self.folder, self.part, self._path = folder, part, folder / "runs.jsonl"
         self._records: dict[str, Record] = {}
         taken = [name for name in (*OUTPUTS, "config.json") if (folder / name).exists()]
         if taken and not self._path.exists():
@@ -49,14 +50,15 @@ class Ledger:
 
     def record(self, run: Run) -> Record | None:
         """Returns the run's line, if it has finished."""
-        if run.name not in self._records and (self.workdir(run) / "metrics.json").exists():
-            self._records[run.name] = _record(run, self.workdir(run))
-        return self._records.get(run.name)
+        if self.part not in self._records.get(run.name, {}):
+            with contextlib.suppress(FileNotFoundError):
+                self._records[run.name] = _record(run, self.workdir(run))
+        return found if self.part in (found := self._records.get(run.name, {})) else None
 
     def update(self, runs: Iterable[Run]) -> None:
         """Adds the lines of those runs that have finished to the file."""
         stored = self._read()
-        self._records = stored | self._records
+        self._records = merged([*stored.values(), *self._records.values()])
         for run in runs:
             self.record(run)
         if self._records != stored or not self._path.exists():
@@ -89,6 +91,11 @@ class Ledger:
         )
 
 
+def merged(lines: Iterable[Record]) -> dict[str, Record]:
+    """Returns lines by their runs' names. A later one wins, unless only the earlier has test."""
+    return {line["run"]: line for line in sorted(lines, key=lambda line: "test" in line)}
+
+
 def first_edition(folder: Path) -> int | None:
     """Returns 1 if a comparison began with the first edition of defaults, which it then keeps."""
     lines = []
@@ -115,15 +122,23 @@ def _record(run: Run, workdir: Path) -> Record:
     metrics = read_json(workdir / "metrics.json")
     evidence = Evidence(**read_json(workdir / "evidence.json"))
     bands = run.inputs.task.by_length(evidence)
-    found = {"dev": evidence.dev_outcomes, "test": evidence.outcomes}
+    found = {"dev": evidence.dev_outcomes} | (
+        {"test": evidence.outcomes} if "test" in metrics else {}
+    )
+    history = read_json_lines(workdir / "history.jsonl")
+    epochs = [line["dev"] | {"loss": line["loss"]} for line in history]
+    curves = {
+        name: [round(own[name], 6) for own in epochs] for name in ("loss", *run.inputs.task.goals)
+    }
     return {
         "format": FORMAT,
         "run": run.name,
         "seed": run.inputs.settings.seed,
         "fold": run.inputs.settings.data.fold,
         **{key: metrics[key] for key in _KEPT if key in metrics},
+        "curves": curves,
         "by_length": [[band["shortest"], band["longest"], band["accuracy"]] for band in bands],
-        "examples": dict(zip(found, evidence.identities, strict=True)),
+        "examples": dict(zip(found, evidence.identities, strict=False)),
         "outcomes": {
             part: base64.b64encode(zlib.compress(np.array(values, "<f4").tobytes(), 9)).decode()
             for part, values in found.items()

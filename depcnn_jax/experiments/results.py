@@ -1,10 +1,12 @@
 """From the runs of a grid to `results.json`: each cell's scores, and the tests between cells."""
 
 import collections
+import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from flax import traverse_util
 
 from depcnn_jax.evaluation.differences import difference, holm, summarize
 from depcnn_jax.evaluation.significance import LEVEL
@@ -13,37 +15,76 @@ from depcnn_jax.experiments.ledger import Ledger, Record, is_from_other_code, ou
 from depcnn_jax.tasks import TASKS
 
 FORMAT = 1
+_OF_NETWORKS = ("vectors", "model.", "train.")
+_OF_ALL = ("model.plain_spelling", "model.lowercase", "model.correct_typos", "train.class_weights")
 
 
-def gather(cells: Sequence[Cell], ledger: Ledger, score: str, part: str) -> dict[str, Any]:
+def gather(
+    cells: Sequence[Cell], ledger: Ledger, scores: Sequence[str], is_search: bool
+) -> dict[str, Any]:
     """Holds each value of the first varied key against its first, with the other keys alike.
 
-    With `part` dev, nothing of test is passed on.
+    A search only chooses, and tests nothing. With the part dev, nothing of test is passed on.
     """
     records = [list(filter(None, map(ledger.record, cell.runs))) for cell in cells]
-    rows = [_row(*pair, ledger, part) for pair in zip(cells, records, strict=True)]
+    rows = [_row(*pair, ledger) for pair in zip(cells, records, strict=True)]
+    for row, settings in zip(rows, _other_settings(cells), strict=True):
+        row["other_settings"] = settings
 
-    firsts: dict[tuple[str, ...], int] = {}
-    by_example = score == TASKS[cells[0].config.task].goals[0]
-    for number, cell in enumerate(cells):
+    firsts, tests = dict[tuple[str, ...], int](), list[dict[str, Any]]()
+    main = TASKS[cells[0].config.task].goals[0]
+    for number, cell in enumerate([] if is_search else cells):
         if (first := firsts.setdefault(tuple(cell.values.values())[1:], number)) != number:
-            found = _difference(records[number], records[first], score, part, by_example)
-            rows[number]["difference"] = {"against": first, **found}
-    _judge([row["difference"] for row in rows if "difference" in row])
+            pair = records[number], records[first]
+            found = {
+                s: {"against": first, **_difference(*pair, s, ledger.part, s == main)}
+                for s in scores
+            }
+            rows[number] |= {"difference": found[scores[0]], "differences": found}
+            tests += found.values()
+    _judge(tests)
 
     return {
         "format": FORMAT,
-        "score": score,
-        "part": part,
+        "score": scores[0],
+        "scores": list(scores),
+        "part": ledger.part,
         "level": LEVEL,
-        "best_on_dev": _best_on_dev(rows, records, score),
+        "best_on_dev": _best_on_dev(rows, records, scores[0]),
         "cells": rows,
     }
 
 
-def _row(cell: Cell, records: Sequence[Record], ledger: Ledger, part: str) -> dict[str, Any]:
+def _other_settings(cells: Sequence[Cell]) -> list[dict[str, Any]]:
+    """Returns each cell's values of the keys that differ between cells without being varied."""
+
+    def read_by(cell: Cell) -> dict[str, Any]:
+        settings = cell.runs[0].inputs.settings
+        unread = ("job.", "review.", *_OF_NETWORKS * (not settings.has_network))
+        flat = traverse_util.flatten_dict(json.loads(json.dumps(settings.to_dict())), sep=".")
+        read = (key for key in flat if key in _OF_ALL or not key.startswith(unread))
+        return {key: flat[key] for key in read if key not in cell.values}
+
+    values, seen = list(map(read_by, cells)), collections.defaultdict(set)
+    for key, value in (item for own in values for item in own.items()):
+        seen[key].add(str(value))
+    return [{key: value for key, value in own.items() if len(seen[key]) > 1} for own in values]
+
+
+def _row(cell: Cell, records: Sequence[Record], ledger: Ledger) -> dict[str, Any]:
+    part = ledger.part
     parts = list(dict.fromkeys(["dev", part]))
-    shown = ["run", "seed", "fold", "epoch", "setting", "provenance", *parts]
+    shown = [
+        "run",
+        "seed",
+        "fold",
+        "epoch",
+        "setting",
+        "parameters",
+        "curves",
+        "provenance",
+        *parts,
+    ]
     row: dict[str, Any] = {
         "values": cell.values,
         "config": {key: v for key, v in own_keys(cell.config).items() if key != "data.edition"},

@@ -81,7 +81,7 @@ def write_table(
     names, known = [name for name, _ in columns], set(columns)
     with open_output(output) as file:
         table = csv.writer(file, "excel-tab" if form == "tsv" else "excel")
-        table.writerow(map(_as_text, [*names, *(_unused(name, names) for name in added)]))
+        table.writerow(map(as_text, [*names, *(_unused(name, names) for name in added)]))
         for example, values in rows:
             cells = _by_column(example)
             if late := [name for name, _ in cells.keys() - known]:
@@ -89,7 +89,7 @@ def write_table(
                     f"{example.where}: the column {late[0]!r} is new, and the header is written; "
                     "read the records from a file, or write JSON Lines"
                 )
-            table.writerow(map(_as_text, [*(cells.get(column) for column in columns), *values]))
+            table.writerow(map(as_text, [*(cells.get(column) for column in columns), *values]))
 
 
 def _by_column(example: Example) -> dict[Column, str]:
@@ -106,7 +106,7 @@ def _unused(name: str, taken: Collection[str]) -> str:
     return name
 
 
-def _as_text(value: Any) -> str:
+def as_text(value: Any) -> str:
     """Puts an apostrophe before what a spreadsheet would run as a formula."""
     cell = "" if value is None else repair(str(value))
     return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell

@@ -46,6 +46,10 @@ _TEXT_TABLES: dict[str, Callable[..., Iterator[Row]]] = {
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
 _NO_LABELS = "[]"
 _FOR_SETS = "keep one, or train with --config=multilabel"
+_IDS = ("id", "sent_id")
+
+_Record = tuple[Example, Sequence[str], Sequence[str]]  # With all its columns, and their cells.
+_Sentence = tuple[int, Text, str, dict[str, str]]  # Its line, text, label and comments.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +63,9 @@ class Layout:
         format: One of `FORMATS`, or "" to go by the file's extension.
         sheet: The sheet of a workbook, or "" for the one that has the columns.
         label_sets: Whether a record may have any number of labels. Several come as a JSON list.
-        keep_fields: Whether examples keep their whole record.
+        id_column: The column of ids, or "" for any that is called `id` or `sent_id`.
+        kept_columns: Those that examples keep as their `fields`.
+        keep_fields: Whether they keep their whole record instead.
         prefix: How the flags that set these start, for messages.
         hint: Something to add to the error for a file that holds other records.
     """
@@ -70,6 +76,8 @@ class Layout:
     format: str = ""
     sheet: str = ""
     label_sets: bool = False
+    id_column: str = ""
+    kept_columns: tuple[str, ...] = ()
     keep_fields: bool = False
     prefix: str = "--config.data."
     hint: str = ""
@@ -83,7 +91,8 @@ class Layout:
         if len(set(map(column_key, renamed.values()))) < len(renamed):
             keys = ", ".join(f"{role}_column" for role in renamed)
             raise UserError(f"two of {keys} name the same column; give each its own")
-        reading = {key: options[key] for key in ("encoding", "format", "sheet") if key in options}
+        names = ("encoding", "format", "sheet", "id_column")
+        reading = {key: options[key] for key in names if key in options}
         return cls(roles, renamed, **reading, **others)
 
     @property
@@ -126,15 +135,38 @@ def read_examples(path: str, layout: Layout, *, need_labels: bool) -> Iterator[E
     with open_bytes(path) as file:
         name, form = "standard input" if path == "-" else path, layout.format_of(path)
         read = _sentence_examples if form in _SENTENCES else _table_examples
-        examples = read(file, name, form, layout, need_labels)
+        examples = _with_ids(read(file, name, form, layout, need_labels), name, layout)
         if need_labels and layout.label_sets:
             examples = (dataclasses.replace(e, label=e.label or _NO_LABELS) for e in examples)
         yield from examples
 
 
+def _with_ids(records: Iterator[_Record], name: str, layout: Layout) -> Iterator[Example]:
+    """Gives examples their ids and kept columns, and at the end refuses a name that none had."""
+    names = (layout.id_column,) if layout.id_column else _IDS
+    wanted, header = (*names, *layout.kept_columns), None
+    lacking = {layout.id_column, *layout.kept_columns} - {""}
+    for example, header, cells in records:
+        found = {column: cells[n] for column, n in _places(tuple(header), wanted) if n < len(cells)}
+        lacking -= {column for column, _ in _places(tuple(header), wanted)}
+        if found or layout.kept_columns:
+            kept = [(column, found.get(column, "")) for column in layout.kept_columns]
+            own = next((found[column] for column in names if column in found), "")
+            example = dataclasses.replace(example, id=own.strip(), fields=example.fields or kept)
+        yield example
+    if lacking and header is not None:
+        raise MissingColumn(name, sorted(lacking), header)
+
+
+@functools.lru_cache(maxsize=64)
+def _places(header: tuple[str, ...], wanted: tuple[str, ...]) -> list[tuple[str, int]]:
+    keys = list(map(column_key, header))
+    return [(column, keys.index(key)) for column in wanted if (key := column_key(column)) in keys]
+
+
 def _table_examples(
     file: IO[bytes], name: str, form: str, layout: Layout, need_labels: bool
-) -> Iterator[Example]:
+) -> Iterator[_Record]:
     columns = list(layout.columns.values())
     is_named = layout.columns["label"] != "label"
     may_be_spread = need_labels and layout.label_sets and not is_named
@@ -163,7 +195,8 @@ def _table_examples(
                     f"{name}, {unit} {number}: the label is a list or an object; {_FOR_SETS}"
                 )
             fields = _fields(header, cells) if layout.keep_fields else ()
-            yield Example(tuple(texts), normalize(label), name, f"{unit} {number}", fields)
+            place = f"{unit} {number}"
+            yield Example(tuple(texts), normalize(label), name, place, fields), header, cells
     except MissingColumn as error:
         role = next(role for role, column in layout.columns.items() if column in error.lacking)
         remedy = f"rename them, or name yours as in {layout.prefix}{role}_column=NAME"
@@ -180,7 +213,7 @@ def _fields(header: Sequence[str], cells: Sequence[str]) -> list[tuple[str, str]
 
 def _sentence_examples(
     file: IO[bytes], name: str, form: str, layout: Layout, need_labels: bool
-) -> Iterator[Example]:
+) -> Iterator[_Record]:
     remedy = (
         "use a .csv, .xlsx, .jsonl, .conllu or .trees file, or name its format with "
         f"{layout.prefix}format{layout.hint}"
@@ -189,12 +222,15 @@ def _sentence_examples(
         raise UserError(f"{name}: plain lines have no columns; {remedy}")
     sentences = _sentences(_lines(file, name, layout), name, form, layout, need_labels)
     labelled = False
-    for number, texts, label in _in_groups(sentences, name, layout):
-        fields = list(zip(layout.roles, map(as_string, texts), strict=True))
+    for number, texts, label, comments in _in_groups(sentences, name, layout):
+        ids = _places(tuple(comments), (layout.id_column,) if layout.id_column else _IDS)
+        fields = [(column, [*comments.values()][place]) for column, place in ids]
+        fields += zip(layout.roles, map(as_string, texts), strict=True)
         fields += [("label", label)] * bool(label)
         labelled |= bool(label)
         kept = fields if layout.keep_fields else ()
-        yield Example(texts, normalize(label), name, f"line {number}", kept)
+        example = Example(texts, normalize(label), name, f"line {number}", kept)
+        yield example, [*comments], [*comments.values()]
     if form == "lines" and need_labels and not labelled:
         raise UserError(f"{name} has no labels; start each line with __label__NAME, or {remedy}")
 
@@ -210,16 +246,16 @@ def _lines(file: IO[bytes], name: str, layout: Layout) -> Iterator[str]:
 
 def _sentences(
     lines: Iterator[str], name: str, form: str, layout: Layout, need_labels: bool
-) -> Iterator[tuple[int, Text, str]]:
+) -> Iterator[_Sentence]:
     if form == "conllu":
         for number, comments, text in read_conllu(lines, name):
             comments = {key.casefold(): value for key, value in comments.items()}
-            yield number, text, comments.get(layout.columns["label"].casefold(), "")
+            yield number, text, comments.get(layout.columns["label"].casefold(), ""), comments
     elif form == "trees":
         for number, string in _bracketed(lines):
             with located(f"{name}, line {number}"):
                 tree = read_brackets(string)
-            yield number, tree, tree.tags[tree.parents.index(-1)]
+            yield number, tree, tree.tags[tree.parents.index(-1)], {}
     else:
         for number, line in enumerate(lines, 1):
             labels = dict.fromkeys(_FASTTEXT_LABEL.findall(line))
@@ -227,21 +263,21 @@ def _sentences(
                 raise UserError(f"{name}, line {number}: it has {len(labels)} labels; {_FOR_SETS}")
             text = _FASTTEXT_LABEL.sub("", line).strip() if labels else line.rstrip("\r\n")
             is_set = labels and layout.label_sets
-            yield number, text, json.dumps([*labels]) if is_set else " ".join(labels)
+            yield number, text, json.dumps([*labels]) if is_set else " ".join(labels), {}
 
 
 def _in_groups(
-    sentences: Iterator[tuple[int, Text, str]], name: str, layout: Layout
-) -> Iterator[tuple[int, tuple[Text, ...], str]]:
-    """A pair is two sentences in a row, and has the label of the first."""
-    for number, text, label in sentences:
+    sentences: Iterator[_Sentence], name: str, layout: Layout
+) -> Iterator[tuple[int, tuple[Text, ...], str, dict[str, str]]]:
+    """A pair is two sentences in a row, and has the label and the comments of the first."""
+    for number, text, label, comments in sentences:
         others = [next(sentences, None) for _ in layout.roles[1:]]
         if None in others:
             raise UserError(
                 f"{name}, line {number}: the last sentence has no partner; "
                 f"give each {' and '.join(layout.roles)} in turn{layout.hint}"
             )
-        yield number, (text, *(other[1] for other in others if other)), label
+        yield number, (text, *(other[1] for other in others if other)), label, comments
 
 
 def _bracketed(lines: Iterable[str]) -> Iterator[tuple[int, str]]:

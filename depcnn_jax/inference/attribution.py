@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from depcnn_jax.data.batch import Batch
+from depcnn_jax.data.batch import one_row_a_node
 from depcnn_jax.data.batching import batches_in_order
 from depcnn_jax.data.dataset import Packed, distinct_vectors
 from depcnn_jax.data.preprocessor import Texts
@@ -60,7 +60,9 @@ def attribute(
 def _through_network(parts: Parts, texts: Texts, added: Logits, blank: Logits) -> Iterator[_Found]:
     dataset, first = texts.dataset, 0
     for packed, count in batches_in_order(dataset):
-        packed = packed.replace(batches=tuple(map(_one_row_a_node, packed.batches)))
+        packed = packed.replace(
+            batches=tuple(map(one_row_a_node, packed.batches))
+        )  # For gradients.
         picks = (first + np.arange(len(packed.features))) % len(added)
         vectors, linear = distinct_vectors(dataset.vectors, packed), (added[picks], blank[picks])
         with jax.default_matmul_precision("highest"):  # As in prediction, so the same nodes win.
@@ -87,12 +89,6 @@ def _without_network(parts: Parts, texts: Texts, added: Logits, blank: Logits) -
 def _slopes(task: Task, added: Array, blank: Array) -> Float[Array, "examples outputs"]:
     slope = jax.grad(lambda logits: task.explained(logits, blank + added).sum())
     return jax.lax.map(lambda scale: slope(blank + scale * added), _SCALES).mean(0)
-
-
-def _one_row_a_node(batch: Batch) -> Batch:
-    """Gives each use of a word its own vector, and so its own gradient."""
-    rows = {name: getattr(batch, name)[batch.index] for name in ("words", "vector_rows", "shared")}
-    return batch.replace(**rows, index=np.arange(len(batch.index), dtype=np.int32))
 
 
 @jax.jit(static_argnums=(0, 1))

@@ -41,15 +41,19 @@ class Familiarity:
     levels: Float[np.ndarray, " levels"]
 
     @classmethod
-    def fit(cls, task: Task, train: Texts, dev: Texts, dev_logits: Logits) -> Self:
-        picks = np.random.default_rng(0).permutation(len(train))[:_MOST_EXAMPLES]
-        means = Texts([train.trees[n] for n in picks], train.preprocessor).mean_vectors
-        centres = _k_means(means.reshape(-1, means.shape[-1])).astype(np.float16)
+    def fit(
+        cls, task: Task, train: Texts, dev: Texts, dev_logits: Logits, earlier: Self | None = None
+    ) -> Self:
+        centres = earlier.extended(train).centres if earlier else _centres_of(train)
         signs = _signs(centres.astype(np.float32), task, dev, dev_logits)
         weights = 1 / np.maximum(signs.std(0), 0.1)
         # At k / (n + 1), a new example falls below the kth of n with just that probability.
         levels = np.linspace(1, len(dev), min(len(dev), _QUANTILES)) / (len(dev) + 1)
         return cls(centres, weights, np.quantile(signs @ weights, levels, method="weibull"), levels)
+
+    def extended(self, train: Texts) -> Self:
+        """Adds the centres of more training texts."""
+        return dataclasses.replace(self, centres=np.vstack([self.centres, _centres_of(train)]))
 
     def __call__(self, task: Task, texts: Texts, logits: Logits) -> Float[np.ndarray, " examples"]:
         sums = _signs(self._centres, task, texts, logits) @ self.weights
@@ -82,6 +86,12 @@ def _signs(
     if (confidence := task.confidence(np.nan_to_num(logits))) is not None:
         signs.append(np.log(confidence / (1 - confidence + _LEAST_DOUBT)))
     return np.stack(signs, 1)
+
+
+def _centres_of(train: Texts) -> Float[np.ndarray, "centres dim"]:
+    picks = np.random.default_rng(0).permutation(len(train))[:_MOST_EXAMPLES]
+    means = Texts([train.trees[n] for n in picks], train.preprocessor).mean_vectors
+    return _k_means(means.reshape(-1, means.shape[-1])).astype(np.float16)
 
 
 def _k_means(rows: Float[np.ndarray, "rows dim"]) -> Float[np.ndarray, "centres dim"]:

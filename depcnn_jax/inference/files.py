@@ -12,8 +12,9 @@ from depcnn_jax.errors import located
 from depcnn_jax.files import outputs
 from depcnn_jax.files.columns import HEAD
 from depcnn_jax.files.reader import Layout, complete, read_examples
-from depcnn_jax.inference.model import MAX_EXPLAINED, Cutoffs, Model, likeliest
+from depcnn_jax.inference.model import MAX_EXPLAINED, Model, ResultOptions, likeliest
 from depcnn_jax.reporting.explanations import Explanations
+from depcnn_jax.storage import json_line
 from depcnn_jax.tasks.base import Logits, Result, Task
 from depcnn_jax.text.example import Example
 from depcnn_jax.text.lines import would_wait
@@ -24,25 +25,25 @@ def predict_file(
     model: Model,
     path: str,
     layout: Layout,
-    cutoffs: Cutoffs,
+    options: ResultOptions,
     output: str = "-",
     output_format: str = "",
 ) -> None:
     """Writes a result for each record of a file. `-` is standard input or output."""
-    model.check(cutoffs)
+    model.check(options)
     form = outputs.check_output(output, [path], ("jsonl", "csv", "tsv"), output_format)
     task, layout = model.fitted_task, dataclasses.replace(layout, keep_fields=form != "jsonl")
     examples = task.read_labels(read_checked([model.parser], path, layout), strict=False)
 
     def predicted(
-        examples: Iterable[Example], cutoffs: Cutoffs
+        examples: Iterable[Example], options: ResultOptions
     ) -> Iterator[tuple[Example, Result]]:
         behind, ahead = itertools.tee(examples)
-        results = model.stream((e.texts for e in ahead), cutoffs, lambda: would_wait(path))
+        results = model.stream((e.texts for e in ahead), options, lambda: would_wait(path))
         return zip(behind, results, strict=True)
 
     if form == "jsonl":
-        outputs.write_records(output, itertools.starmap(task.record, predicted(examples, cutoffs)))
+        outputs.write_records(output, itertools.starmap(task.record, predicted(examples, options)))
         return
 
     # JSON records can differ in their keys. A stream has only its start to tell them by.
@@ -50,14 +51,14 @@ def predict_file(
     known = read_examples(path, layout, need_labels=False) if _is_rereadable(path) else head
     columns = outputs.input_columns(known) or [(layout.columns[role], 0) for role in layout.roles]
     [blank] = task.results(np.full((1, task.outputs), np.nan))
-    results = predicted(itertools.chain(head, examples), cutoffs._replace(top=None))
-    rows = ((example, [*_cells(model, row, cutoffs.top).values()]) for example, row in results)
-    outputs.write_table(output, form, columns, [*_cells(model, blank, cutoffs.top)], rows)
+    results = predicted(itertools.chain(head, examples), options._replace(top=None))
+    rows = ((example, [*_cells(model, row, options).values()]) for example, row in results)
+    outputs.write_table(output, form, columns, [*_cells(model, blank, options)], rows)
 
 
-def _cells(model: Model, result: Result, top: int | None) -> dict[str, Any]:
+def _cells(model: Model, result: Result, options: ResultOptions) -> dict[str, Any]:
     """Returns the columns that a table gains. With `top`, places replace the classes' columns."""
-    cells = model.fitted_task.cells(result)
+    cells, top = model.fitted_task.cells(result), options.top
     if top:
         cells = {name: cell for name, cell in cells.items() if not name.startswith("probability_")}
         places, best = range(1, min(top, len(model.classes)) + 1), likeliest(result, top)
@@ -67,6 +68,10 @@ def _cells(model: Model, result: Result, top: int | None) -> dict[str, Any]:
     if model.familiarity:
         familiarity = result.get("familiarity")
         cells["familiarity"] = None if familiarity is None else f"{familiarity:.8f}"
+    if options.tree_stats:  # Last, wherever the task has put them.
+        for name in ("length", "depth"):
+            cells.pop(name, None)
+            cells[name] = result.get(name)
     return cells
 
 
@@ -85,9 +90,11 @@ def evaluate_file(model: Model, path: str, layout: Layout) -> dict[str, float]:
     return task.scores_in_chunks(chunks(), path) | {"examples": count}
 
 
-def explain_file(model: Model, path: str, layout: Layout, output: str) -> None:
-    """Writes a page that explains each record of a file."""
-    outputs.check_output(output, [path], ("html",))
+def explain_file(
+    model: Model, path: str, layout: Layout, output: str, output_format: str = ""
+) -> None:
+    """Explains each record of a file, as a page or as JSON."""
+    form = outputs.check_output(output, [path], ("html", "json", "jsonl"), output_format)
     task, records = model.fitted_task, read_checked([model.parser], path, layout)
     examples = list(itertools.islice(task.read_labels(records, strict=False), MAX_EXPLAINED + 1))
     texts: Any = [e.texts if task.is_for_pairs() else e.text for e in examples]
@@ -97,8 +104,13 @@ def explain_file(model: Model, path: str, layout: Layout, output: str) -> None:
         dataclasses.replace(explanation, label=None if label == "" else label)
         for explanation, label in zip(found, map(task.shown_label, examples), strict=True)
     )
+    ids = ({"id": example.id} if example.id else {} for example in examples)
+    plain = [own | dataclasses.asdict(found) for own, found in zip(ids, labelled, strict=True)]
     with outputs.open_output(output) as file:
-        file.write(labelled.to_html())
+        if form == "html":
+            file.write(labelled.to_html())
+        else:
+            file.writelines(map(json_line, plain if form == "jsonl" else [plain]))
 
 
 def read_checked(

@@ -1,10 +1,12 @@
 """The model folder: all that prediction needs besides the parser's own files."""
 
+import contextlib
 import dataclasses
 import os
 import sqlite3
 import zipfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +21,15 @@ from depcnn_jax.linear.model import LinearModel
 from depcnn_jax.models.encoder import ENCODERS
 from depcnn_jax.models.network import init_params
 from depcnn_jax.settings import ModelSettings
-from depcnn_jax.storage import CHECKSUMS, atomic, damage, read_json, write_checksums, write_json
+from depcnn_jax.storage import (
+    CHECKSUMS,
+    atomic,
+    damage,
+    files_digest,
+    read_json,
+    write_checksums,
+    write_json,
+)
 from depcnn_jax.tasks import TASKS
 from depcnn_jax.text.embedders import load_embedder
 from depcnn_jax.text.parsers import parser_for
@@ -71,6 +81,27 @@ def load(folder: str | os.PathLike, parser: str | None = None) -> Model:
         parser: Replaces the parser that the model was trained with, for a model that was trained
             on given trees or whose parser has moved.
     """
+    with _opened(folder) as path:
+        return _read(path, parser)
+
+
+def describe(folder: str | os.PathLike) -> dict[str, Any]:
+    """Returns a saved model's `model.json`, as today's format has it."""
+    with _opened(folder) as path:
+        return _description(path)
+
+
+def identify(folder: str | os.PathLike) -> str:
+    """Returns a hash of all that a saved model holds."""
+    with _opened(folder) as path:
+        files = (
+            file for file in path.rglob("*") if file.is_file() and not file.name.startswith(".")
+        )
+        return files_digest(files)
+
+
+@contextlib.contextmanager
+def _opened(folder: str | os.PathLike) -> Iterator[Path]:
     path = Path(folder).expanduser().absolute()
     if (path / "model" / "model.json").is_file():
         path /= "model"
@@ -78,7 +109,7 @@ def load(folder: str | os.PathLike, parser: str | None = None) -> Model:
         raise UserError(f"{folder} holds no saved model; name the model folder of a finished run")
     try:
         with located(str(folder)):
-            return _read(path, parser)
+            yield path
     except UserError:
         raise
     except (OSError, ValueError, LookupError, TypeError, RuntimeError, *_DAMAGE) as error:
@@ -87,19 +118,24 @@ def load(folder: str | os.PathLike, parser: str | None = None) -> Model:
         ) from None
 
 
-def _read(path: Path, parser_name: str | None) -> Model:
+def _description(path: Path) -> dict[str, Any]:
     description = read_json(path / "model.json")
     if description["format"] > FORMAT:
         raise UserError(
             f"the model has format {description['format']}, and this version reads up to {FORMAT}; "
             "upgrade depcnn_jax"
         )
+    return _from_format_1(description) if description["format"] == 1 else description
+
+
+def _read(path: Path, parser_name: str | None) -> Model:
+    description = _description(path)
     has_checksums = description["format"] != 1 or (path / CHECKSUMS).exists()
     if has_checksums and (cause := damage(path)):
         raise ValueError(cause)
     lists = read_json(path / "vocabulary.json")
     if description["format"] == 1:
-        description, lists = _from_format_1(description), lists | {"tags": [""]}
+        lists |= {"tags": [""]}
 
     task = TASKS[description["task"]](**description["task_fields"])
     settings = ModelSettings.from_dict(description["settings"])

@@ -7,6 +7,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypedDict, TypeVar
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
@@ -16,6 +17,7 @@ from depcnn_jax.errors import UserError, located
 from depcnn_jax.inference import forward
 from depcnn_jax.inference.attribution import Parts, attribute
 from depcnn_jax.inference.familiarity import Familiarity
+from depcnn_jax.inference.inspection import Inspection, inspect_trees
 from depcnn_jax.linear.model import LinearModel
 from depcnn_jax.models.network import Network, Params, build_network
 from depcnn_jax.reporting.explanations import ExplainedText, Explanation, Explanations
@@ -24,7 +26,7 @@ from depcnn_jax.tasks.matches import MatchTask
 from depcnn_jax.tasks.rank import Rank
 from depcnn_jax.text.brackets import word_spans
 from depcnn_jax.text.parsers.base import Parser, checked
-from depcnn_jax.text.tree import Text, Tree, as_string, chunks
+from depcnn_jax.text.tree import Text, Tree, as_string, chunks, tree_stats
 
 log = logging.getLogger(__name__)
 
@@ -42,15 +44,16 @@ class Ranked(TypedDict):
     score: float | None
 
 
-class Cutoffs(NamedTuple):
-    """What to leave out of results. `Model.predict` explains each."""
+class ResultOptions(NamedTuple):
+    """What results hold. `Model.predict` explains each."""
 
     min_confidence: float = 0.0
     min_familiarity: float = 0.0
     top: int | None = None
+    tree_stats: bool = False
 
 
-_NO_CUTOFFS = Cutoffs()
+_PLAIN = ResultOptions()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -98,6 +101,7 @@ class Model:
         *,
         min_familiarity: float = 0.0,
         top: int | None = None,
+        tree_stats: bool = False,
     ) -> list[Result]:
         """Gives one result for each text, or for each pair of texts, in order.
 
@@ -110,9 +114,10 @@ class Model:
             min_familiarity: Likewise below this familiarity, as is about this share of texts that
                 are like the training ones.
             top: Keeps only so many of the `probabilities`, the largest first.
+            tree_stats: Adds the `length` in words, and the `depth` of the tree.
         """
-        self.check(cutoffs := Cutoffs(min_confidence, min_familiarity, top))
-        return list(self.stream(self._checked(texts), cutoffs))
+        self.check(options := ResultOptions(min_confidence, min_familiarity, top, tree_stats))
+        return list(self.stream(self._checked(texts), options))
 
     def explain(self, texts: TextsOrPairs) -> Explanations:
         """Shows why each text or pair gets its prediction. The result displays in a notebook."""
@@ -169,6 +174,17 @@ class Model:
             found.append(np.where(corpus.lengths[:, None] > 0, np.hstack(parts), 0))
         return np.concatenate(found)[:-1]
 
+    def inspect(self, texts: Iterable[Text], member: int = 0) -> list[Inspection]:
+        """Returns each single text's tree, its node vectors, and all that the encoder sows.
+
+        In ranking it is the encoder of candidates. `member` picks one of an ensemble's networks.
+        """
+        if not 0 <= member < len(self.members):
+            raise UserError(f"this model has {len(self.members)} networks, and no member {member}")
+        parsed = self.preprocessor.read([*zip(self.parser.parse(checked(texts, self.parser)))])
+        trees = [tree for [tree] in parsed.trees]
+        return inspect_trees(self.network, self.members[member], self.preprocessor, trees)
+
     def rank(self, query: Text, candidates: Iterable[Text]) -> list[Ranked]:
         """Sorts candidates for a query, best first. Ties keep their order; empty ones come last."""
         if not isinstance(self.fitted_task, MatchTask):
@@ -183,6 +199,13 @@ class Model:
     def network(self) -> Network:
         head = self.fitted_task.head(self.preprocessor.settings)
         return build_network(self.preprocessor, head).without_dropout()
+
+    def parameter_counts(self) -> dict[str, int]:
+        """Counts the weights of the `model`, and apart from those its trained `word_vectors`."""
+        total = sum(array.size for array in jax.tree.leaves(self.members))
+        total += sum(own.weights.matrix.nnz + len(own.bias) for own in self.linear.values())
+        words = sum(np.size(own.get("embedding", {}).get("offsets", ())) for own in self.members)
+        return {"model": int(total - words), "word_vectors": int(words)}
 
     def logits(self, texts: Texts) -> Logits:
         """Adds up the network's and the linear models' logits."""
@@ -210,41 +233,45 @@ class Model:
             )
         return self.fitted_task
 
-    def check(self, cutoffs: Cutoffs) -> None:
-        """Refuses cutoffs that are out of range, or that this model has nothing to apply to."""
+    def check(self, options: ResultOptions) -> None:
+        """Refuses options that are out of range, or that this model has nothing to apply to."""
         for name in ("min_confidence", "min_familiarity"):
-            if not 0 <= (least := getattr(cutoffs, name)) <= 1:
+            if not 0 <= (least := getattr(options, name)) <= 1:
                 raise UserError(f"{name} is {least}; make it from 0 to 1")
-        if cutoffs.top is not None and cutoffs.top < 1:
-            raise UserError(f"top is {cutoffs.top}; make it at least 1")
-        if cutoffs.min_confidence and not self.fitted_task.has_confidence:
+        if options.top is not None and options.top < 1:
+            raise UserError(f"top is {options.top}; make it at least 1")
+        if options.min_confidence and not self.fitted_task.has_confidence:
             raise UserError(f"the task {self.task} gives no confidence; leave out min_confidence")
-        if cutoffs.top and not self.fitted_task.has_probabilities:
+        if options.top and not self.fitted_task.has_probabilities:
             raise UserError(f"the task {self.task} gives no probabilities; leave out top")
-        if cutoffs.min_familiarity and not self.familiarity:
+        if options.min_familiarity and not self.familiarity:
             raise UserError(
                 "this model has no familiarity, as it is from the first release or had no rows to "
                 "hold out; train it again, or leave out min_familiarity"
             )
 
-    def results(self, texts: Texts, logits: Logits, cutoffs: Cutoffs = _NO_CUTOFFS) -> list[Result]:
+    def results(
+        self, texts: Texts, logits: Logits, options: ResultOptions = _PLAIN
+    ) -> list[Result]:
         """Returns the result of each example, given its logits."""
         task, results = self.fitted_task, self.fitted_task.results(logits)
         is_empty, is_refused = np.isnan(logits).any(1), np.zeros(len(logits), bool)
-        if cutoffs.min_confidence and (confidence := task.confidence(logits)) is not None:
-            is_refused |= confidence < cutoffs.min_confidence
+        if options.min_confidence and (confidence := task.confidence(logits)) is not None:
+            is_refused |= confidence < options.min_confidence
         if self.familiarity:
             familiarity = self.familiarity(task, texts, logits)
-            is_refused |= familiarity < cutoffs.min_familiarity
+            is_refused |= familiarity < options.min_familiarity
             for result, value, empty in zip(results, familiarity.tolist(), is_empty, strict=True):
                 result["familiarity"] = None if empty else value
+        for result, trees in zip(results, texts.trees, strict=True) if options.tree_stats else ():
+            result |= tree_stats(trees)
         if task.labels_nodes:
             for result, nodes in zip(results, self._node_results(texts), strict=True):
                 result["nodes"] = nodes or None
         for row in np.flatnonzero(is_refused):
             results[row]["prediction"] = None
-        for row in np.flatnonzero(~is_empty) if cutoffs.top else ():
-            results[row]["probabilities"] = likeliest(results[row], cutoffs.top or 0)
+        for row in np.flatnonzero(~is_empty) if options.top else ():
+            results[row]["probabilities"] = likeliest(results[row], options.top or 0)
         return results
 
     def _node_results(self, texts: Texts) -> Iterator[list[Result]]:
@@ -259,12 +286,12 @@ class Model:
     def stream(
         self,
         examples: Iterable[Sequence[Text]],
-        cutoffs: Cutoffs = _NO_CUTOFFS,
+        options: ResultOptions = _PLAIN,
         paused: Callable[[], bool] = bool,
     ) -> Iterator[Result]:
         """Yields each example's result, in constant memory."""
         for texts, logits in self.stream_logits(examples, paused):
-            yield from self.results(texts, logits, cutoffs)
+            yield from self.results(texts, logits, options)
 
     def stream_logits(
         self, examples: Iterable[Sequence[Text]], paused: Callable[[], bool] = bool

@@ -50,7 +50,7 @@ def _train(runs: Sequence[Run]) -> None:
             if workdir.finished() or not settings.has_network:
                 continue
             locks.enter_context(workdir.held())
-            _, (train, dev, _) = inputs.encode(inputs.splits(settings.data.fold))
+            _, (train, dev, _) = inputs.encode(inputs.splits(settings.data.fold)._replace(test=[]))
             if trains_a_network(inputs, dev) and not workdir.finished():
                 workdir.start()
                 for loop, own in zip(

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from depcnn_jax.evaluation.evidence import Evidence
+from depcnn_jax.inference.model import ResultOptions
 from depcnn_jax.jobs import hosts
 from depcnn_jax.jobs.provenance import UNRECORDED
 from depcnn_jax.jobs.workdir import Workdir
@@ -30,18 +31,31 @@ log = logging.getLogger(__name__)
 
 @hosts.on_first
 def write_run(
-    inputs: Inputs, workdir: Workdir, parts: Sequence[Part], learnt: LearnerOutput, metrics: dict
+    inputs: Inputs,
+    workdir: Workdir,
+    parts: Sequence[Part],
+    name: str,
+    learnt: LearnerOutput,
+    metrics: dict,
 ) -> dict[str, Any]:
-    """Scores the test part and reviews the model. Its scores are written before the review."""
-    start = time.perf_counter() - metrics["seconds"]["total"]
-    task, test, logits = learnt.model.fitted_task, parts[2], learnt.model.logits(parts[2].texts)
-    results = learnt.model.results(test.texts, logits)
-    _write_predictions(workdir, task, list(map(task.record, test.examples, results)))
+    """Scores the last of the parts, which has that name, and then reviews the model on it."""
+    start, model, shown = time.perf_counter() - metrics["seconds"]["total"], learnt.model, parts[2]
+    task, logits = (
+        model.fitted_task,
+        model.logits(shown.texts) if name == "test" else learnt.dev_logits,
+    )
+    results = model.results(shown.texts, logits, ResultOptions(tree_stats=True))
+    records = [
+        task.record(example, result) | ({"columns": dict(example.fields)} if example.fields else {})
+        for example, result in zip(shown.examples, results, strict=True)
+    ]
+    _write_predictions(workdir, task, records, name)
     if not learnt.results:
         write_json_lines(workdir.path / "history.jsonl", [])
-    metrics = {"dev": {}, "test": score(task, test, logits, "test")} | metrics
-    write_json(workdir.path / "scores.json", {part: metrics[part] for part in ("dev", "test")})
-    log.info("Test %s: %.4f", task.goals[0], metrics["test"][task.goals[0]])
+    scores = {"dev": metrics["dev"], name: score(task, shown, logits, name)}
+    metrics = scores | metrics
+    write_json(workdir.path / "scores.json", scores)
+    log.info("%s %s: %.4f", name.capitalize(), task.goals[0], scores[name][task.goals[0]])
     evidence = review.gather_evidence(inputs, parts, learnt, logits)
     return _finish(inputs.settings, task, workdir, metrics, evidence, start)
 
@@ -63,8 +77,8 @@ def write_folds(
     # Every example is in one fold's test part, and each part is in file order.
     predictions = [iter(read_json_lines(path / "predictions.jsonl")) for path in paths]
     assigned = inputs.splitter.assign_folds(inputs.given.train, len(paths))
-    task = inputs.task.fit(inputs.given.train)  # Only to describe what the folds' tasks gave.
-    _write_predictions(workdir, task, [next(predictions[fold]) for fold in assigned])
+    task = inputs.fit_task(inputs.given.train)  # Only to describe what the folds' tasks gave.
+    _write_predictions(workdir, task, [next(predictions[fold]) for fold in assigned], "test")
 
     def across_folds(part: str, combine: Callable[[Iterable[float]], float]) -> dict[str, float]:
         names = [name for name in folds[0][part] if all(name in fold[part] for fold in folds)]
@@ -112,8 +126,9 @@ def _finish(
     return metrics
 
 
-def _write_predictions(workdir: Workdir, task: Task, records: list[Result]) -> None:
+def _write_predictions(workdir: Workdir, task: Task, records: list[Result], part: str) -> None:
     workdir.check_lock()
     write_json_lines(workdir.path / "predictions.jsonl", records)
-    for name, content in zip(task.file_names, task.files(records), strict=True):
-        write_text(workdir.path / name, content)
+    if part == "test":  # They are named after it.
+        for name, content in zip(task.file_names, task.files(records), strict=True):
+            write_text(workdir.path / name, content)

@@ -37,19 +37,22 @@ def run(settings: RunSettings, folder: Path) -> dict[str, Any]:
     return _run(inputs, workdir, start)
 
 
-def run_on(inputs: Inputs, folder: Path) -> dict[str, Any]:
-    """Does the same for inputs that have been read."""
-    return _run(inputs, Workdir(folder, inputs.settings), time.perf_counter())
+def run_on(inputs: Inputs, folder: Path, part: str = "test") -> dict[str, Any]:
+    """Does the same for inputs that have been read.
+
+    With the `part` dev, a single split's run reviews dev, and does not touch test.
+    """
+    return _run(inputs, Workdir(folder, inputs.settings), time.perf_counter(), part)
 
 
-def _run(inputs: Inputs, workdir: Workdir, start: float) -> dict[str, Any]:
+def _run(inputs: Inputs, workdir: Workdir, start: float, part: str = "test") -> dict[str, Any]:
     workdir.check_inputs(inputs.identities)
     if not workdir.finished():  # A finished run needs no lock, and so no right to write.
         with workdir.held():
             if not workdir.finished():  # A job may have finished it as we waited for the lock.
                 if len(inputs.settings.data.folds_to_run) > 1:
                     return _cross_validate(inputs, workdir, start)
-                return _train(inputs, workdir, start)
+                return _train(inputs, workdir, start, part)
     log.info("%s holds this run, finished", workdir.path)
     if any(origin["source"] != SOURCE for origin in hosts.on_first(workdir.provenance)()):
         log.warning("Other code of depcnn_jax made it; a new workdir repeats it")
@@ -70,13 +73,17 @@ def _cross_validate(inputs: Inputs, workdir: Workdir, start: float) -> dict[str,
     return results.write_folds(inputs, workdir, folds, reading_seconds)
 
 
-def _train(inputs: Inputs, workdir: Workdir, start: float) -> dict[str, Any]:
+def _train(inputs: Inputs, workdir: Workdir, start: float, part: str) -> dict[str, Any]:
     settings, keep = inputs.settings, inputs.settings.job.keep_weights
     if settings.has_network:
         hosts.announce_devices()
     with hosts.together():
-        _, parts = inputs.encode(inputs.splits(settings.data.fold))
-    (train, dev, test), prepared = parts, time.perf_counter() - start
+        splits = inputs.splits(settings.data.fold)
+        _, (train, dev, test) = inputs.encode(
+            splits if part == "test" else splits._replace(test=[])
+        )
+    scored = {"dev": dev, "test": test} if test.examples else {"dev": dev}
+    prepared = time.perf_counter() - start
 
     def rescue(model: Model) -> None:
         _save(workdir, model)
@@ -100,22 +107,25 @@ def _train(inputs: Inputs, workdir: Workdir, start: float) -> dict[str, Any]:
     metrics = {"dev": score(learnt.model.fitted_task, dev, learnt.dev_logits), **learnt.choices}
     if len(networks := learnt.results) > 1:
         metrics["members"] = [
-            _member_metrics(untrained(inputs, train), n, dev, test) for n in networks
+            _member_metrics(untrained(inputs, train), n, scored) for n in networks
         ]
+    metrics["parameters"] = learnt.model.parameter_counts()
     metrics["seconds"] = {
         "prepare": prepared,
         "compile": sum(member.compile_seconds for member in networks),
         "train": sum(member.train_seconds for member in networks) if networks else learning,
         "total": time.perf_counter() - start + sum(each.earlier_seconds for each in supervisors),
     }
-    return results.write_run(inputs, workdir, parts, learnt, metrics)
+    return results.write_run(inputs, workdir, (train, dev, scored[part]), part, learnt, metrics)
 
 
-def _member_metrics(blank: Model, member: TrainResult, dev: Part, test: Part) -> dict[str, Any]:
+def _member_metrics(blank: Model, member: TrainResult, scored: dict[str, Part]) -> dict[str, Any]:
     """Scores a member of an ensemble as a single model."""
-    model, _ = calibrated(with_members(blank, [member]), dev)
-    on_test = score(model.fitted_task, test, model.logits(test.texts))
-    return {"dev": member.dev, "test": on_test, "epoch": member.epoch}
+    metrics: dict[str, Any] = {"dev": member.dev}
+    if test := scored.get("test"):
+        model, _ = calibrated(with_members(blank, [member]), scored["dev"])
+        metrics["test"] = score(model.fitted_task, test, model.logits(test.texts))
+    return metrics | {"epoch": member.epoch}
 
 
 @hosts.on_first

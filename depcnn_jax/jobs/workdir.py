@@ -68,9 +68,10 @@ class Workdir:
 
     @hosts.on_first
     def finished(self) -> dict[str, Any] | None:
-        """Returns the run's metrics if it has come to its end. They are written last."""
+        """Returns the run's metrics if it has come to its end and scored test. They come last."""
         metrics, epochs = self.path / "metrics.json", self._settings.train.epochs
-        return read_json(metrics) if self._saved_epochs() == epochs and metrics.exists() else None
+        found = read_json(metrics) if self._saved_epochs() == epochs and metrics.exists() else {}
+        return found if "test" in found else None
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
@@ -143,7 +144,8 @@ class Workdir:
             ) from None
         if is_newer:
             raise UserError(f"{self.path} is from a newer version; upgrade depcnn_jax")
-        if not (self.path / "metrics.json").exists():  # The review comes last.
+        metrics = self.path / "metrics.json"
+        if not (metrics.exists() and "test" in read_json(metrics)):  # The review comes last.
             differing = [key for key in differing if not key.startswith("config.review.")]
         if _EPOCHS in differing and self._settings.train.schedule != "constant":
             differing[differing.index(_EPOCHS)] += " (over which its learning rate decays)"

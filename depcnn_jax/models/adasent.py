@@ -47,7 +47,7 @@ class AdaSent(Encoder):
             inside = jnp.where(left > height, batch.segments, -1)
             total = jax.ops.segment_sum(level, inside, batch.texts)
             right = jnp.roll(level, -1, 0)  # What crosses the end of a text is never inside.
-            new, gates = jnp.hsplit(jnp.hstack([level, right]) @ kernel + bias[None], [width])
+            new, gates = jnp.split(jnp.hstack([level, right]) @ kernel + bias[None], [width], 1)
             shares = jnp.hsplit(nn.softmax(gates), 3)
             return shares[0] * level + shares[1] * right + shares[2] * jnp.tanh(new), total
 

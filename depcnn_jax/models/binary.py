@@ -3,6 +3,7 @@
 from typing import Any, ClassVar
 
 import flax.linen as nn
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from depcnn_jax.data.batch import Batch
@@ -55,7 +56,15 @@ class BinaryNet(Encoder):
     def compose(weights: Any, left: States, right: States) -> States:
         raise NotImplementedError
 
-    def affine(self, name: str, inputs: int, outputs: int) -> tuple[Array, Array]:
-        """Returns a kernel, and a bias as one row."""
-        kernel = self.param(f"{name}_kernel", nn.initializers.lecun_normal(), (inputs, outputs))
+    def affine(
+        self, name: str, inputs: int, outputs: int, as_mean: bool = False
+    ) -> tuple[Array, Array]:
+        """Returns a kernel, and a bias as one row. `as_mean` starts near the children's mean."""
+
+        def start(key: Array) -> Array:
+            noise = nn.initializers.lecun_normal()(key, (inputs, outputs))
+            halves = jnp.eye(inputs, outputs) + jnp.eye(inputs, outputs, -outputs)
+            return halves / 2 + noise / 10 if as_mean else noise
+
+        kernel = self.param(f"{name}_kernel", start)
         return kernel, self.param(f"{name}_bias", nn.initializers.zeros, (outputs,))[None]

@@ -20,7 +20,7 @@ class BinaryTreeLSTM(BinaryNet):
     """
 
     def leaves(self, words: Float[Array, "some dim"]) -> States:
-        return _state(*jnp.hsplit(nn.Dense(3 * self.filters, name="words")(words), 3), kept=0)
+        return _state(jnp.hsplit(nn.Dense(3 * self.filters, name="words")(words), 3), kept=0)
 
     def weights(self) -> Any:
         return self.affine("compose", 2 * self.filters, 5 * self.filters)
@@ -31,9 +31,10 @@ class BinaryTreeLSTM(BinaryNet):
         outputs, memories = zip(*states, strict=True)
         gates = jnp.hsplit(jnp.hstack(outputs) @ kernel + bias, 5)
         kept = nn.sigmoid(gates[3]) * memories[0] + nn.sigmoid(gates[4]) * memories[1]
-        return _state(*gates[:3], kept=kept)
+        return _state(gates[:3], kept)
 
 
-def _state(into: Array, out: Array, update: Array, kept: Array | int) -> States:
+def _state(gates: list[Array], kept: Array | int) -> States:
+    into, out, update = gates
     memory = nn.sigmoid(into) * jnp.tanh(update) + kept
     return jnp.hstack([nn.sigmoid(out) * jnp.tanh(memory), memory])

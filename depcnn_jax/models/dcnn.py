@@ -47,8 +47,7 @@ class DCNN(Encoder):
         places = jnp.where(batch.segments >= 0, jnp.arange(nodes) + batch.segments * gap, room)
         row = jnp.zeros((room, self.filters), words.dtype)
         row = row.at[places].set(words[batch.index], mode="drop")
-        longest = jnp.maximum(batch.lengths.max(), self.slots)
-        longest = max(batch.longest, self.slots) if batch.longest else longest
+        longest = (batch.longest or batch.lengths.max()) + self.slots
 
         for layer, (width, after) in enumerate(
             zip(self.windows, [*self.windows[1:], 1], strict=True), 1

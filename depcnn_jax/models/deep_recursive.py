@@ -34,7 +34,10 @@ class DeepRecursiveNet(BinaryNet):
 
     def weights(self) -> Any:
         inputs = [(2 + (layer > 0)) * self.filters for layer in range(self.layers)]
-        return [self.affine(f"compose{n}", size, self.filters) for n, size in enumerate(inputs)]
+        return [
+            self.affine(f"compose{n}", size, self.filters, as_mean=True)
+            for n, size in enumerate(inputs)
+        ]
 
     @staticmethod
     def compose(weights: Any, left: States, right: States) -> States:

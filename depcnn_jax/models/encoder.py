@@ -90,6 +90,12 @@ def encoder_fields(name: str) -> dict[str, Any]:
     }
 
 
+def encoder_keys(*names: str) -> dict[str, Any]:
+    """Returns the config keys of the named encoders, or else of all, with their defaults."""
+    fields = map(encoder_fields, names or ENCODERS)
+    return {f"model.{field}": default for own in fields for field, default in own.items()}
+
+
 def build_encoder(settings: ModelSettings) -> Encoder:
     """Builds the encoder that the settings name, from those of them that it takes."""
     fields = encoder_fields(settings.encoder)

@@ -57,6 +57,11 @@ class Embedding(nn.Module):
             rows = jnp.concatenate([rows, table[batch.shared]], axis=1)
         return rows
 
+    @nn.nowrap
+    def width(self, dim: int) -> int:
+        """Returns the width of its rows, for starting vectors that are so wide."""
+        return dim + _OVERLAP_DIM * self.overlap
+
 
 class Network(nn.Module):
     """Maps packed examples and their distinct words' starting vectors to logits.

@@ -25,8 +25,9 @@ class RNTN(BinaryNet):
 
     def weights(self) -> Any:
         both = 2 * self.filters
-        tensor = self.param("tensor", nn.initializers.normal(0.005), (both, both, self.filters))
-        return tensor, *self.affine("compose", both, self.filters)
+        tensor = self.param("tensor", nn.initializers.normal(0.1), (both, both, self.filters))
+        # Adam moves every entry alike, and each output sums very many.
+        return tensor / both, *self.affine("compose", both, self.filters, as_mean=True)
 
     @staticmethod
     def compose(weights: Any, left: States, right: States) -> States:

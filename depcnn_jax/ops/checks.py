@@ -35,7 +35,7 @@ def checked(op: _F) -> _F:
             arrays = [given[name] for name in names]
             if not any(isinstance(array, jax.core.Tracer) for array in arrays):
                 check(*arrays)
-            elif jax.config.jax_disable_jit:
+            elif jax.config.values["jax_disable_jit"]:
                 jax.debug.callback(check, *arrays)
         return op(*args, **kwargs)
 

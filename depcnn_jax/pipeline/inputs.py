@@ -5,6 +5,7 @@ import dataclasses
 import logging
 from collections.abc import Sequence
 
+from depcnn_jax.data.labels import class_ids
 from depcnn_jax.data.negatives import with_random_negatives
 from depcnn_jax.data.overlap import Overlap
 from depcnn_jax.data.phrases import with_phrases
@@ -13,11 +14,13 @@ from depcnn_jax.data.sources import keep_examples, load_examples, plain_form
 from depcnn_jax.data.splits import Splits, Splitter, warn_of_repeats
 from depcnn_jax.errors import located
 from depcnn_jax.files.columns import MissingColumn
+from depcnn_jax.inference import folder
+from depcnn_jax.inference.model import Model
 from depcnn_jax.models.encoder import ENCODERS
 from depcnn_jax.registry import Plugin, Registry
 from depcnn_jax.settings import RunSettings
 from depcnn_jax.storage import digest
-from depcnn_jax.tasks import TASKS
+from depcnn_jax.tasks import TASKS, Task
 from depcnn_jax.tasks.rehearsal import rehearse
 from depcnn_jax.tasks.wrong_task import check_label_kind, hint_for_columns
 from depcnn_jax.text.embedders import (
@@ -55,6 +58,7 @@ class Inputs:
 
     Attributes:
         task: The task, which has surveyed the labels and is yet to be fitted to a split.
+        source: The model of `init_from`, if there is one.
     """
 
     def __init__(self, settings: RunSettings, given: Splits | None = None) -> None:
@@ -66,8 +70,10 @@ class Inputs:
         self.parser.check_installed_or_cached()
         self._vectors = settings.vectors if settings.reads_vectors else ""
         vectors_identity = identify_vectors(self._vectors)
+        # Its parser is not used, and so need not be installed.
+        self.source = folder.load(settings.init_from, "given") if settings.init_from else None
 
-        self._layout = layout = task.layout(vars(data))
+        self._layout = layout = task.layout(vars(data), kept_columns=settings.review.columns)
         names = {part: getattr(data, part) for part in Splits._fields}
         try:
             self._as_read = given or Splits(
@@ -88,13 +94,25 @@ class Inputs:
         self.splitter = Splitter(data.seed, data.split, task.stratified)
         if not given:
             train, dev, _ = self.splits(0)  # Fails now if there are too few rows.
-            rehearse(self.task.fit(train), dev)
+            rehearse(self.fit_task(train), dev)
         if self.given.dev or self.given.test:
             warn_of_repeats(self.given)
 
         hashes = {name: _hash(part) for name, part in self.given._asdict().items() if part}
         parser = self.parser.first_identity if data.edition == 1 else self.parser.identity
         self._identities = {**hashes, "parser": parser, "vectors": vectors_identity}
+        if self.source:
+            self._identities["init_from"] = folder.identify(settings.init_from)
+            self._announce(self.source)
+
+    @property
+    def earlier(self) -> Model | None:
+        """The model of `init_from`, if its head is kept too."""
+        return None if self.settings.train.new_head else self.source
+
+    def fit_task(self, train: Sequence[Example]) -> Task:
+        task = self.task.fit(train)
+        return task.continued(self.earlier.fitted_task) if self.earlier else task
 
     @property
     def identities(self) -> dict[str, str]:
@@ -108,7 +126,7 @@ class Inputs:
         task = TASKS[settings.task].from_settings(settings)
         parser = [settings.parser, ENCODERS[settings.model.encoder].trees]
         parser += map(str, (settings.model.plain_spelling, settings.model.lowercase))
-        vectors = settings.reads_vectors and settings.vectors
+        vectors = [settings.reads_vectors and settings.vectors, settings.init_from]
         return digest([settings.task, task.to_dict(), vars(settings.data), *parser, vectors])
 
     def with_settings(self, settings: RunSettings) -> "Inputs":
@@ -131,8 +149,10 @@ class Inputs:
         parsed = self.parse(splits)
         log.info("Examples: %s to train on, %s dev, %s test", *(f"{len(p):,}" for p in splits))
 
-        if settings.has_network:
-            trees = [tree for example in parsed[0] for tree in example]
+        trees = [tree for example in parsed[0] for tree in example]
+        if self.source:
+            vocabulary = self.source.preprocessor.vocabulary.extended(trees, model.relations)
+        elif settings.has_network:
             sizes = {"dim": model.dim, "relations": model.relations, "seed": settings.seed}
             vocabulary = Vocabulary.fit(trees, self._vectors, **sizes)
             embedder = vocabulary.embedder.of_edition(settings.data.edition)
@@ -140,7 +160,8 @@ class Inputs:
         else:  # A linear baseline has its own terms.
             vocabulary = Vocabulary((), ("",), ("",), open_embedder("", dim=model.dim))
             model = dataclasses.replace(model, overlap_features=False, soft_matches=False)
-        overlap = Overlap.fit(parsed[0]) if model.overlap_features else None
+        overlap = self.earlier.preprocessor.overlap if self.earlier else None
+        overlap = overlap or (Overlap.fit(parsed[0]) if model.overlap_features else None)
         preprocessor = self.task.preprocessor(model, vocabulary, overlap)
         parts = list(map(Part, splits, map(preprocessor.read, parsed)))
         if settings.has_network and (cut := sum(part.texts.dataset.cut for part in parts)):
@@ -172,6 +193,23 @@ class Inputs:
             if examples:
                 keep_examples(examples, getattr(data, part), part, self._layout)
         return given
+
+    def _announce(self, source: Model) -> None:
+        name, head = self.settings.init_from, "its head" if self.earlier else "a new head"
+        log.info("Fine-tuning %s, with its encoder, vectors and spelling, and %s", name, head)
+        if (parser := folder.describe(name)["parser"]) not in (self.parser.name, "given"):
+            log.warning(
+                "%s learnt from the trees of %s, and not %s", name, parser, self.parser.name
+            )
+        ours = class_ids(self.task.to_dict().get("classes", ()), source.classes)
+        lacking = len(source.classes) - len({*ours} - {-1})
+        if self.earlier and -1 in ours and lacking:
+            log.warning(
+                "%d classes are new, and %d old ones have no row and may lose their texts to them; "
+                "add a few rows of each, or drop the old classes with --config.train.new_head",
+                ours.count(-1),
+                lacking,
+            )
 
     def _with_phrases(self, splits: Splits) -> Splits:
         if not self.settings.data.phrases:

@@ -58,7 +58,7 @@ class Supervision(NamedTuple):
 
 def untrained(inputs: Inputs, train: Part) -> Model:
     """Returns the model with its task fitted to the training part, and nothing learnt."""
-    return Model(inputs.task.fit(train.examples), inputs.parser, train.texts.preprocessor, [])
+    return Model(inputs.fit_task(train.examples), inputs.parser, train.texts.preprocessor, [])
 
 
 def with_members(model: Model, results: Sequence[TrainResult]) -> Model:

@@ -9,6 +9,7 @@ import numpy as np
 from depcnn_jax.data.label_cells import SETS
 from depcnn_jax.data.labels import name_as_text
 from depcnn_jax.data.preprocessor import Texts
+from depcnn_jax.errors import UserError
 from depcnn_jax.models.network import Params, merge_params
 from depcnn_jax.pipeline.inputs import Inputs, Part
 from depcnn_jax.pipeline.learners import (
@@ -33,7 +34,8 @@ _CHAIN = get_parser("chain")
 
 def trains_a_network(inputs: Inputs, dev: Part) -> bool:
     is_too_small = inputs.settings.learner == BLEND and len(dev.examples) < _LEAST_DEV_FOR_A_NETWORK
-    return inputs.settings.has_network and not is_too_small
+    has_none = inputs.earlier and not inputs.earlier.members
+    return inputs.settings.has_network and not (is_too_small or has_none)
 
 
 def learn_baseline(name: str, inputs: Inputs, train: Part, dev: Part) -> LearnerOutput:
@@ -86,6 +88,11 @@ def learn_blend(inputs: Inputs, train: Part, dev: Part, supervision: Supervision
     shares = {name: fit.model.share for name, fit in fits.items()}
 
     truth, network = task.targets(dev.examples), LearnerOutput(blank, np.zeros(0), {})
+    if inputs.source and not trains_a_network(inputs, dev):
+        raise UserError(
+            f"a blend trains no network with under {_LEAST_DEV_FOR_A_NETWORK} dev rows, so "
+            "init_from would do nothing; name the recipe best, or add rows"
+        )
     if trains_a_network(inputs, dev):
         network = learn_network(inputs, train, dev, supervision)
         logits[NETWORK] = np.nan_to_num(network.dev_logits)
@@ -96,7 +103,7 @@ def learn_blend(inputs: Inputs, train: Part, dev: Part, supervision: Supervision
     log.info("The model adds up %s", ", ".join(f"{s:.2f} x {name}" for name, s in shares.items()))
 
     linear = {n: dataclasses.replace(fits[n].model, share=shares[n]) for n in fits if n in shares}
-    members = [*map(_halved, network.model.members)] if NETWORK in shares else []
+    members = [*map(halved, network.model.members)] if NETWORK in shares else []
     total = np.sum([share * logits[name] for name, share in shares.items()], 0)
     model = dataclasses.replace(
         blank,
@@ -117,7 +124,7 @@ def learn_blend(inputs: Inputs, train: Part, dev: Part, supervision: Supervision
     )
 
 
-def _halved(params: Params) -> Params:
+def halved(params: Params) -> Params:
     """Rounds the trained word vectors to float16, since they are most of a saved network."""
     if not has_word_table(params):
         return params

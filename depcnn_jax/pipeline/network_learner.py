@@ -1,13 +1,19 @@
 """Trains a network, or an ensemble of them."""
 
+import dataclasses
 import functools
+import itertools
 import logging
+import math
 
 import jax
 import numpy as np
 
 from depcnn_jax.inference import forward
-from depcnn_jax.models.network import Network, Params, build_network
+from depcnn_jax.models.contract import check_before_training
+from depcnn_jax.models.encoder import ENCODERS
+from depcnn_jax.models.network import Network, Params, build_network, init_params
+from depcnn_jax.models.transfer import frozen_part, transferred
 from depcnn_jax.pipeline.inputs import Inputs, Part
 from depcnn_jax.pipeline.learners import (
     LearnerOutput,
@@ -26,6 +32,8 @@ from depcnn_jax.training.trainer import TrainingSet
 
 log = logging.getLogger(__name__)
 
+_GENTLE_STEPS = 300  # Adam's first steps are of full size, and would undo what a model knows.
+
 
 def training_set(task: Task, train: Part) -> TrainingSet:
     dataset, weights = train.texts.dataset, weights_of(train.examples)
@@ -42,6 +50,8 @@ def training_loops(inputs: Inputs, train: Part, dev: Part) -> list[TrainingLoop]
     settings, task = inputs.settings, untrained(inputs, train).fitted_task
     preprocessor = train.texts.preprocessor
     network = build_network(preprocessor, task.head(settings.model))
+    if settings.model.encoder in ENCODERS.plugins:
+        check_before_training(network.encoder, network.embedding.width(preprocessor.vocabulary.dim))
     data = training_set(task, train)
     dev_batches = functools.cache(lambda: jax.device_put([*forward.packed(dev.texts.dataset)]))
 
@@ -50,7 +60,22 @@ def training_loops(inputs: Inputs, train: Part, dev: Part) -> list[TrainingLoop]
         return score(task.calibrate(dev.examples, logits), dev, logits)
 
     seeds = (member_seed(settings.seed, member) for member in range(settings.ensemble))
-    return [TrainingLoop(network, preprocessor, data, evaluate, settings.train, s) for s in seeds]
+    loops = [TrainingLoop(network, preprocessor, data, evaluate, settings.train, s) for s in seeds]
+    for loop, source in zip(
+        loops, itertools.cycle(inputs.source.members if inputs.source else ()), strict=False
+    ):
+        _start_from(loop, source, keeps_head=bool(inputs.earlier))
+    return loops
+
+
+def _start_from(loop: TrainingLoop, source: Params, keeps_head: bool) -> None:
+    network, preprocessor, settings = loop.network, loop.preprocessor, loop.settings
+    fresh = init_params(network, preprocessor, jax.random.key(loop.seed))
+    loop.start = transferred(fresh, source, keeps_head)
+    loop.frozen = frozen_part(network, preprocessor, loop.start, settings.freeze_encoder)
+    if keeps_head and not settings.warmup_epochs:
+        epochs = _GENTLE_STEPS / math.ceil(len(loop.data.dataset) / settings.batch_size)
+        loop.settings = dataclasses.replace(settings, warmup_epochs=epochs)
 
 
 def learn_network(

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from depcnn_jax.evaluation.breakdown import by_group
 from depcnn_jax.evaluation.evidence import Evidence
 from depcnn_jax.evaluation.significance import LEVEL, interval, sign_test, t_interval, t_test
 from depcnn_jax.pipeline.inputs import Inputs, Part
@@ -16,6 +17,7 @@ from depcnn_jax.pipeline.linear_learners import learn_baseline
 from depcnn_jax.reporting.pages import render
 from depcnn_jax.settings import RunSettings
 from depcnn_jax.tasks.base import Logits, Task
+from depcnn_jax.text.tree import tree_stats
 
 log = logging.getLogger(__name__)
 
@@ -26,14 +28,14 @@ _EXPLAINED_NODES = 20_000  # No more errors are begun past this, so long texts h
 def gather_evidence(
     inputs: Inputs, parts: Sequence[Part], learnt: LearnerOutput, logits: Logits
 ) -> Evidence:
-    """Explains the worst errors on test, whose `logits` these are, and fits the yardstick."""
+    """Explains the worst errors on the last part, given its `logits`, and fits the yardstick."""
     (train, dev, test), task = parts, learnt.model.fitted_task
     review, labels = inputs.settings.review, list(map(task.shown_label, test.examples))
     worst = task.errors(test.examples, logits)[: review.errors * learnt.model.is_explainable]
     nodes = np.cumsum([sum(len(tree.words) for tree in test.texts.trees[n]) for n in worst])
     worst = worst[: 1 + np.searchsorted(nodes, _EXPLAINED_NODES)]
     if len(worst):
-        log.info("Explaining the worst errors on test: %d", len(worst))
+        log.info("Explaining the worst errors: %d", len(worst))
     explanations = learnt.model.explain_trees([test.texts.trees[n] for n in worst])
     baseline: Sequence[float] = []
     if review.baseline and _YARDSTICK in task.baselines:
@@ -41,12 +43,14 @@ def gather_evidence(
             log.info("Fitting TF-IDF of words and characters with a linear SVM, for comparison")
             simple = learn_baseline(_YARDSTICK, inputs, train, dev).model
         baseline = simple.fitted_task.outcomes(test.examples, simple.logits(test.texts))
-    confidence = task.confidence(logits)
+    confidence, stats = task.confidence(logits), list(map(tree_stats, test.texts.trees))
     return Evidence(
         labels=labels,
         guesses=[result["prediction"] for result in task.results(logits)],
         confidence=[] if confidence is None else confidence.tolist(),
-        lengths=[sum(len(tree.tokens) for tree in trees) for trees in test.texts.trees],
+        lengths=[own["length"] for own in stats],
+        depths=[own["depth"] for own in stats],
+        columns=[dict(example.fields) for example in test.examples if review.columns],
         outcomes=list(map(float, task.outcomes(test.examples, logits))),
         dev_outcomes=list(map(float, task.outcomes(dev.examples, learnt.dev_logits))),
         identities=[dev.identity, test.identity],
@@ -82,6 +86,27 @@ def verdict(lead: float, p_value: float) -> str:
     return f"{winner} by {points} points, {doubt} (p = {p_value:.2g})."
 
 
+def breakdowns(task: Task, evidence: Evidence) -> list[dict[str, Any]]:
+    """Returns the report's tables by tree depth and by each column of `review.by`."""
+    score, values = task.row_scores(evidence)
+    groups = [
+        (name, [own[name] for own in evidence.columns]) for name in [*evidence.columns, {}][0]
+    ]
+    if evidence.depths != evidence.lengths:  # As they are in chains.
+        groups.insert(0, ("tree depth", list(map(str, evidence.depths))))
+    are_shares = score == "accuracy"
+    return [
+        {
+            "by": name,
+            "score": score,
+            "are_shares": are_shares,
+            "rows": by_group(cells, values, are_shares),
+        }
+        for name, cells in groups
+        if len(cells) == len(values) > 0
+    ]
+
+
 def report(
     settings: RunSettings,
     task: Task,
@@ -101,11 +126,15 @@ def report(
         encoder=settings.model_name,
         data=Path(settings.data.train).name,
         parser=settings.parser,
-        vectors="random" if settings.model.embedding == "rand" else settings.vectors,
+        vectors="random"
+        if settings.model.embedding == "rand"
+        else settings.vectors or "those of init_from",
         phrases=settings.data.phrases,
         rows=len(evidence.labels),
         folds=len(metrics.get("folds", ())),
         metrics=metrics,
+        part="test" if "test" in metrics else "dev",
+        breakdowns=breakdowns(task, evidence),
         yardstick=metrics["yardstick"],
         task_part=task_part,
         are_shares=task.outcomes_are_shares,

@@ -1,10 +1,15 @@
-"""A comparison's `results.json` as a table in Markdown and LaTeX, and as a page."""
+"""A comparison's `results.json` as tables in Markdown, LaTeX and CSV, and as a page."""
 
+import csv
+import io
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from depcnn_jax.files.outputs import as_text
 from depcnn_jax.reporting.pages import render
+from depcnn_jax.settings import as_tuples
 
 Results = Mapping[str, Any]
 
@@ -46,31 +51,71 @@ def run_count(cell: Mapping[str, Any]) -> str:
     return f"{done}{of}" + (f", {failed} failed" if failed else "")
 
 
+def parameter_count(cell: Mapping[str, Any]) -> str:
+    """Shows the first run's count. Any trained word vectors come after a plus."""
+    counts: dict = next((run["parameters"] for run in cell["runs"] if "parameters" in run), {})
+    return " + ".join(f"{count:,}" for count in counts.values() if count)
+
+
 def table(results: Results) -> list[list[str]]:
-    """Returns the header, and a row for each cell."""
-    cells, score = results["cells"], results["score"]
-    parts = list(dict.fromkeys(["dev", results["part"]]))
-    rows = [[*cells[0]["values"], "runs", *parts, "95% interval", "difference", "p", "verdict"]]
-    for cell in cells:
+    """Returns the header, and a row for each score of each cell."""
+    cells, scores = results["cells"], results["scores"]
+    parts, named = list(dict.fromkeys(["dev", results["part"]])), len(scores) > 1
+    header = [*cells[0]["values"], "runs", "parameters", *["score"] * named, *parts]
+    rows = [[*header, "95% interval", "difference", "p", "verdict"]]
+    for score, cell in itertools.product(scores, cells):
         ends = cell[parts[-1]].get(score, {}).get("interval") or ()
-        row = [*_names(cell), run_count(cell)]
+        row = [*names(cell), run_count(cell), parameter_count(cell), *[score] * named]
         row += [points(cell[part].get(score)) for part in parts]
         row += [" to ".join(f"{100 * min(max(end, 0), 1):.1f}" for end in ends)]
-        found = cell.get("difference", {})
+        found = cell.get("differences", {}).get(score, {})
         p_value = f"{found['p_holm']:.2g}" if "p_holm" in found else ""
         rows.append([*row, lead(found), p_value, _verdict(found, cells)])
     return rows if any("difference" in cell for cell in cells) else [row[:-3] for row in rows]
 
 
+def tables(results: Results) -> list[list[list[str]]]:
+    """Returns that table, and one of the other settings in which its rows differ, if they do."""
+    cells = results["cells"]
+    rows = [[*cells[0]["values"], "other settings that differ"]]
+    for cell in cells:
+        others = (f"{key}={as_tuples(value)}" for key, value in cell["other_settings"].items())
+        rows.append([*names(cell), ", ".join(others)])
+    return [table(results), *[rows] * any(cell["other_settings"] for cell in cells)]
+
+
+def tidy_csv(results: Results) -> str:
+    """Returns a row for each run, with the settings that differ and every score."""
+    rows = []
+    for cell in results["cells"]:
+        for run in cell["runs"]:
+            row = cell["values"] | {k: as_tuples(v) for k, v in cell["other_settings"].items()}
+            row |= {key: run.get(key) for key in ("run", "seed", "fold", "epoch")}
+            for group in ("parameters", "dev", "test"):
+                row |= {f"{group}_{name}": value for name, value in run.get(group, {}).items()}
+            rows.append(row)
+    columns, text = [*dict.fromkeys(column for row in rows for column in row)], io.StringIO()
+    lines = [columns, *(map(row.get, columns) for row in rows)] if rows else []
+    csv.writer(text, lineterminator="\n").writerows(map(as_text, line) for line in lines)
+    return text.getvalue()
+
+
 def notes(results: Results) -> list[str]:
     cells = results["cells"]
-    differences = [cell["difference"] for cell in cells if "difference" in cell]
-    lines = [f"The score is {results['score']} in percent, as mean ± standard deviation."]
+    differences = [found for cell in cells for found in cell.get("differences", {}).values()]
+    lines = [
+        f"The score is {' or '.join(results['scores'])} in percent, as mean ± standard deviation."
+    ]
+    if any(cell["other_settings"] for cell in cells):
+        lines.append("The rows differ in other settings too, and a lead may come from any of them.")
+    if any(" + " in parameter_count(cell) for cell in cells):
+        lines.append("The parameters after a plus are trained word vectors.")
     lines.append("A score's own interval covers the luck of the seeds or folds, on these examples.")
     if any(found["p"] is not None for found in differences):
         tests = "a t-test paired by seed or fold, which takes the examples as given"
         if any("bootstrap" in found for found in differences):
             tests = "the strictest of the paired tests over seeds or folds and over examples"
+            tests += " (the main score alone has the latter)" * (len(results["scores"]) > 1)
         many = f", with Holm's correction for {len(differences)} comparisons"
         lines.append(f"On {results['part']}, p is from {tests}{many * (len(differences) > 1)}.")
     if results["best_on_dev"] is not None:
@@ -91,48 +136,50 @@ def markdown(results: Results) -> str:
     def escape(text: str) -> str:
         return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
 
-    rows = [list(map(escape, row)) for row in table(results)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, ["-" * width for width in widths])
-    lines = [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows]
-    return "\n".join([*lines, "", *map(escape, notes(results)), ""])
+    lines = []
+    for own in tables(results):
+        rows = [list(map(escape, row)) for row in own]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        rows.insert(1, ["-" * width for width in widths])
+        lines += [*(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows), ""]
+    return "\n".join([*lines, *map(escape, notes(results)), ""])
 
 
 def latex(results: Results) -> str:
-    """Returns a `tabular` that needs no package, with the notes as comments."""
+    """Returns a `tabular` for each table, which needs no package, with the notes as comments."""
 
     def line(row: Sequence[str]) -> str:
         cells = (" ".join(cell.split()).translate(str.maketrans(_TEX)) for cell in row)
         return " & ".join(re.sub(r"(?<![\w.-])-(?=\d)", "$-$", cell) for cell in cells) + r" \\"
 
-    header, *rows = table(results)
-    body = [r"\hline", line(header), r"\hline", *map(line, rows), r"\hline"]
-    comments = (f"% {' '.join(note.split())}" for note in notes(results))
-    begin = rf"\begin{{tabular}}{{{'l' * len(header)}}}"
-    return "\n".join([*comments, begin, *body, r"\end{tabular}", ""])
+    lines = [f"% {' '.join(note.split())}" for note in notes(results)]
+    for number, (header, *rows) in enumerate(tables(results)):
+        columns = "l" * (len(header) - 1) + (r"p{0.6\linewidth}" if number else "l")
+        body = [r"\hline", line(header), r"\hline", *map(line, rows), r"\hline"]
+        lines += [rf"\begin{{tabular}}{{{columns}}}", *body, r"\end{tabular}", ""]
+    return "\n".join(lines)
 
 
 def page(results: Results) -> str:
     score, part = results["score"], results["part"]
     strips = [
         {
-            "name": ", ".join(_names(cell)),
+            "name": ", ".join(names(cell)),
             "runs": [(100 * run[part][score], run["run"]) for run in cell["runs"]],
             "mean": 100 * cell[part][score]["mean"] if cell["runs"] else None,
         }
         for cell in results["cells"]
     ]
-    header, *rows = table(results)
-    values = {"header": header, "rows": rows, "notes": notes(results), "strips": strips}
+    values = {"tables": tables(results), "notes": notes(results), "strips": strips}
     return render("comparison.html", score=score, part=part, **values)
 
 
-def _names(cell: Mapping[str, Any]) -> list[str]:
+def names(cell: Mapping[str, Any]) -> list[str]:
     return [value or "(default)" for value in cell["values"].values()]
 
 
 def _verdict(difference: Mapping[str, Any], cells: Sequence[Mapping[str, Any]]) -> str:
     if (verdict := difference.get("verdict", "")) not in ("better", "worse", "could be chance"):
         return verdict
-    other = _names(cells[difference["against"]])[0]
+    other = names(cells[difference["against"]])[0]
     return f"not told apart from {other}" if " " in verdict else f"{verdict} than {other}"

@@ -98,6 +98,10 @@ class Task:
         """Returns the task with what it needs to know of the training part's labels."""
         return self
 
+    def continued(self, earlier: Self) -> Self:
+        """In fine-tuning, returns the task whose logits begin with those of an earlier model."""
+        return earlier
+
     @property
     def outputs(self) -> int:
         """The number of logits for each example."""
@@ -236,6 +240,10 @@ class Task:
         """Returns the accuracy in bands of length, if predictions are right or wrong."""
         return []
 
+    def row_scores(self, evidence: Evidence) -> tuple[str, Sequence[float]]:
+        """Returns a score that is a mean over any group of examples, and each example's."""
+        return self.goals[0], evidence.outcomes
+
     def files(self, records: Sequence[Result]) -> Sequence[str]:
         """Returns the content of each of `file_names`, from the lines of `predictions.jsonl`."""
         return []
@@ -298,7 +306,8 @@ class Task:
 
     def record(self, example: Example, result: Result) -> Result:
         """Returns one line of `predict`'s output, or of a run's `predictions.jsonl`."""
-        fields = dict(zip(self.roles, map(as_string, example.texts), strict=True))
+        fields = {"id": example.id} if example.id else {}
+        fields |= zip(self.roles, map(as_string, example.texts), strict=True)
         if example.label != "":
             fields["label"] = self.shown_label(example)
         return fields | result

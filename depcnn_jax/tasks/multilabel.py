@@ -79,6 +79,11 @@ class MultiLabel(ProbabilityTask):
         classes = self.names_of(labels, source)
         return self.replace(classes=classes, thresholds=[0.5] * len(classes))
 
+    def continued(self, earlier: Self) -> Self:
+        task = super().continued(earlier)
+        added = [0.5] * (task.outputs - earlier.outputs)
+        return task.replace(thresholds=[*earlier.thresholds, *added])
+
     def targets(self, examples: Sequence[Example]) -> Bool[np.ndarray, "examples labels"]:
         """A name that is not one of the `classes` is left out."""
         rows = np.repeat(np.arange(len(examples)), [len(example.label) for example in examples])

@@ -1,13 +1,17 @@
 """What tasks share whose results have a probability for each class or label."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Float
 
-from depcnn_jax.data.labels import class_ids, class_names, warn_of_rare_classes
+from depcnn_jax.data.labels import MAX_CLASSES, class_ids, class_names, warn_of_rare_classes
+from depcnn_jax.errors import UserError
+from depcnn_jax.evaluation.evidence import Evidence
 from depcnn_jax.tasks.base import Logits, Result, Task
+
+_CHOSEN_ON_DEV = ("temperature", "threshold", "thresholds")
 
 
 class ProbabilityTask(Task):
@@ -35,6 +39,15 @@ class ProbabilityTask(Task):
             warn_of_rare_classes(labels, classes)
         return classes
 
+    def continued(self, earlier: Self) -> Self:
+        """Keeps the earlier classes and calibration, and puts any new classes after them."""
+        pairs = zip(self.classes, class_ids(self.classes, earlier.classes), strict=True)
+        classes = [*earlier.classes, *(name for name, known in pairs if known < 0)]
+        if len(classes) > MAX_CLASSES:
+            raise UserError(f"with those of init_from, there are over {MAX_CLASSES:,} classes")
+        chosen = {key: value for key, value in earlier.to_dict().items() if key in _CHOSEN_ON_DEV}
+        return self.replace(classes=classes, **chosen)
+
     def spelt_as_classes(self, labels: Sequence[str]) -> list[str]:
         pairs = zip(labels, class_ids(labels, self.classes), strict=True)
         return [self.classes[known] if known >= 0 else label for label, known in pairs]
@@ -58,6 +71,9 @@ class ProbabilityTask(Task):
         numbers |= {column: chances.get(name) for column, name in self.chance_columns().items()}
         shown = {column: None if n is None else f"{n:.8f}" for column, n in numbers.items()}
         return {"prediction": result["prediction"], **shown}
+
+    def row_scores(self, evidence: Evidence) -> tuple[str, Sequence[float]]:
+        return "accuracy", evidence.right.tolist()
 
     def chance_columns(self) -> dict[str, str]:
         """Returns the class whose probability each further column of a CSV file holds."""

@@ -107,6 +107,12 @@ class Regress(Task):
         scale = labels.std() if np.ptp(labels) else 1.0
         return self.replace(mean=labels.mean(), scale=scale, limits=[labels.min(), labels.max()])
 
+    def continued(self, earlier: Self) -> Self:
+        limits = [*self.limits, *earlier.limits]
+        return self.replace(
+            mean=earlier.mean, scale=earlier.scale, limits=[min(limits), max(limits)]
+        )
+
     def choose_thresholds(self, examples: Sequence[Example], logits: Logits) -> Self:
         """A blend learns from dev's rows too, so the limits must allow their labels."""
         labels = [*self.limits, *_labels(examples)]
@@ -143,6 +149,12 @@ class Regress(Task):
         """The largest come first."""
         misses = np.abs(self.predictions(logits) - _labels(examples))
         return np.argsort(-misses, kind="stable")[: np.count_nonzero(misses)]
+
+    def row_scores(self, evidence: Evidence) -> tuple[str, Sequence[float]]:
+        pairs = zip(evidence.labels, evidence.guesses, strict=True)
+        return "mae", [
+            abs(label - (self.mean if guess is None else guess)) for label, guess in pairs
+        ]
 
     def report(self, evidence: Evidence) -> tuple[str, dict[str, Any]]:
         pairs = zip(evidence.labels, evidence.guesses, strict=True)

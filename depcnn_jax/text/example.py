@@ -13,8 +13,8 @@ class Example:
     """One text or a pair, its label ("" for none), and where it came from, for messages.
 
     The label is the file's string, until a task has read it.
-    `fields` is the whole record, as pairs of a column and its cell, where that was asked for.
-    `weight` scales its loss in training.
+    `fields` is what was asked for of its record, as pairs of a column and its cell.
+    `weight` scales its loss in training. `id` is the one that its file gives it, if any.
     """
 
     texts: tuple[Text, ...]
@@ -23,6 +23,7 @@ class Example:
     place: str = ""
     fields: Sequence[tuple[str, str]] = ()
     weight: float = 1.0
+    id: str = ""
 
     @property
     def text(self) -> Text:

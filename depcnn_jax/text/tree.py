@@ -139,6 +139,12 @@ def quote(string: str) -> str:
     return repr(string if len(string) <= 60 else string[:57] + "...")
 
 
+def tree_stats(trees: Sequence[Tree]) -> dict[str, int]:
+    """Returns the words of a text or a pair, and the depth of its deepest node."""
+    depth = max(max(tree.depths, default=0) for tree in trees)
+    return {"length": sum(len(tree.tokens) for tree in trees), "depth": depth}
+
+
 def forest(trees: Iterable[Tree]) -> Tree:
     """Joins the trees of a text's sentences."""
     words: list[str] = []

@@ -56,6 +56,11 @@ class Vocabulary:
             relations: How many of the commonest relations get an id of their own.
             seed: Fixes the vectors of words that have no pretrained one.
         """
+        blank = cls(("",), ("",), ("",), open_embedder(vectors or "", trees, dim), seed)
+        return blank.extended(trees, relations)
+
+    def extended(self, trees: Sequence[Tree], relations: int) -> "Vocabulary":
+        """Adds the words of more trees, and their relations and tags while there is room."""
         counts = collections.Counter(word for tree in trees for word in tree.words if word)
         edges = (
             relation
@@ -65,11 +70,11 @@ class Vocabulary:
         )
         # Only an edge between two words shows that a tree is a dependency tree.
         tagged = [t for t in trees if t.is_a("dependency") and max(t.parents, default=-1) >= 0]
-        tags = _commonest((tag for tree in tagged for tag in tree.tags), _TAGS)
-        embedder = open_embedder(vectors or "", trees, dim)
-        embedder.log_coverage(counts)
-        words = ("", *sorted(set(embedder.spell(list(counts)))))
-        return cls(words, _commonest(edges, relations), tags, embedder, seed)
+        tags = _commonest(self.tags, (tag for tree in tagged for tag in tree.tags), _TAGS)
+        self.embedder.log_coverage(counts)
+        words = (*self.words, *sorted(set(self.embedder.spell(list(counts))) - {*self.words}))
+        known = _commonest(self.relations, edges, relations)
+        return dataclasses.replace(self, words=words, relations=known, tags=tags)
 
     @property
     def dim(self) -> int:
@@ -95,6 +100,8 @@ class Vocabulary:
         return {word: number for number, word in enumerate(self.words)}
 
 
-def _commonest(names: Iterable[str], count: int) -> tuple[str, ...]:
-    counts = collections.Counter(filter(None, names))
-    return ("", *sorted(counts, key=lambda name: (-counts[name], name))[:count])
+def _commonest(known: Sequence[str], names: Iterable[str], count: int) -> tuple[str, ...]:
+    """Lists the commonest new names after the known ones, up to `count` beside ""."""
+    counts = collections.Counter(names)
+    new = sorted(counts.keys() - {*known}, key=lambda name: (-counts[name], name))
+    return (*known, *new[: max(count + 1 - len(known), 0)])

@@ -54,6 +54,8 @@ class TrainingLoop:
 
     Attributes:
         evaluate: Gives the dev scores of a stage's network with some parameters.
+        start: The starting parameters in fine-tuning, which has no pretraining stage.
+        frozen: Those of them that are not trained.
         progress: Where to start from. It is kept up to date.
         cohort: The loops that this one trains with, if any. They share their seconds equally.
     """
@@ -64,6 +66,8 @@ class TrainingLoop:
     evaluate: Callable[[Network, Params], dict[str, float]]
     settings: TrainSettings
     seed: int
+    start: Params = dataclasses.field(default_factory=dict)
+    frozen: Params = dataclasses.field(default_factory=dict)
     progress: TrainingProgress = dataclasses.field(default_factory=TrainingProgress)
     cohort: Sequence["TrainingLoop"] = dataclasses.field(default=(), repr=False)
 
@@ -76,7 +80,7 @@ class TrainingLoop:
             around_steps: Gives a context for each compiled call, such as a profiler's.
         """
         stages = [(MAIN_STAGE, self.network, self.settings)]
-        while first := stages[0][1].pretrainer():
+        while not self.start and (first := stages[0][1].pretrainer()):
             shorter = dataclasses.replace(self.settings, epochs=self.settings.pretrain_epochs)
             stages.insert(0, ("pre" * len(stages) + "training", first, shorter))
 
@@ -84,6 +88,7 @@ class TrainingLoop:
         for name, network, settings in stages:
             if name not in now.logs:
                 now.begin_stage(name)
+                now.frozen |= self.frozen
             if name == now.stage and not self._early_stopping(settings).should_stop(now.history):
                 if len(stages) > 1:
                     log.info("Training %s", type(network.encoder).__name__)
@@ -127,7 +132,7 @@ class TrainingLoop:
         self, network: Network, settings: TrainSettings, around_steps: Callable
     ) -> Iterator[Pause]:
         now, stopping = self.progress, self._early_stopping(settings)
-        params = init_params(network, self.preprocessor, jax.random.key(self.seed))
+        params = self.start or init_params(network, self.preprocessor, jax.random.key(self.seed))
         trained = _without(params, now.frozen)
         self.trainer = Trainer(
             network,

@@ -1,0 +1,77 @@
+"""What an encoder computes on the way to a text's vector."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from flax import traverse_util
+from flax.core import DenyList
+from jaxtyping import Array, Float
+
+from depcnn_jax.data.batch import Batch, Size, one_row_a_node
+from depcnn_jax.data.preprocessor import Preprocessor
+from depcnn_jax.models.encoder import has_node_vectors
+from depcnn_jax.models.network import Network, Params
+from depcnn_jax.text.tree import Tree
+
+
+class Inspection(NamedTuple):
+    """One text as the encoder read it. Every axis over nodes is cut to those that it read.
+
+    Attributes:
+        tree: The tree that the encoder got.
+        vectors: Its node vectors, or None if it has only one vector for a text.
+        sown: Each value that it sows, by its path, as in `attention` or `layer0/attention`. A name
+            that is sown several times has `/0`, `/1` and so on after it.
+    """
+
+    tree: Tree
+    vectors: Float[np.ndarray, "nodes width"] | None
+    sown: dict[str, np.ndarray]
+
+
+def inspect_trees(
+    network: Network, params: Params, preprocessor: Preprocessor, trees: Sequence[Tree]
+) -> list[Inspection]:
+    corpus, found = preprocessor.corpus(trees, preprocessor.max_lengths[-1]), []
+
+    def inputs(text: int, *size: Size) -> tuple[np.ndarray, Batch]:
+        batch = one_row_a_node(corpus.batch([text], *size))
+        return corpus.vectors[batch.vector_rows], batch
+
+    for text, (tree, length) in enumerate(zip(trees, corpus.lengths, strict=True)):
+        rows, batch = inputs(text)
+        # The axes over nodes are those that grow with the row.
+        wider = _seen.eval_shape(network, params, *inputs(text, Size(len(rows) + 1, len(rows))))
+
+        def cut(array: Array, other: Any, length: int = length) -> np.ndarray:
+            sizes = zip(array.shape, other.shape, strict=True)
+            return np.array(array)[tuple(slice(None if a == b else length) for a, b in sizes)]
+
+        own = jax.tree.map(cut, _seen(network, params, rows, batch), wider)
+        found.append(Inspection(preprocessor.seen(tree), *own))
+    return found
+
+
+@jax.jit(static_argnums=0)
+def _seen(network: Network, params: Params, rows: Array, batch: Batch) -> tuple[Any, dict]:
+    def encode(network: Network) -> Array:
+        return network.encoder(network.embedding(rows, batch), batch)
+
+    def nodes(network: Network) -> Array:
+        return network.encoder.node_vectors(network.embedding(rows, batch), batch)
+
+    variables, sown = {"params": params}, dict[str, Array]()
+    with jax.default_matmul_precision("highest"):
+        _, state = network.apply(variables, method=encode, mutable=DenyList("params"))
+        vectors = (
+            network.apply(variables, method=nodes)
+            if has_node_vectors(type(network.encoder))
+            else None
+        )
+    for collection in state.values():
+        for name, values in traverse_util.flatten_dict(collection["encoder"], sep="/").items():
+            each = values if isinstance(values, tuple) else (values,)
+            sown |= {name + f"/{n}" * (len(each) > 1): value for n, value in enumerate(each)}
+    return vectors, sown

@@ -1,0 +1,203 @@
+"""Holds an encoder to its contract, on made-up trees."""
+
+import dataclasses
+import functools
+import json
+import logging
+from typing import Any
+
+import flax.errors
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from depcnn_jax.data.batch import SMALL, Batch, Corpus, Size, with_bounds
+from depcnn_jax.errors import UserError, brief
+from depcnn_jax.models.encoder import Encoder, has_node_vectors
+from depcnn_jax.text.binarize import binarized
+from depcnn_jax.text.tree import Tree
+from depcnn_jax.text.vocabulary import Vocabulary
+
+log = logging.getLogger(__name__)
+
+# One word, a chain, a star, a forest and two other trees.
+_SHAPES = [[-1], range(-1, 6), [2, 2, -1, 2, 2], [1, -1, 3, -1, 3], [1, 2, -1, 4, 2, 2], [1, -1]]
+_ODD_SIZE = Size(nodes=71, distinct=23)  # So that no axis can pass for another.
+_TOLERANCE = 1e-3  # Of the largest feature. Rounding stays far below it.
+_STATE_ERRORS = (
+    flax.errors.ScopeCollectionNotFound,
+    flax.errors.ScopeVariableNotFoundError,
+    flax.errors.ModifyScopeVariableError,
+)
+
+
+def check_encoder(encoder: Encoder, *, dim: int = 48) -> None:
+    """Raises a `UserError` that names the part of the contract which an encoder breaks.
+
+    Args:
+        encoder: An instance, such as `Mine(width=8)`. Small sizes make the check quick.
+        dim: The width of the word vectors that it is given.
+    """
+    if not isinstance(encoder, Encoder):
+        raise UserError("check_encoder takes an instance of a subclass of Encoder, as in Mine()")
+    trial = _Trial(encoder, dim)
+    trial.check_fields()
+    trial.check_shapes()
+    trial.check_independence()
+    trial.check_padding()
+    trial.check_pooling()
+    trial.check_gradients()
+
+
+@functools.lru_cache(maxsize=64)
+def check_before_training(encoder: Encoder, dim: int) -> None:
+    """Refuses an encoder that cannot train, and warns of one whose texts affect each other."""
+    trial = _Trial(encoder, dim)
+    trial.check_shapes()
+    try:
+        trial.check_independence()
+    except UserError as error:
+        log.warning("check_encoder fails, so these scores cannot be trusted: %s", error)
+
+
+class _Trial:
+    def __init__(self, encoder: Encoder, dim: int) -> None:
+        self.encoder, rng = encoder, np.random.default_rng(0)
+
+        def names(kind: str, count: int) -> list[str]:
+            return [f"{kind}{number}" for number in rng.integers(9, size=count)]
+
+        trees = [
+            Tree(names("w", len(s)), s, names("r", len(s)), names("t", len(s))) for s in _SHAPES
+        ]
+        trees = trees if encoder.trees == "dependency" else list(map(binarized, trees))
+        vocabulary = Vocabulary.fit(trees, dim=dim, relations=getattr(encoder, "relations", 15))
+        self.corpus = Corpus.encode(trees, vocabulary, getattr(encoder, "max_length", None))
+        self.texts = list(range(len(trees)))
+        self._apply = jax.jit(functools.partial(self.apply, None))
+
+    def broken(self, part: str, fault: str) -> UserError:
+        return UserError(f"{type(self.encoder).__name__} breaks the contract on {part}: {fault}")
+
+    def inputs(self, picks: list[int], size: Size = SMALL) -> tuple[np.ndarray, Batch]:
+        """Every batch has the same number of places, so that one program serves."""
+        batch = self.corpus.batch([*picks, *[-1] * (len(self.texts) + 1 - len(picks))], size)
+        return 4 * self.corpus.vectors[batch.vector_rows], batch
+
+    def init(self, *inputs: Any) -> Any:
+        return self.encoder.init(jax.random.key(0), *inputs).get("params", {})
+
+    @functools.cached_property
+    def params(self) -> Any:
+        """With noise, since a weight that starts at zero would hide a fault."""
+        start, rng = jax.jit(self.init)(*self.inputs([0])), np.random.default_rng(0)
+
+        def noisy(array: Array) -> np.ndarray:
+            spread = 0.3 / max(array.shape[-2:-1] or (1,)) ** 0.5
+            return np.asarray(array) + rng.normal(0, spread, array.shape).astype(array.dtype)
+
+        return jax.tree.map(noisy, start)
+
+    def apply(self, method: str | None, params: Any, *inputs: Any, train: bool = False) -> Any:
+        rngs = {"dropout": jax.random.key(0)} if train else {}
+        with jax.default_matmul_precision("highest"):
+            return self.encoder.apply({"params": params}, *inputs, train, method=method, rngs=rngs)
+
+    def encode(self, picks: list[int]) -> Float[np.ndarray, "texts features"]:
+        return np.asarray(self._apply(self.params, *self.inputs(picks)))
+
+    def check_fields(self) -> None:
+        for name in {field.name for field in dataclasses.fields(self.encoder)} - {"parent", "name"}:
+            try:
+                json.dumps(value := getattr(self.encoder, name)), hash(value)
+            except TypeError:
+                fault = f"{name} is a {type(value).__name__}; use numbers, strings and tuples"
+                raise self.broken("fields", fault) from None
+
+    def check_shapes(self) -> None:
+        _, batch = self.inputs(self.texts, _ODD_SIZE)
+        wanted: dict[str | None, tuple[str, int]] = {None: ("[batch.texts, features]", batch.texts)}
+        if has_node_vectors(type(self.encoder)):
+            wanted = {"node_vectors": ("[nodes, width]", len(batch.index))} | wanted
+        for method, (form, length) in wanted.items():
+            for train in (False, True):
+                shape = getattr(self._trace(method, train), "shape", "no array")
+                if len(shape) != 2 or shape[0] != length:
+                    fault = f"{method or 'it'} gives {shape}, and not {form} with {length} rows"
+                    raise self.broken("shapes", fault)
+
+    def _trace(self, method: str | None, train: bool) -> Any:
+        def run(*inputs: Any) -> Any:
+            key = jax.random.key(0)
+            params = self.encoder.init(key, *inputs, method=method).get("params", {})
+            return self.apply(method, params, *inputs, train=train)
+
+        try:
+            return jax.eval_shape(run, *self.inputs(self.texts, _ODD_SIZE))
+        except _STATE_ERRORS:
+            fault = "it keeps variables other than params, as nn.BatchNorm does; use nn.LayerNorm"
+            raise self.broken("state", fault) from None
+        except flax.errors.InvalidRngError as error:
+            fault = (
+                f"draw only when train is true, and from the dropout stream ({brief(error)[:70]})"
+            )
+            raise self.broken("randomness", fault) from None
+
+    def check_independence(self) -> None:
+        alone = np.stack([self.encode([text])[0] for text in self.texts])
+        if not np.isfinite(alone).all():
+            raise self.broken(
+                "finite values", "a text gets NaN or infinity; mask padding with where"
+            )
+        for picks in (self.texts, self.texts[::-1]):
+            if (gap := _gap(self.encode(picks)[: len(picks)], alone[picks])) > _TOLERANCE:
+                fault = f"a text's vector moves by {gap:.1%} beside others; mask by batch.segments"
+                raise self.broken("independence", fault)
+
+    def check_padding(self) -> None:
+        usual, count = self.encode(self.texts), len(self.texts)
+        if not np.isfinite(usual).all():
+            raise self.broken("finite values", "a place that holds no text gets NaN or infinity")
+        full = self.corpus.batch(
+            self.texts, Size(int(self.corpus.bounds[-1]), len(self.corpus.words))
+        )
+        inputs = 4 * self.corpus.vectors[full.vector_rows], with_bounds(full)
+        sizes = (jax.eval_shape(self.init, *inputs), self.params)
+        if jax.tree.map(np.shape, sizes[0]) != jax.tree.map(np.shape, sizes[1]):
+            raise self.broken("shapes", "those of its parameters depend on the batch")
+        if (gap := _gap(np.asarray(self._apply(self.params, *inputs)), usual[:count])) > _TOLERANCE:
+            fault = (
+                f"a text's vector moves by {gap:.1%} without it; an index of -1 reads the last node"
+            )
+            raise self.broken("padding", fault)
+
+    def check_pooling(self) -> None:
+        def pooled(params: Any, rows: Array, batch: Batch) -> Any:
+            nodes = self.apply("node_vectors", params, rows, batch)
+            return self.encoder.apply({"params": params}, nodes, batch, method="pool")
+
+        if has_node_vectors(type(self.encoder)):
+            found = np.asarray(jax.jit(pooled)(self.params, *self.inputs(self.texts)))
+            if (
+                found.shape != (usual := self.encode(self.texts)).shape
+                or _gap(found, usual) > _TOLERANCE
+            ):
+                raise self.broken("pooling", "__call__ differs from pool of node_vectors")
+
+    def check_gradients(self) -> None:
+        def total(params: Any, rows: Array, batch: Batch) -> Array:
+            return jnp.sin(
+                self.apply(None, params, rows, batch, train=True)[: len(self.texts)]
+            ).sum()
+
+        found = jax.jit(jax.grad(total, (0, 1)))(self.params, *self.inputs(self.texts))
+        for path, gradient in jax.tree.leaves_with_path({"": found[0], "rows": found[1]}):
+            if not np.isfinite(gradient).all():
+                name = jax.tree_util.keystr(path, simple=True, separator="/").lstrip("/")
+                fault = f"that of {name} is not finite; guard any division or root at padding"
+                raise self.broken("gradients", fault)
+
+
+def _gap(found: np.ndarray, wanted: np.ndarray) -> float:
+    return float(np.nan_to_num(np.abs(found - wanted), nan=1).max() / (np.abs(wanted).max() or 1))

@@ -1,0 +1,109 @@
+"""A comparison's figures, as SVG and PDF files for a paper."""
+
+import functools
+import textwrap
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from depcnn_jax.reporting.comparison import Results, names
+from depcnn_jax.storage import atomic, remove
+
+_MOST_STRIPS, _MOST_CURVES = 40, 10
+# Text stays text, as journals ask and editors can change, and the same figure has the same bytes.
+_STYLE: Any = {"svg.fonttype": "none", "pdf.fonttype": 42, "text.parse_math": False}
+_STYLE |= {"svg.hashsalt": "depcnn", "axes.spines.top": False, "axes.spines.right": False}
+_UNDATED = {".svg": {"Date": None}, ".pdf": {"CreationDate": None}}
+
+Cell = Mapping[str, Any]
+
+
+def save_figures(results: Results, folder: Path) -> None:
+    """Writes `scores` and `curves`. With nothing to show, an earlier grid's is removed."""
+    finished = [cell for cell in results["cells"] if cell["runs"]]
+    trained = [c for c in finished if all(run.get("curves", {}).get("loss") for run in c["runs"])]
+    for name, draw, cells, most in [
+        ("scores", score_figure, finished, _MOST_STRIPS),
+        ("curves", curve_figure, trained, _MOST_CURVES),
+    ]:
+        paths = [folder / f"{name}{suffix}" for suffix in _UNDATED]
+        if shown := _best(cells, results["score"], most):
+            save(functools.partial(draw, shown, results), paths)
+        for path in () if shown else paths:
+            remove(path)
+
+
+def save(draw: Callable[[], Figure], paths: Sequence[Path]) -> None:
+    # A name in a script that the font lacks is still right in the SVG.
+    with (
+        matplotlib.rc_context(_STYLE),
+        warnings.catch_warnings(action="ignore", category=UserWarning),
+    ):
+        figure = draw()
+        for path in paths:
+            with atomic(path) as scratch:
+                figure.savefig(scratch, format=path.suffix[1:], metadata=_UNDATED[path.suffix])
+
+
+def score_figure(cells: Sequence[Cell], results: Results) -> Figure:
+    """Has a panel for each score, with a dot for each run, and a bar at each cell's mean."""
+    scores, part = results["scores"], results["part"]
+    figure = Figure((2.5 + 3 * len(scores), 0.9 + 0.4 * len(cells)), layout="constrained")
+    panels = figure.subplots(1, len(scores), sharey=True, squeeze=False)[0]
+    for axes, score in zip(panels, scores, strict=True):
+        for place, cell in enumerate(cells):
+            values = [100 * run[part][score] for run in cell["runs"]]
+            heights = place + np.linspace(-0.25, 0.25, len(values) + 2)[1:-1]  # So that ties show.
+            axes.plot(values, heights, "o", color=f"C{place}", alpha=0.7, markersize=4)
+            axes.vlines(100 * cell[part][score]["mean"], place - 0.3, place + 0.3, "black")
+        axes.set_xlabel(f"{part} {score}, %")
+    panels[0].set(
+        yticks=range(len(cells)), yticklabels=[*map(_label, cells)], ylim=(len(cells) - 0.5, -0.5)
+    )
+    return figure
+
+
+def curve_figure(cells: Sequence[Cell], results: Results) -> Figure:
+    """Overlays the learning curves: each run's, and their mean and standard deviation.
+
+    Those two end with the first run that stops, since the runs that go on are not a fair sample.
+    """
+    curves = {"loss": ("training loss", 1), **{s: (f"dev {s}, %", 100) for s in results["scores"]}}
+    figure = Figure((3.4 * len(curves), 2.8 + 0.12 * len(cells)), layout="constrained")
+    for axes, (name, (title, scale)) in zip(
+        figure.subplots(1, len(curves)), curves.items(), strict=True
+    ):
+        means = []
+        for place, cell in enumerate(cells):
+            runs = [scale * np.array(run["curves"][name]) for run in cell["runs"]]
+            for run in runs:
+                axes.plot(np.arange(len(run)) + 1, run, f"C{place}", alpha=0.3, linewidth=0.5)
+            shared = np.array([run[: min(map(len, runs))] for run in runs])
+            epochs, mean = np.arange(shared.shape[1]) + 1, shared.mean(0)
+            spread = shared.std(0, ddof=min(len(runs) - 1, 1))
+            axes.fill_between(
+                epochs, mean - spread, mean + spread, facecolor=f"C{place}", alpha=0.2
+            )
+            means += axes.plot(epochs, mean, f"C{place}", marker=".", markersize=3)
+        axes.set(xlabel="epoch", ylabel=title)
+        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+    figure.legend(
+        means, list(map(_label, cells)), loc="outside lower center", ncols=2, frameon=False
+    )
+    return figure
+
+
+def _best(cells: Sequence[Cell], score: str, most: int) -> list[Cell]:
+    """Keeps the `most` cells that are best on dev, in their order."""
+    ranked = sorted(range(len(cells)), key=lambda number: -cells[number]["dev"][score]["mean"])
+    return [cells[number] for number in sorted(ranked[:most])]
+
+
+def _label(cell: Cell) -> str:
+    return textwrap.fill(", ".join(names(cell)) or "the config", 36, max_lines=2, placeholder="…")
