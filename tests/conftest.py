@@ -53,6 +53,18 @@ def cache(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
+@pytest.fixture(autouse=True)
+def no_figures(request, monkeypatch):
+    """Drawing takes a second for each comparison, so only tests that ask for `figures` do it."""
+    if "figures" not in request.fixturenames:
+        monkeypatch.setattr("depcnn_jax.reporting.figures.save_figures", lambda *_: None)
+
+
+@pytest.fixture
+def figures():
+    """Lets `compare` draw."""
+
+
 @pytest.fixture
 def registries():
     """Forgets what a test registers."""

@@ -1,11 +1,51 @@
-"""The textbook models: one text at a time, by padding and plain loops, with plain autodiff."""
+"""The textbook models: one text at a time, by padding and plain loops, in JAX or in NumPy."""
 
-import functools
 import math
+from unittest import mock
 
 import jax
-import jax.numpy as jnp
+import jax.numpy as xp
 import numpy as np
+from numpy.testing import assert_allclose
+
+
+def assert_matches(ours, textbook, *inputs):
+    """Holds values and gradients to the textbook's in float64, and to its finite differences."""
+    rng, (arrays, layout) = np.random.default_rng(9), jax.tree.flatten(inputs)
+
+    def at(moved=None, shift=0):
+        given = [
+            np.array(array, float) + (shift if n == moved else 0) for n, array in enumerate(arrays)
+        ]
+        with mock.patch(f"{__name__}.xp", np):  # JAX would compile every step of the loops.
+            return textbook(*jax.tree.unflatten(layout, given))
+
+    @jax.jit
+    def value_and_gradients(inputs, cotangent):
+        value, pull_back = jax.vjp(ours, *inputs)
+        return value, jax.tree.leaves(pull_back(cotangent))
+
+    cotangent = rng.normal(size=at().shape).astype("f4")
+    value, gradients = value_and_gradients(inputs, cotangent)
+    assert_allclose(value, at(), atol=2e-5, rtol=1e-5)
+    for number, gradient in enumerate(map(np.asarray, gradients)):
+        for direction in rng.normal(size=(3, *gradient.shape)):
+            change = at(number, 1e-7 * direction) - at(number, -1e-7 * direction)
+            slope = (change * cotangent).sum() / 2e-7
+            assert abs(slope) > 1e-6
+            assert_allclose((gradient * direction).sum(), slope, atol=1e-4, rtol=1e-3)
+
+
+def sigmoid(x):
+    return 1 / (1 + xp.exp(-x))
+
+
+def relu(x):
+    return xp.where(x > 0, x, 0)
+
+
+def softmax(x):
+    return xp.exp(x) / xp.exp(x).sum()
 
 
 def depth(parents, node):
@@ -23,8 +63,8 @@ def children(parents, node):
 def window_conv(vectors, kernel, bias):
     """A window at every word, over the text padded with zeros."""
     width = len(kernel)
-    padded = jnp.pad(vectors, ((0, width - 1), (0, 0)))
-    windows = jnp.stack([padded[i : i + width].ravel() for i in range(len(vectors))])
+    padded = xp.pad(vectors, ((0, width - 1), (0, 0)))
+    windows = xp.stack([padded[i : i + width].ravel() for i in range(len(vectors))])
     return windows @ kernel.reshape(-1, len(bias)) + bias[None]
 
 
@@ -35,7 +75,7 @@ def tree_conv(vectors, parents, relations, parent_kernel, child_kernels, bias):
         for child in children(parents, node):
             row += vectors[child] @ child_kernels[relations[child]]
         rows.append(row)
-    return jnp.stack(rows)
+    return xp.stack(rows)
 
 
 def recursive(vectors, parents, kernel, bias):
@@ -43,9 +83,9 @@ def recursive(vectors, parents, kernel, bias):
         below = children(parents, node)
         if not below:
             return vectors[node]
-        return jnp.tanh(sum(vector(child) @ kernel[int(child > node)] for child in below) + bias)
+        return xp.tanh(sum(vector(child) @ kernel[int(child > node)] for child in below) + bias)
 
-    return jnp.stack([vector(node) for node in range(len(parents))])
+    return xp.stack([vector(node) for node in range(len(parents))])
 
 
 def slot(pooling, k, parents, node):
@@ -66,38 +106,38 @@ def pool(features, pooling, k, parents):
         inside = [
             features[n] for n in range(len(parents)) if slot(pooling, k, parents, n) == number
         ]
-        pooled.append(jnp.stack(inside).max(0) if inside else jnp.zeros(features.shape[1]))
-    return jnp.concatenate(pooled)
+        pooled.append(xp.stack(inside).max(0) if inside else xp.zeros(features.shape[1]))
+    return xp.concatenate(pooled)
 
 
 def cnn(encoder, params, vectors, parents, relations):
     pooled = []
-    kernels = jnp.split(params["conv_kernel"].mT, np.cumsum(encoder.windows)[:-1])
-    for kernel, bias in zip(kernels, jnp.split(params["conv_bias"], len(kernels)), strict=True):
+    kernels = xp.split(params["conv_kernel"].mT, np.cumsum(encoder.windows)[:-1])
+    for kernel, bias in zip(kernels, xp.split(params["conv_bias"], len(kernels)), strict=True):
         features = window_conv(vectors, kernel, bias)
-        pooled.append(jax.nn.relu(features).max(0))
-    return jnp.concatenate(pooled)
+        pooled.append(relu(features).max(0))
+    return xp.concatenate(pooled)
 
 
 def depcnn(encoder, params, vectors, parents, relations):
     span, stretches = len(params["depth_bias"]), []
     for start in range(0, len(parents), span):
         depths = [depth(parents, n) if n < len(parents) else -1 for n in range(start, start + span)]
-        stretches.append(params["depth_kernel"] @ jnp.array(depths) + params["depth_bias"])
-    weights = jax.nn.sigmoid(jnp.concatenate(stretches))
+        stretches.append(params["depth_kernel"] @ xp.array(depths) + params["depth_bias"])
+    weights = sigmoid(xp.concatenate(stretches))
     return cnn(encoder, params, weights[: len(vectors), None] * vectors, parents, relations)
 
 
 def dtbcnn(encoder, params, vectors, parents, relations):
     for layer in range(encoder.layers):
         weights = [params[f"conv{layer}_{n}"] for n in ("parent_kernel", "child_kernels", "bias")]
-        vectors = jax.nn.relu(tree_conv(vectors, parents, relations, *weights))
+        vectors = relu(tree_conv(vectors, parents, relations, *weights))
     return pool(vectors, encoder.pooling, encoder.slots, parents)
 
 
 def recursive_net(encoder, params, vectors, parents, relations):
     vectors = recursive(vectors, parents, **params["composition"])
-    return jnp.stack([vectors[node] for node in children(parents, -1)]).max(0)
+    return xp.stack([vectors[node] for node in children(parents, -1)]).max(0)
 
 
 def ctbcnn(encoder, params, vectors, parents, relations):
@@ -106,56 +146,63 @@ def ctbcnn(encoder, params, vectors, parents, relations):
 
 
 def hybrid(encoder, params, vectors, parents, relations):
-    nodes, zero = range(len(parents)), jnp.zeros(encoder.filters)
+    nodes, zero = range(len(parents)), xp.zeros(encoder.filters)
     features = [vectors[n] @ params["words"]["kernel"] + params["words"]["bias"] for n in nodes]
     for layer in range(encoder.layers):
         norm, conv, (down, up) = (params[f"{name}{layer}"] for name in ("norm", "conv", "scales"))
-        x = [(h - h.mean()) / jnp.sqrt(h.var() + 1e-6) * norm["scale"] for h in features]
+        x = [(h - h.mean()) / xp.sqrt(h.var() + 1e-6) * norm["scale"] for h in features]
         x = [*(row + norm["bias"] for row in x), zero]  # Read past either end, and by a root.
         for n in nodes:
             below = sum((up[relations[c]] * x[c] for c in children(parents, n)), zero) / 2
-            seen = jnp.hstack([x[n], x[n - 1], x[n + 1], down[relations[n]] * x[parents[n]], below])
-            value, gate = jnp.split(seen @ conv["kernel"] + conv["bias"], 2)
-            features[n] += value * jax.nn.sigmoid(gate)
-    return jnp.stack(features).max(0)
+            seen = xp.hstack([x[n], x[n - 1], x[n + 1], down[relations[n]] * x[parents[n]], below])
+            value, gate = xp.split(seen @ conv["kernel"] + conv["bias"], 2)
+            features[n] += value * sigmoid(gate)
+    return xp.stack(features).max(0)
 
 
 def average(encoder, params, vectors, parents, relations):
     return vectors.mean(0)
 
 
-@functools.cache
-def _cell_step(cell):
-    return jax.jit(cell.apply)
-
-
 def recurrent(encoder, params, vectors, parents, relations):
-    cell, states = encoder.cell(encoder.filters), []
-    step = _cell_step(cell)
+    def step(weights, x, h, c):
+        def of(name, inputs):
+            return inputs @ weights[name]["kernel"] + weights[name].get("bias", 0)
+
+        if "i" in weights:
+            return xp.tanh(of("i", x) + of("h", h)), c
+        if "iz" in weights:
+            r, z = (sigmoid(of(f"i{gate}", x) + of(f"h{gate}", h)) for gate in "rz")
+            return (1 - z) * xp.tanh(of("in", x) + r * of("hn", h)) + z * h, c
+        i, f, g, o = (of(f"i{gate}", x) + of(f"h{gate}", h) for gate in "ifgo")
+        c = sigmoid(f) * c + sigmoid(i) * xp.tanh(g)
+        return sigmoid(o) * xp.tanh(c), c
+
+    states = []
     for name, words in {"forward": vectors, "backward": vectors[::-1]}.items():
         if name in params:
-            carry = cell.initialize_carry(jax.random.key(0), words[0].shape)
+            h = c = xp.zeros(encoder.filters)
             for word in words:
-                carry, output = step({"params": params[name]}, carry, word)
-            states.append(output)
-    return jnp.concatenate(states)
+                h, c = step(params[name], word, h, c)
+            states.append(h)
+    return xp.concatenate(states)
 
 
 def tree_lstm(encoder, params, vectors, parents, relations):
     """Equations 2 to 8 of Tai, Socher and Manning."""
-    own = jnp.split(vectors @ params["words"]["kernel"] + params["words"]["bias"][None], 4, 1)
-    u_i, u_o, u_u = jnp.split(params["children_kernel"], 3, 1)
+    own = xp.split(vectors @ params["words"]["kernel"] + params["words"]["bias"][None], 4, 1)
+    u_i, u_o, u_u = xp.split(params["children_kernel"], 3, 1)
 
     def state(node):
         x_i, x_o, x_u, x_f = (gate[node] for gate in own)
         below = [state(child) for child in children(parents, node)]
-        total = sum((h for h, _ in below), jnp.zeros(encoder.filters))
-        memory = jax.nn.sigmoid(x_i + total @ u_i) * jnp.tanh(x_u + total @ u_u)
+        total = sum((h for h, _ in below), xp.zeros(encoder.filters))
+        memory = sigmoid(x_i + total @ u_i) * xp.tanh(x_u + total @ u_u)
         for h, c in below:
-            memory += jax.nn.sigmoid(x_f + h @ params["forget_kernel"]) * c
-        return jax.nn.sigmoid(x_o + total @ u_o) * jnp.tanh(memory), memory
+            memory += sigmoid(x_f + h @ params["forget_kernel"]) * c
+        return sigmoid(x_o + total @ u_o) * xp.tanh(memory), memory
 
-    return jnp.stack([state(node)[0] for node in children(parents, -1)]).max(0)
+    return xp.stack([state(node)[0] for node in children(parents, -1)]).max(0)
 
 
 def _at_roots(parents, leaf, inner):
@@ -165,7 +212,7 @@ def _at_roots(parents, leaf, inner):
         below = children(parents, node)
         return inner(*map(state, below)) if below else leaf(node)
 
-    return jnp.stack([state(node)[0] for node in children(parents, -1)]).max(0)
+    return xp.stack([state(node)[0] for node in children(parents, -1)]).max(0)
 
 
 def _dense(params, inputs):
@@ -174,24 +221,22 @@ def _dense(params, inputs):
 
 def rntn(encoder, params, vectors, parents, relations):
     def inner(left, right):
-        both = jnp.hstack([left[0], right[0]])
-        tensor = jnp.einsum("i,ijk,j->k", both, params["tensor"] / len(both), both)
-        return [jnp.tanh(tensor + both @ params["compose_kernel"] + params["compose_bias"])]
+        both = xp.hstack([left[0], right[0]])
+        tensor = xp.einsum("i,ijk,j->k", both, params["tensor"] / len(both), both)
+        return [xp.tanh(tensor + both @ params["compose_kernel"] + params["compose_bias"])]
 
-    return _at_roots(parents, lambda n: [jnp.tanh(_dense(params["words"], vectors[n]))], inner)
+    return _at_roots(parents, lambda n: [xp.tanh(_dense(params["words"], vectors[n]))], inner)
 
 
 def mv_rnn(encoder, params, vectors, parents, relations):
     def leaf(node):
         matrix = _dense(params["word_matrices"], vectors[node]).reshape(encoder.filters, -1)
-        return jnp.tanh(_dense(params["words"], vectors[node])), matrix + jnp.eye(len(matrix))
+        return xp.tanh(_dense(params["words"], vectors[node])), matrix + xp.eye(len(matrix))
 
     def inner(left, right):
         (a, of_a), (b, of_b) = left, right
-        vector = (
-            jnp.hstack([of_b @ a, of_a @ b]) @ params["compose_kernel"] + params["compose_bias"]
-        )
-        return jnp.tanh(vector), params["matrix_kernel"] @ jnp.vstack([of_a, of_b])
+        vector = xp.hstack([of_b @ a, of_a @ b]) @ params["compose_kernel"] + params["compose_bias"]
+        return xp.tanh(vector), params["matrix_kernel"] @ xp.vstack([of_a, of_b])
 
     return _at_roots(parents, leaf, inner)
 
@@ -203,38 +248,37 @@ def deep_recursive(encoder, params, vectors, parents, relations):
         states = {}
         for node in sorted(below, key=lambda node: -depth(parents, node)):
             if pair := [states[child] for child in children(parents, node)]:
-                inputs = jnp.hstack(pair + [below[node]] * (layer > 0))
+                inputs = xp.hstack(pair + [below[node]] * (layer > 0))
                 total = inputs @ params[f"compose{layer}_kernel"] + params[f"compose{layer}_bias"]
             else:
                 total = _dense(params[f"words{layer}"], below[node])
-            states[node] = jax.nn.relu(total)
+            states[node] = relu(total)
         below = states
-    return jnp.stack([below[node] for node in children(parents, -1)]).max(0)
+    return xp.stack([below[node] for node in children(parents, -1)]).max(0)
 
 
 def binary_tree_lstm(encoder, params, vectors, parents, relations):
     """Equations 9 to 14 of Tai, Socher and Manning."""
-    sigmoid = jax.nn.sigmoid
 
     def leaf(node):
-        i, o, u = jnp.split(_dense(params["words"], vectors[node]), 3)
-        return sigmoid(o) * jnp.tanh(c := sigmoid(i) * jnp.tanh(u)), c
+        i, o, u = xp.split(_dense(params["words"], vectors[node]), 3)
+        return sigmoid(o) * xp.tanh(c := sigmoid(i) * xp.tanh(u)), c
 
     def inner(left, right):
-        gates = jnp.hstack([left[0], right[0]]) @ params["compose_kernel"] + params["compose_bias"]
-        i, o, u, f_left, f_right = jnp.split(gates, 5)
-        c = sigmoid(i) * jnp.tanh(u) + sigmoid(f_left) * left[1] + sigmoid(f_right) * right[1]
-        return sigmoid(o) * jnp.tanh(c), c
+        gates = xp.hstack([left[0], right[0]]) @ params["compose_kernel"] + params["compose_bias"]
+        i, o, u, f_left, f_right = xp.split(gates, 5)
+        c = sigmoid(i) * xp.tanh(u) + sigmoid(f_left) * left[1] + sigmoid(f_right) * right[1]
+        return sigmoid(o) * xp.tanh(c), c
 
     return _at_roots(parents, leaf, inner)
 
 
 def max_tdnn(encoder, params, vectors, parents, relations):
-    padded = jnp.pad(vectors, ((0, max(encoder.width - len(vectors), 0)), (0, 0)))
+    padded = xp.pad(vectors, ((0, max(encoder.width - len(vectors), 0)), (0, 0)))
     windows = (padded[i : i + encoder.width] for i in range(len(padded) - encoder.width + 1))
-    return jnp.tanh(
-        jnp.stack([(w * params["kernel"]).sum(0) + params["bias"] for w in windows])
-    ).max(0)
+    return xp.tanh(xp.stack([(w * params["kernel"]).sum(0) + params["bias"] for w in windows])).max(
+        0
+    )
 
 
 def dcnn(encoder, params, vectors, parents, relations):
@@ -245,27 +289,27 @@ def dcnn(encoder, params, vectors, parents, relations):
         _, rows, inputs = maps.shape
         kernel = params[f"conv{layer}_kernel"].reshape(rows // 2, width, 2, inputs, -1)
         kernel = kernel.swapaxes(0, 1).reshape(width, rows, inputs, -1)
-        padded = jnp.pad(maps, ((width - 1, width - 1), (0, 0), (0, 0)))
+        padded = xp.pad(maps, ((width - 1, width - 1), (0, 0), (0, 0)))
         windows = (padded[i : i + width] for i in range(len(maps) + width - 1))
-        wide = jnp.stack([jnp.einsum("kri,krio->ro", window, kernel) for window in windows])
+        wide = xp.stack([xp.einsum("kri,krio->ro", window, kernel) for window in windows])
         folded = wide[:, 0::2] + wide[:, 1::2]
         k = max(encoder.slots, math.ceil(len(vectors) * (layers - layer) / layers))
-        kept = jnp.take_along_axis(folded, jnp.sort(jnp.argsort(-folded, 0)[:k], 0), 0)
-        kept = jnp.pad(kept, ((0, k - len(kept)), (0, 0), (0, 0)))
-        maps = jnp.tanh(kept + params[f"conv{layer}_bias"].reshape(1, rows // 2, -1))
+        kept = xp.take_along_axis(folded, xp.sort(xp.argsort(-folded, 0)[:k], 0), 0)
+        kept = xp.pad(kept, ((0, k - len(kept)), (0, 0), (0, 0)))
+        maps = xp.tanh(kept + params[f"conv{layer}_bias"].reshape(1, rows // 2, -1))
     return maps.ravel()
 
 
 def adasent(encoder, params, vectors, parents, relations):
     def compose(left, right):
-        new, gates = jnp.split(_dense(params, jnp.hstack([left, right])), [encoder.filters])
-        return jax.nn.softmax(gates) @ jnp.stack([left, right, jnp.tanh(new)])
+        new, gates = xp.split(_dense(params, xp.hstack([left, right])), [encoder.filters])
+        return softmax(gates) @ xp.stack([left, right, xp.tanh(new)])
 
     level, pooled = [_dense(params["words"], vector) for vector in vectors], []
     while level and len(pooled) < encoder.levels:
-        pooled.append(jnp.tanh(_dense(params["levels"], sum(level) / len(level))))
+        pooled.append(xp.tanh(_dense(params["levels"], sum(level) / len(level))))
         level = list(map(compose, level, level[1:]))
-    return jax.nn.softmax(jnp.stack(pooled) @ params["belief"]["kernel"][:, 0]) @ jnp.stack(pooled)
+    return softmax(xp.stack(pooled) @ params["belief"]["kernel"][:, 0]) @ xp.stack(pooled)
 
 
 ENCODERS = {

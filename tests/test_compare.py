@@ -121,11 +121,11 @@ def test_a_task_that_finishes_during_a_report_is_not_lost(tmp_path, monkeypatch)
 def test_a_failed_run_is_reported_and_tried_again(cli, monkeypatch):
     run_on = comparing.run_on
 
-    def flaky(inputs, folder):
+    def flaky(inputs, *rest):
         return (
             1 / 0
             if (inputs.settings.learner, inputs.settings.seed) == ("svm", 1)
-            else run_on(inputs, folder)
+            else run_on(inputs, *rest)
         )
 
     monkeypatch.setattr(comparing, "run_on", flaky)
@@ -141,10 +141,10 @@ def test_a_failed_run_is_reported_and_tried_again(cli, monkeypatch):
 def test_an_interrupted_comparison_shows_what_it_has(cli, monkeypatch):
     run_on = comparing.run_on
 
-    def interrupted(inputs, folder):
+    def interrupted(inputs, *rest):
         if inputs.settings.learner != "svm":
             raise KeyboardInterrupt
-        run_on(inputs, folder)
+        run_on(inputs, *rest)
 
     monkeypatch.setattr(comparing, "run_on", interrupted)
     assert cli(*LINEAR, "--seeds=2")[0] == 130

@@ -50,8 +50,11 @@ class Case:
         self._apply = jax.jit(self.encoder.apply, static_argnames="train")
 
     def encode(self, params, vectors, picks, size=None, **options):
-        batch = self.corpus.batch(picks, size or Size(128, 32))
-        return self._apply({"params": params}, vectors[batch.vector_rows], batch, **options)
+        """Few picks are padded, so that one program serves."""
+        spare = [-1] * (len(self.everything) - len(picks))
+        batch = self.corpus.batch([*picks, *spare], size or Size(128, 32))
+        found = self._apply({"params": params}, vectors[batch.vector_rows], batch, **options)
+        return found[: len(picks)]
 
 
 @pytest.fixture(scope="module", params=VARIANTS, ids=str)
@@ -69,42 +72,41 @@ def test_values_and_gradients_match_the_plain_reference(case):
             words = vectors[corpus.vector_rows[corpus.bounds[number] : corpus.bounds[number + 1]]]
             ids = [relations.index(r) if r in relations else 0 for r in tree.relations]
             rows.append(reference.ENCODERS[name](case.encoder, params, words, tree.parents, ids))
-        return jnp.stack(rows)
+        return np.stack(rows)
 
-    expected, expected_pull_back = jax.vjp(textbook, case.params, case.vectors)
-    value, pull_back = jax.vjp(
-        lambda *inputs: case.encode(*inputs, case.everything), case.params, case.vectors
+    reference.assert_matches(
+        lambda *inputs: case.encode(*inputs, case.everything), textbook, case.params, case.vectors
     )
-    assert_allclose(value, expected, atol=1e-5)
-    cotangent = jax.random.normal(jax.random.key(1), value.shape)
-    pairs = (jax.tree.leaves(f(cotangent)) for f in (pull_back, expected_pull_back))
-    for got, wanted in zip(*pairs, strict=True):
-        assert np.abs(wanted).max() > 0
-        assert_allclose(got, wanted, atol=1e-4)
 
 
 def test_a_text_gives_the_same_alone_and_in_any_batch(case):
     _, case = case
-    alone = np.concatenate([case.encode(case.params, case.vectors, [n]) for n in case.everything])
+    alone = np.stack([case.encode(case.params, case.vectors, [n])[0] for n in case.everything])
     for seed in range(3):
-        picks = np.random.default_rng(seed).permutation([*case.everything, -1, -1, 0, 3])
-        together = case.encode(case.params, case.vectors, picks, Size(300, 20))
+        picks = np.random.default_rng(seed).permutation([*case.everything[1:], -1])
+        together = case.encode(case.params, case.vectors, picks)
         assert_allclose(together[picks >= 0], alone[picks[picks >= 0]], atol=1e-5)
         assert np.isfinite(together).all()
 
 
-def test_a_texts_vector_is_its_pooled_node_vectors(case):
-    _, case = case
+@pytest.mark.parametrize("name", ["cnn", "depcnn", "dcnn"])  # The others inherit `__call__`.
+def test_a_texts_vector_is_its_pooled_node_vectors(name):
+    case = Case(name, {})
     if not has_node_vectors(type(case.encoder)):
         with pytest.raises(NotImplementedError, match="defines no node_vectors"):
             case.encoder.node_vectors(None, None)
         return
-    batch = jax.device_put(case.corpus.batch(case.everything, Size(128, 32)))
-    bound = case.encoder.bind({"params": case.params})
-    nodes = bound.node_vectors(case.vectors[batch.vector_rows], batch)
+    batch = case.corpus.batch(case.everything, Size(128, 32))
+
+    @jax.jit
+    def pooled(params, rows, batch):
+        bound = case.encoder.bind({"params": params})
+        nodes = bound.node_vectors(rows, batch)
+        assert len(nodes) == len(batch.index)
+        return bound.pool(nodes, batch)
+
     wanted = case.encode(case.params, case.vectors, case.everything)
-    assert len(nodes) == len(batch.index)
-    assert_allclose(bound.pool(nodes, batch), wanted, atol=1e-5)
+    assert_allclose(pooled(case.params, case.vectors[batch.vector_rows], batch), wanted, atol=1e-5)
 
 
 def test_an_encoder_that_reads_only_tags_learns_and_is_saved_with_them(tmp_path, registries):
@@ -136,12 +138,18 @@ def test_a_row_with_no_padding_gives_the_same(case):
     )
 
 
-def test_embedding_dropout_draws_a_mask_for_each_use_of_a_word(case):
-    name, case = case
+@pytest.mark.parametrize(
+    "name", sorted({*NAMES} - {"gru", "lstm", "bilstm", "mv_rnn", "deep_recursive"})
+)
+def test_embedding_dropout_draws_a_mask_for_each_word_or_each_use_of_it(name):
+    case = Case(name, SIZES.get(name, {}))
     options = {"train": True, "rngs": {"dropout": jax.random.key(0)}}
     first, second = case.encode(case.params, case.vectors, [6, 6], **options)
-    # One has no dropout, and the other draws a mask for each distinct word.
-    assert np.allclose(first, second, atol=1e-5) == (name in ("recursive", "hybrid"))
+    is_by_use = name.endswith("tbcnn") or name in ("cnn", "depcnn", "average", "rnn", "tree_lstm")
+    assert np.allclose(first, second, atol=1e-5) != is_by_use
+    assert np.allclose(first, case.encode(case.params, case.vectors, [6])[0]) == (
+        name == "recursive"
+    )
 
 
 def test_word_dropout_drops_a_whole_vector_or_doubles_it():

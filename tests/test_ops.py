@@ -180,7 +180,7 @@ def test_tree_convolution_matches_a_loop(nodes, count, platform):
         normal(rng, count, 3, 4),
         normal(rng, 4),
     )
-    assert_same_value_and_gradients(
+    reference.assert_matches(
         lambda vectors, *rest: dj.tree_conv(vectors, parents, relations, *rest),
         lambda vectors, *rest: reference.tree_conv(vectors, parents, relations, *rest),
         *inputs,
@@ -228,7 +228,7 @@ def test_recursive_net_matches_recursion_with_levels_wider_than_a_block():
     tree = read_brackets(" ".join(random_brackets(rng, random_words(rng, n)) for n in sizes))
     parents = np.array([*tree.parents, -1])
     sides = (np.arange(len(parents)) > parents).astype(int)
-    assert_same_value_and_gradients(
+    reference.assert_matches(
         lambda vectors, *rest: dj.recursive_vectors(vectors, parents, sides, *rest),
         lambda vectors, *rest: reference.recursive(vectors, parents, *rest),
         *(normal(rng, len(parents), 3), normal(rng, 2, 3, 3), normal(rng, 3)),
@@ -280,3 +280,49 @@ def test_a_walk_spends_no_whole_block_on_a_level_of_one_node():
     order, places = by_level(levels, levels >= 0, visit, (0 * levels, 0), block=64)
     assert places == 2 * 64 + 100 * 2 + 64
     assert order.tolist() == [1] * 64 + [65] * 6 + list(range(129, 329, 2)) + [329] * 3
+
+
+ROW, ONES = jnp.array([1, -1, 1]), jnp.ones((3, 1))
+MISUSES = {
+    r"cycle through node \d; heads count from 0": lambda: dj.tree_depths([2, 3, 0, 3]),
+    r"parents\[1\] is 3, .* subtract 1": lambda: dj.tree_depths(np.array([2, 3, 0])),
+    r"relations\[2\] is 1, .* the 1 child_kernels": lambda: dj.tree_conv(
+        ONES, ROW, jnp.array([0, 9, 1]), ONES[:1], ONES[None, :1], ONES[0]
+    ),
+    r"sides\[0\] is -1": lambda: dj.recursive_vectors(ONES, ROW, -ROW, ONES[:2, None], ONES[0]),
+    r"segments\[0\] is 1, .* texts=1": lambda: dj.max_pool(ONES, ROW),
+    r"index\[2\] is 3, .* the 3 rows": lambda: dj.dependency_conv(
+        ONES, jnp.arange(1, 4), ONES[:, 0], ROW, ONES[None, :1], ONES[0]
+    ),
+    r"use jax.vmap\(tree_depths\)": lambda: jax.jit(dj.tree_depths)(ROW[None]),
+}
+
+
+@pytest.mark.parametrize("message", MISUSES)
+def test_arrays_that_break_the_conventions_are_refused(message):
+    with pytest.raises(dj.UserError, match=message):
+        MISUSES[message]()
+
+
+def test_traced_ids_are_checked_only_with_jit_disabled():
+    depths, rows = jax.jit(jax.vmap(dj.tree_depths)), jnp.array([[1, -1], [1, 0]])
+    assert "callback" not in depths.lower(rows).as_text()
+    with jax.disable_jit(), pytest.raises(dj.UserError, match="cycle"):
+        depths(rows)
+
+
+@pytest.mark.parametrize("name", ["tree_conv", "pooled", "recursive_vectors"])
+def test_second_derivatives_are_the_slopes_of_the_gradient(name):
+    parents, segments = jnp.array([1, 3, 1, -1, 3]), jnp.zeros(5, int)
+    x, direction = normal(np.random.default_rng(2), 2, 5, 3) / 2
+
+    def gradient(op):
+        return jax.grad(lambda x: jnp.sin(op(x, parents, segments)).sum())
+
+    first = jax.jit(gradient(op := ON_ONE_ROW[name]))
+    wanted = (first(x + 1e-3 * direction) - first(x - 1e-3 * direction)) / 2e-3
+    assert_allclose(jax.jvp(first, (x,), (direction,))[1], wanted, atol=0.02, rtol=0.02)
+    if name == "recursive_vectors":  # Only a loop of fixed length can be reversed.
+        op = lambda x, p, _: dj.recursive_vectors(x, p, _SIDES, _KERNEL, _BIAS, height=3)  # noqa: E731
+    found = jax.jit(jax.grad(lambda x: (gradient(op)(x) * direction).sum()))(x)
+    assert_allclose(found, wanted, atol=0.02, rtol=0.02)

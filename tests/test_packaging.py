@@ -9,13 +9,16 @@ from depcnn_jax import UserError
 from depcnn_jax.config.checks import run_settings
 from depcnn_jax.config.loading import load_config, shipped_configs
 from depcnn_jax.config.recipes import RECIPES
+from depcnn_jax.settings import BASELINES
 
 HEAVY = "{'torch', 'stanza', 'spacy', 'tensorflow_datasets', 'transformers'}"
 FOR_PAIRS = {"pair_blend", "soft_match", "word_count"}
-FOR_CLASSES = {"naive_bayes", "paragraph_vectors", "word_count"}
-REFUSED = {"classify": FOR_PAIRS, "duplicates": set(), "rank": {"blend", "pair_blend"}}
-REFUSED |= {"pair_classify": set(), "pair_regress": FOR_CLASSES}
+FOR_CLASSES = {"naive_bayes", "paragraph_vectors", "word_count", "svm_questions"}
+REFUSED = {"classify": FOR_PAIRS, "rank": {"blend", "pair_blend", "svm_questions"}}
+REFUSED |= {"duplicates": {"svm_questions"}, "pair_classify": {"svm_questions"}}
+REFUSED |= {"pair_regress": FOR_CLASSES}
 REFUSED |= dict.fromkeys(["multilabel", "regress"], FOR_PAIRS | FOR_CLASSES)
+REFUSED["classify_nodes"] = {*FOR_PAIRS, *BASELINES, "blend", "dcnn", "adasent"}
 
 
 def test_no_public_name_loads_a_parser_or_tfds_and_help_loads_no_jax():
@@ -30,7 +33,8 @@ def test_no_public_name_loads_a_parser_or_tfds_and_help_loads_no_jax():
 
 
 @pytest.mark.parametrize("name", shipped_configs())
-def test_every_recipe_of_a_config_is_valid_or_refused_for_its_task(name):
+def test_every_recipe_of_a_config_is_valid_or_refused_for_its_task(name, monkeypatch):
+    monkeypatch.setattr("depcnn_jax.config.checks.wordnet_folder", bool)
     assert load_config(f"{name}:cnn") == load_config(f"{ROOT}/configs/{name}.py:cnn")
     refused = set()
     for recipe in RECIPES:
@@ -41,7 +45,7 @@ def test_every_recipe_of_a_config_is_valid_or_refused_for_its_task(name):
         try:
             run_settings(config)
         except UserError as error:
-            assert "only for the task" in str(error)
+            assert "only for the task" in str(error) or "no vector for each node" in str(error)
             refused.add(recipe)
     assert refused == REFUSED[config.task]
 
@@ -50,6 +54,7 @@ def test_every_recipe_of_a_config_is_valid_or_refused_for_its_task(name):
 def test_the_default_recipe_is_ours_for_your_own_files_and_otherwise_the_papers(name):
     ours = dict.fromkeys(["classify", "multilabel", "regress"], "blend")
     ours |= dict.fromkeys(["duplicates", "rank"], "soft_match")
+    ours |= dict.fromkeys(["classify_nodes", "sst5_nodes"], "binary_tree_lstm")
     recipe = "pair_blend" if name.startswith(("pair_", "sick_")) else ours.get(name, "depcnn")
     assert load_config(name) == load_config(f"{name}:{recipe}") != load_config(f"{name}:cnn")
 

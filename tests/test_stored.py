@@ -64,10 +64,13 @@ def test_a_model_predicts_as_it_did(expected, name):
         pytest.importorskip("gensim")
     case = expected["saved_models"][name]
     texts = map(read_brackets, case["texts"]) if case["given"] else case["texts"]
-    found = dj.load(f"models/{name}").predict(list(texts))
+    found = dj.load(f"models/{name}", case.get("parser")).predict(list(texts))
     for row, stored in zip(found, case["predictions"], strict=True):
         loose = {"familiarity": 0.02}  # A rank among a few dev rows magnifies rounding.
-        assert row == {k: pytest.approx(v, abs=loose.get(k, 1e-4)) for k, v in stored.items()}
+        assert row == {
+            k: v if k == "nodes" else pytest.approx(v, abs=loose.get(k, 1e-4))
+            for k, v in stored.items()
+        }
 
 
 @pytest.mark.parametrize("archive", ARCHIVES, ids=stem)

@@ -10,6 +10,7 @@ import argparse
 import contextlib
 import csv
 import math
+import os
 import pickle
 import shutil
 import tempfile
@@ -40,6 +41,7 @@ TINY |= {"train.epochs": 2, "train.pretrain_epochs": 2, "train.batch_size": 1000
 TINY |= {"train.learning_rate": 0.05, "review.baseline": False, "review.errors": 0}
 ON_TEXTS = {"parser": "chain", "data.train": "texts.csv"}
 ON_PAIRS = {"parser": "chain", "data.train": "pairs.csv", "model.hidden": 3}
+SIZES = {"dcnn": {"model.filters": 4, "model.windows": (3, 2)}}
 RESUMED: dict[str, Any] = {**ON_TEXTS, "model.embedding": "multi", "train.optimizer": "lazy_adam"}
 RESUMED |= {"train.average": 0.9}
 
@@ -57,10 +59,23 @@ def write_inputs() -> None:
         with Path(name).open("w", newline="") as file:
             csv.writer(file).writerows(rows)
     Path("texts.trees").write_text("".join(f"({label} {text})\n" for text, label in texts))
+    Path("nodes.trees").write_text("".join(f"({x} ({x} {text}) ?)\n" for text, x in texts))
 
     words, rng = sorted({*" ".join(FORMS).split(), *THINGS, "owl"}), np.random.default_rng(0)
     lines = (" ".join([word, *map(str, rng.normal(size=4).round(2))]) + "\n" for word in words)
     Path("vectors.txt").write_text("".join(lines))
+
+
+def write_wordnet(folder: Path) -> None:
+    """Writes two nouns in the form of WordNet's files. A cat is first of all an animal."""
+    files = {
+        "index.noun": "  a licence\nanimal n 1 0 1 0 01\ncat n 2 1 @ 2 1 02 03\n",
+        "data.noun": "01 05 n 01 animal 0 000 | it\n02 05 n 01 cat 0 001 @ 01 n 0000 | @ x\n",
+        "noun.exc": "kittens cat\n",
+    }
+    folder.mkdir()
+    for name, content in files.items():
+        (folder / name).write_text(content)
 
 
 def write_transformer(folder: str) -> None:
@@ -76,12 +91,13 @@ def write_transformer(folder: str) -> None:
 
 
 def saved_model(name: str, config: str, changes: dict[str, Any], texts: list) -> dict[str, Any]:
+    parser = "chain" if config.startswith("quickstart") else None  # Its own trees are given.
     with tempfile.TemporaryDirectory() as workdir:
         dj.train_and_evaluate(changed_config(config, TINY | changes), workdir)
-        model = dj.load(shutil.copytree(Path(workdir, "model"), Path("models", name)))
+        model = dj.load(shutil.copytree(Path(workdir, "model"), Path("models", name)), parser)
     given = model.parser.name == "given"
     inputs = list(map(read_brackets, texts)) if given else texts
-    return {"texts": texts, "given": given, "predictions": model.predict(inputs)}
+    return {"texts": texts, "given": given, "parser": parser, "predictions": model.predict(inputs)}
 
 
 def saved_models() -> dict[str, Any]:
@@ -93,7 +109,7 @@ def saved_models() -> dict[str, Any]:
     on_trees = {"data.train": "texts.trees", "model.embedding": "non_static"}
     columns = {"data.query_column": "text1", "data.candidate_column": "text2"}
     kinds: dict[str, tuple[str, dict[str, Any], list]] = {
-        name: ("classify:cnn", ON_TEXTS | {"model.encoder": name}, TEXTS)
+        name: ("classify:cnn", ON_TEXTS | {"model.encoder": name} | SIZES.get(name, {}), TEXTS)
         if encoder.trees == "dependency"
         else (f"classify:{name}", on_trees, TREES)
         for name, encoder in ENCODERS.items()
@@ -115,6 +131,9 @@ def saved_models() -> dict[str, Any]:
         "multilabel": ("multilabel", ON_TEXTS | {"data.train": "sets.csv"}, TEXTS),
         "regress": ("regress", ON_TEXTS | {"data.train": "numbers.csv"}, TEXTS),
         "pair_classify": ("pair_classify", ON_PAIRS | {"data.dev": "pairs.csv"}, PAIRS),
+        "classify_nodes": ("classify_nodes:rntn", {"data.train": "nodes.trees"}, TREES),
+        "svm_questions": ("quickstart:svm_questions", {}, TEXTS),
+        "fine_tuned": ("classify", ON_TEXTS | {"init_from": "models/blend"}, TEXTS),
         "pair_regress": ("pair_regress", ON_PAIRS | {"data.dev": "pairs.csv"}, PAIRS),
     }
     with mock.patch("depcnn_jax.linear.blend._CLEAR_WIN", math.inf):  # Keeps every member.
@@ -157,11 +176,14 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         write_inputs()
         write_transformer("transformer")
+        write_wordnet(Path("wordnet"))
+        os.environ["WNSEARCHDIR"] = "wordnet"
         expected = {
             part.__name__: part() for part in (saved_models, workdir, comparison, estimator)
         }
         write_json(Path("expected.json"), expected | {"defaults": flatten(dj.default_config())})
-        shutil.rmtree("transformer")  # A saved model must do without it.
+        for needless in ("transformer", "wordnet"):  # A saved model must do without them.
+            shutil.rmtree(needless)
         shutil.make_archive(str(archive.with_suffix("")), "zip")
 
 
