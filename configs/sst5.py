@@ -34,4 +34,6 @@ def get_config(recipe: str = "depcnn") -> ConfigDict:
     else:
         config.parser = "chain"  # These two read no trees.
         config.train.update(epochs=30, patience=2)
+        if recipe == "max_tdnn":  # The paper's vectors.
+            config.model.update(embedding="rand", dim=48)
     return config

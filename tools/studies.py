@@ -4,6 +4,7 @@
 
 A name may be a pattern, such as 'depth-*'. Without one, it runs the studies that results/ lacks or
 has only part of. The runs themselves are in runs/studies, which studies share and resume from.
+Those named gaps-* and syntax-* first need derived_sets.py, and gaps-* distil.py.
 """
 
 import argparse
@@ -30,6 +31,8 @@ SHOWN_SCORES += ("macro_f1", "spearman", "mae")
 VECTORS = "--config.vectors=spacy:en_core_web_lg"
 PARSER = "--config.parser=spacy:en_core_web_lg"
 SPACY = f"{PARSER} {VECTORS}"
+STRONG = f"--config.parser=spacy:en_core_web_trf {VECTORS}"
+TO_THE_END = "--config.train.epochs=100 --config.train.patience=5 --config.train.average=0.99"
 ROBERTA = f"{PARSER} --config.vectors=hf:FacebookAI/roberta-base"
 MPNET = "--config.vectors=hf:sentence-transformers/all-mpnet-base-v2"
 CHINESE = "--config.parser=stanza:runs/stanza/zh-hans"  # From train_stanza.py.
@@ -105,6 +108,39 @@ STUDIES = {
         f"--config=sst5:ctbcnn --vary=model.pooling=global,three_slot --seeds=3 {VECTORS}"
     ),
     "controls-dtbcnn-sst5": f"--config=sst5:dtbcnn {NO_TREES},shuffled_relations --seeds=3 {SPACY}",
+    **{
+        f"system-sst5-{name}": f"--config=sst5_nodes:{name} --seeds=3 {flags}"
+        for name, flags in {
+            **dict.fromkeys(["recursive", "mv_rnn", "rntn", "binary_tree_lstm"], VECTORS),
+            "deep_recursive": f"--config.model.layers=3 --config.model.filters=128 {VECTORS}",
+            "tree_lstm": SPACY,
+        }.items()
+    },
+    **{f"system-sst5-{n}": f"--config=sst5:{n} --seeds=3 {VECTORS}" for n in ("max_tdnn", "dcnn")},
+    **{
+        f"system-trec-{name}": f"--config=trec:{name} --seeds=3 {STRONG} {flags}".strip()
+        for name, flags in {
+            **dict.fromkeys(["svm_questions", "dcnn", "adasent"], ""),
+            "recursive": TO_THE_END,
+            "ctbcnn": f"{TO_THE_END} --config.train.pretrain_epochs=6 --config.model.hidden=0 "
+            "--config.model.embedding_dropout=0.2 --config.model.filters=150",
+        }.items()
+    },
+    **{
+        f"gaps-{name}": "--config=tools/gaps.py --seeds=3 --vary=recipe="
+        + ",".join(name + changes for changes in ["", "+strong", *more])
+        for name, more in {
+            "depcnn": ["+strong+left", "+strong+left+refit", "+strong+left+distilled"],
+            "dtbcnn": ["+strong+refit", "+strong+distilled"],
+            "best": ["+strong+distilled"],
+        }.items()
+    },
+    "search-trecqa": (
+        "--config=trecqa --plugin=tools/gaps.py --trials=10 --seeds=2 "
+        "--vary=model.encoder=depcnn,left_padded --vary=model.embedding=static,non_static "
+        "'--vary=train.learning_rate=log(1e-4,2e-3)' '--vary=model.dropout=uniform(0.1,0.7)' "
+        f"'--vary=train.l2=log(1e-5,0.1)' {VECTORS}"
+    ),
     **{
         f"syntax-{name}": "--config=tools/syntax.py --seeds=5 --vary=recipe="
         + ",".join(f"{name}-{kind}" for kind in ["chain", "random", "weak", "strong", *more])
