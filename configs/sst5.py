@@ -3,15 +3,16 @@
 from ml_collections import ConfigDict
 
 from depcnn_jax import default_config, load_config
+from depcnn_jax.models.encoder import stock_name
 
 
 def get_config(recipe: str = "depcnn") -> ConfigDict:
-    if recipe in ("mv_rnn", "rntn", "deep_recursive", "binary_tree_lstm"):
+    if stock_name(recipe) in ("mv_rnn", "rntn", "deep_recursive", "binary_tree_lstm"):
         return load_config(f"sst5_nodes:{recipe}")
     config = default_config(recipe)
     config.data.train = config.data.dev = config.data.test = "tfds:sst5"
     config.data.negative, config.data.positive = ("0", "1"), ("3", "4")
-    if recipe not in ("best", "dtbcnn", "ctbcnn", "recursive", "dcnn", "max_tdnn"):
+    if stock_name(recipe) not in ("best", "dtbcnn", "ctbcnn", "recursive", "dcnn", "max_tdnn"):
         return config
 
     # These train on phrases, as in the TBCNN paper. Their settings were chosen on dev.

@@ -3,6 +3,7 @@
 from ml_collections import ConfigDict
 
 from depcnn_jax import default_config
+from depcnn_jax.models.encoder import stock_name
 
 
 def get_config(recipe: str = "depcnn") -> ConfigDict:
@@ -13,9 +14,9 @@ def get_config(recipe: str = "depcnn") -> ConfigDict:
     elif recipe == "dtbcnn":
         config.model.update(embedding="non_static", embedding_dropout=0.5, hidden=0)
         config.train.update(epochs=15, l2=1e-4, average=0.99)
-    elif recipe == "dcnn":  # The paper's one layer, with four times its rows.
+    elif stock_name(recipe) == "dcnn":  # The paper's one layer, with four times its rows.
         config.model.update(windows=(8,), maps=5, slots=4, filters=128, dropout=0.5)
         config.train.update(epochs=100, patience=8)
-    elif recipe == "adasent":
+    elif stock_name(recipe) == "adasent":
         config.train.update(epochs=100, patience=5)
     return config

@@ -3,7 +3,7 @@
 import difflib
 import linecache
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from depcnn_jax.errors import UserError
@@ -25,11 +25,12 @@ class Registry(dict[str, _T]):
 
     Attributes:
         plugins: Where each entry from outside the package came from.
-        replaceable: Whether a plugin's copy of one of the package's own may take its place.
+        reserved: If given, a plugin may take any other of the package's names, and with a copy of
+            the package's own entry these too.
     """
 
-    def __init__(self, kind: str, replaceable: bool = False) -> None:
-        self.kind, self._replaceable = kind, replaceable
+    def __init__(self, kind: str, reserved: Collection[str] = ()) -> None:
+        self.kind, self.reserved = kind, reserved
         self.plugins: dict[str, Plugin] = {}
 
     def __missing__(self, name: str) -> NoReturn:
@@ -52,8 +53,9 @@ class Registry(dict[str, _T]):
 
         def add(entry: Any) -> Any:
             # The same definition may come again, from a file or notebook cell that is run twice.
-            may_return = name in self.plugins or self._replaceable
-            if name in self and not (may_return and _title(self[name]) == _title(entry)):
+            may_return = name in self.plugins or name in self.reserved
+            is_free = name not in self or (self.reserved and not may_return)
+            if not (is_free or (may_return and _title(self[name]) == _title(entry))):
                 raise UserError(f"the name {name!r} belongs to {_title(self[name])}; pick another")
             check(entry)
             self[name] = entry

@@ -24,6 +24,8 @@ from depcnn_jax.text.brackets import read_brackets
 
 ROOT = Path(__file__).parent.parent
 QUICKSTART = ROOT / "depcnn_jax" / "data" / "quickstart.conllu"
+# One of each design, for tests of what is around an encoder. test_encoders.py has them all.
+DESIGNS = ["cnn", "depcnn", "dtbcnn", "ctbcnn", "hybrid", "lstm", "rntn"]
 
 
 def lacking(reason):

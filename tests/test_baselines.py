@@ -11,7 +11,7 @@ import depcnn_jax as dj
 from depcnn_jax.config.checks import run_settings
 from depcnn_jax.linear.baselines import fit_baseline
 from depcnn_jax.pipeline.inputs import Inputs
-from depcnn_jax.settings import BASELINES
+from depcnn_jax.settings import TEXT_BASELINES
 from depcnn_jax.storage import read_json_lines
 
 
@@ -77,7 +77,7 @@ def test_paragraph_vectors_are_the_same_in_any_process():
     assert first == second
 
 
-@pytest.mark.parametrize("name", [name for name in BASELINES if name != "word_count"])
+@pytest.mark.parametrize("name", TEXT_BASELINES)
 def test_a_baseline_runs_on_the_same_splits_with_the_same_reports(name, tmp_path, workdir):
     if name == "paragraph_vectors":
         pytest.importorskip("gensim")

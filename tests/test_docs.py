@@ -1,12 +1,16 @@
 """Runs the code on the docs' pages as a reader would."""
 
 import csv
+import io
 import json
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
+import pytest
 from helpers import ROOT, blocks, python
 
 import depcnn_jax
@@ -25,24 +29,51 @@ def shell(commands, folder, status=0):
     return done
 
 
-def test_the_page_that_adds_an_encoder(tmp_path):
-    encoder, loading = blocks("new-encoder.md", "python")
-    commands, comparing = blocks("new-encoder.md", "bash")
-    (tmp_path / "gated.py").write_text(encoder)
-    out = shell(commands, tmp_path).stdout
-    assert json.loads(out.splitlines()[-1])["prediction"] == "reason"
-    metrics = json.loads((tmp_path / "runs" / "gated" / "metrics.json").read_text())
-    assert metrics["test"]["accuracy"] > 0.7
+def typed(commands, cli):
+    """Runs a page's `depcnn` lines in this process, which saves each its imports."""
+    outputs = []
+    for line in commands.replace("\\\n", " ").splitlines():
+        echo, _, command = line.rpartition(" | ")
+        stdin = io.TextIOWrapper(io.BytesIO(" ".join(shlex.split(echo)[1:]).encode()))
+        with mock.patch("sys.stdin", stdin):
+            program, *arguments = shlex.split(command)
+            status, out, log = cli(*arguments)
+        assert (program, status) == ("depcnn", 0) and "check_encoder" not in log, log
+        outputs.append(out)
+    return outputs
 
-    width = "print(len(model.members[0]['head']['output']['kernel']))"
-    assert python("-c", loading + width, cwd=tmp_path).stdout.split() == ["place", "128"]
 
-    assert "--plugin=gated.py" in out
-    table = shell(comparing.replace("seeds=5", BRIEFLY), tmp_path).stdout
-    assert re.search(r"\| gated +\| 2 .* (than|from) depcnn +\|", table)
+def test_the_tutorial(cli, registries, figures, capfd, monkeypatch):
+    encoder, check, optuna, inspect = blocks("tutorial.md", "python")
+    search, final, errors = blocks("tutorial.md", "bash")
+    Path("attend.py").write_text(encoder)
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.delitem(sys.modules, "attend", raising=False)
+    exec(check, {})
+    with pytest.raises(depcnn_jax.UserError, match="independence"):
+        exec(encoder.replace(", where=same_text", "") + "dj.check_encoder(Attend())", {})
 
-    (tmp_path / "gated.py").write_text(encoder.replace("nn.relu", "nn.gelu"))
-    assert "differs in inputs.encoder" in shell(commands, tmp_path, status=1).stderr
+    tables = typed(search.replace("trials=6", "trials=2"), cli)
+    assert all("Best on dev: train.learning_rate=" in table for table in tables)
+    exec(optuna.replace("trials=6", "trials=1"), {})
+    assert float(capfd.readouterr().out.split()[-1]) > 0.5
+
+    [table] = typed(final.replace("seeds=5", "seeds=2"), cli)
+    assert len(re.findall(r"\| attend +\| 2 .* (than|from) dtbcnn +\|", table)) == 2
+    assert "other settings" not in table
+    assert {"table.tex", "runs.csv", "scores.pdf", "curves.svg"} < {
+        p.name for p in Path("runs/final").iterdir()
+    }
+
+    assert "--plugin=attend.py" in typed(errors, cli)[0]
+    assert json.loads(Path("why.json").read_text())[0]["prediction"] == "reason"
+    assert "Accuracy by tree depth" in Path("runs/attend/report.html").read_text()
+    exec(inspect, {})
+    assert re.fullmatch(r"\w+ \((\d+), 32\) \(\1, \1\)\n", capfd.readouterr().out)
+
+    Path("attend.py").write_text(encoder.replace("nn.relu", "nn.gelu"))
+    with pytest.raises(AssertionError, match=r"differs in inputs\.encoder"):
+        typed(errors, cli)
 
 
 def test_the_page_that_uses_only_the_parts(tmp_path):
@@ -50,11 +81,11 @@ def test_the_page_that_uses_only_the_parts(tmp_path):
     assert python("-c", program, cwd=tmp_path).stdout == "[1, 0, 1, 0]\n"
 
 
-def test_the_page_with_your_own_loss_optimiser_and_loop(tmp_path):
+def test_the_page_with_your_own_loss_optimiser_and_loop(tmp_path, cli, registries):
     plugin, loop = blocks("own-training.md", "python")
     [commands] = blocks("own-training.md", "bash")
     (tmp_path / "focal.py").write_text(plugin)
-    out = shell(commands.replace("seeds=5", BRIEFLY), tmp_path).stdout
+    _, out = typed(commands.replace("seeds=5", BRIEFLY), cli)
     assert re.search(r"\| focal +\| 2 .* (than|from) ", out)
     assert json.loads((tmp_path / "runs/focal/metrics.json").read_text())["test"]["accuracy"] > 0.7
     runs = json.loads((tmp_path / "runs/compare/results.json").read_text())["cells"]
@@ -75,13 +106,15 @@ def test_the_examples_are_short_and_use_public_names_alone():
         assert set(re.findall(r"\bdj\.(\w+)", program)) <= set(depcnn_jax.__all__)
 
 
-def test_the_page_from_a_spreadsheet_to_a_model(tmp_path, spacy_model):
+def test_the_page_from_a_spreadsheet_to_a_model(tmp_path, spacy_model, cli, capfd):
     def code(language):
         text = "\n".join(blocks("own-data.md", language)).replace("seeds=5", "report_only")
         return text.replace("spacy:en_core_web_lg", spacy_model)
 
     (tmp_path / "tools").symlink_to(ROOT / "tools")
-    out = shell(code("bash"), tmp_path).stdout
+    workbook, commands = code("bash").replace("\n\n", "\n").split("\n", 1)
+    shell(workbook, tmp_path)
+    out = "".join(typed(commands, cli))
     assert (
         "TF-IDF with characters" in out
         and (tmp_path / "why.html").read_text().count("<article>") == 4
@@ -90,7 +123,8 @@ def test_the_page_from_a_spreadsheet_to_a_model(tmp_path, spacy_model):
     rows = list(csv.DictReader((tmp_path / "predicted.csv").read_text().splitlines()))
     found = [(row["id"], row["prediction"]) for row in rows]
     assert found[:3] == [("001", "place"), ("002", "reason"), ("003", "")]
-    *explained, score = python("-c", code("python"), cwd=tmp_path).stdout.split()
+    exec(code("python"), {})
+    *explained, score = capfd.readouterr().out.split()
     assert explained == ["reason", "why"] and float(score) > 0.5
 
 
@@ -109,3 +143,11 @@ def test_links_between_pages_lead_somewhere():
     for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
         for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text(encoding="utf-8")):
             assert Path(page.parent, link).exists(), (page, link)
+
+
+def test_anchors_lead_to_headings():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for file, anchor in re.findall(r"\]\(([^)#:]*)#([^)]+)\)", page.read_text("utf-8")):
+            text = (page.parent / file if file else page).read_text("utf-8")
+            titles = (re.sub(r"[^\w -]", "", t).lower() for t in re.findall(r"(?m)^#+ (.*)", text))
+            assert anchor in [title.replace(" ", "-") for title in titles], (page, file, anchor)

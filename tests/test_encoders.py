@@ -192,3 +192,10 @@ def test_depcnn_shows_a_text_that_was_not_cut():
 def test_a_taken_name_is_refused():
     with pytest.raises(dj.UserError, match="belongs to DepCNN"):
         dj.register_encoder("depcnn")(dj.CNN)
+
+
+def test_a_name_that_came_after_the_first_release_stays_the_users(registries):
+    mine = dj.register_encoder("dcnn")(type("Mine", (dj.Encoder,), {}))
+    config, plain = dj.load_config("sst5:dcnn"), dj.load_config("sst5:cnn")
+    plain.model.encoder = "dcnn"
+    assert ENCODERS["dcnn"] is mine and config == plain

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 import reference
-from helpers import awkward_trees, fit_preprocessor, questions
+from helpers import DESIGNS, awkward_trees, fit_preprocessor, questions
 from numpy.testing import assert_allclose
 
 import depcnn_jax as dj
@@ -40,7 +40,7 @@ def random_model(name, task="classify", members=1, **changes):
 @pytest.mark.parametrize(
     ("name", "task", "changes"),
     [
-        *((name, "classify", {}) for name in sorted(ENCODERS)),
+        *((name, "classify", {}) for name in [*DESIGNS, "recursive", "tree_lstm", "adasent"]),
         ("depcnn", "duplicates", {"overlap_features": True, "differences": True, "hidden": 3}),
         ("depcnn", "classify", {"members": 2}),
         ("dtbcnn", "rank", {"overlap_features": True, "query_length": 4}),

@@ -9,7 +9,15 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from helpers import awkward_trees, fit_preprocessor, json_lines, made_up, network_for, write_csv
+from helpers import (
+    DESIGNS,
+    awkward_trees,
+    fit_preprocessor,
+    json_lines,
+    made_up,
+    network_for,
+    write_csv,
+)
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.base import clone
@@ -122,7 +130,7 @@ def test_the_linear_models_can_be_compared_over_folds(name, tmp_path):
     assert "bootstrap" in second["difference"]
 
 
-@pytest.mark.parametrize("encoder", sorted(set(ENCODERS) - set(ENCODERS.plugins)))
+@pytest.mark.parametrize("encoder", DESIGNS)
 def test_every_encoder_gives_every_task_its_loss(encoder):
     trees = awkward_trees(ENCODERS[encoder].trees)[:2]
     for name, fields, target in [

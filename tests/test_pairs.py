@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import pytrec_eval
 from helpers import (
+    DESIGNS,
     awkward_trees,
     fit_preprocessor,
     json_lines,
@@ -151,8 +152,8 @@ def test_the_query_and_the_candidate_have_their_own_encoders_and_lengths():
 
 
 @pytest.mark.parametrize("task", ["duplicates", "rank"])
-@pytest.mark.parametrize("name", sorted(ENCODERS))
-def test_every_encoder_scores_a_pair_the_same_in_any_batch(name, task):
+@pytest.mark.parametrize("name", DESIGNS)
+def test_an_encoder_scores_a_pair_the_same_in_any_batch(name, task):
     texts = awkward_trees(ENCODERS[name].trees)
     pairs = [(a, b) for a in texts[:4] for b in texts[3:]]
     preprocessor = fit_preprocessor(pairs, task, encoder=name, **SWITCHES)

@@ -15,6 +15,7 @@ from depcnn_jax.config.checks import run_settings
 from depcnn_jax.pipeline.inputs import Inputs
 from depcnn_jax.storage import files_digest
 from depcnn_jax.text import tree as tree_module
+from depcnn_jax.text.brackets import read_brackets
 from depcnn_jax.text.parsers import get_parser
 from depcnn_jax.text.parsers.spacy_parser import SpacyParser
 from depcnn_jax.text.parsers.stanza_parser import StanzaParser
@@ -42,12 +43,6 @@ def test_given_trees_are_kept_and_their_words_normalised():
         (Tree(["", "a", "b"], [-1, 0, 0]), "given", "constituency", "another kind of tree"),
         (Tree(["a", "", "b"], [1, -1, 1]), "given", "dependency", "another kind of tree"),
         ("plain", "chain", "constituency", "no constituency trees.*stanza:en.*given"),
-        (
-            "plain",
-            "spacy:en_core_web_lg",
-            "constituency",
-            "no constituency trees.*stanza:en.*given",
-        ),
         ("plain", "stanza", "dependency", "unknown parser"),
         ("plain", "spacy:xx_none", "dependency", "-m spacy download xx_none"),
         ("plain", "stanza:/no/such/en", "dependency", "holds no Stanza pipeline"),
@@ -276,3 +271,9 @@ def test_after_prepare_training_needs_neither_parser_nor_vectors(
     monkeypatch.setattr("depcnn_jax.text.spacy_models.require", uninstalled)
     monkeypatch.setattr(SpacyParser, "_parse_batch", uninstalled)
     assert dj.train_and_evaluate(config, tmp_path)["test"]["accuracy"] > 0.7
+
+
+def test_spacy_gives_binary_trees_in_the_order_of_the_texts(spacy_model):
+    long, short = parse(["The old cat sleeps.", "Hi"], spacy_model, "constituency")
+    assert long.parents == read_brackets("(x (x (x The (x old cat)) sleeps) .)").parents
+    assert short.words == ("Hi",)

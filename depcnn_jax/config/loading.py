@@ -15,7 +15,7 @@ from ml_collections import ConfigDict, config_flags
 from depcnn_jax.config.editions import current_edition, edition
 from depcnn_jax.config.recipes import RECIPES
 from depcnn_jax.errors import UserError, brief, check_choice
-from depcnn_jax.models.encoder import ENCODERS, encoder_fields, encoder_keys
+from depcnn_jax.models.encoder import ENCODERS, encoder_fields, encoder_keys, stock_name
 from depcnn_jax.settings import RunSettings
 from depcnn_jax.tasks import TASKS
 
@@ -28,14 +28,14 @@ def default_config(recipe: str = "depcnn", task: str = "classify") -> ConfigDict
     docs/configuration.md explains the recipes and the keys.
     """
     check_choice("recipe", recipe, [*RECIPES, *ENCODERS.plugins])
-    if recipe in RECIPES and recipe in ENCODERS.plugins:
+    if recipe in RECIPES and recipe in ENCODERS.plugins and recipe in ENCODERS.reserved:
         raise UserError(f"the name {recipe!r} belongs to a recipe; give your encoder another")
     recipe = TASKS[task].recipe_aliases.get(recipe, recipe)
     config = ConfigDict(RunSettings(task).to_dict())
     config.data.edition = current_edition()
-    config.update_from_flattened_dict(RECIPES.get(recipe, {"model.encoder": recipe}))
+    config.update_from_flattened_dict(RECIPES.get(stock_name(recipe), {"model.encoder": recipe}))
     for field, default in encoder_fields(config.model.encoder).items():
-        is_own = recipe not in RECIPES or field not in config.model
+        is_own = stock_name(recipe) not in RECIPES or field not in config.model
         if is_own and isinstance(default, _PLAIN):
             with config.model.ignore_type():
                 config.model[field] = default

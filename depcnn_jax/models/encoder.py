@@ -58,7 +58,11 @@ class Encoder(nn.Module):
         return None
 
 
-ENCODERS = Registry[type[Encoder]]("encoder", replaceable=True)
+# The first release's encoders and recipes. A name that came later may already be a user's.
+_RESERVED = {"best", "cnn", "ctbcnn", "depcnn", "dtbcnn", "hybrid", "recursive", "tree_lstm"}
+_RESERVED |= {"average", "rnn", "gru", "lstm", "bilstm", "svm", "svm_tags", "svm_tfidf"}
+_RESERVED |= {"naive_bayes", "paragraph_vectors", "word_count"}
+ENCODERS = Registry[type[Encoder]]("encoder", _RESERVED)
 
 _E = TypeVar("_E", bound=type[Encoder])
 
@@ -71,6 +75,11 @@ def register_encoder(name: str) -> Callable[[_E], _E]:
             raise TypeError(f"{cls.__name__} must subclass depcnn_jax.Encoder")
 
     return ENCODERS.decorator(name, check)
+
+
+def stock_name(recipe: str) -> str:
+    """Returns a recipe's name, or "" if it is that of a user's encoder."""
+    return "" if recipe in ENCODERS.plugins else recipe
 
 
 def has_node_vectors(encoder: type[Encoder]) -> bool:
