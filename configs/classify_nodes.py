@@ -9,6 +9,6 @@ from depcnn_jax.models.encoder import ENCODERS
 def get_config(recipe: str = "binary_tree_lstm") -> ConfigDict:
     config = load_config(f"classify:{recipe}")
     config.task = "classify_nodes"
-    if ENCODERS[config.model.encoder].trees == "constituency":
-        config.parser = "given"
+    is_binary = ENCODERS[config.model.encoder].trees == "constituency"
+    config.parser = "given" if is_binary else "stanza:en"
     return config

@@ -4,10 +4,11 @@ from ml_collections import ConfigDict
 
 from depcnn_jax import default_config
 from depcnn_jax.config.editions import for_users_files
+from depcnn_jax.models.encoder import Stock
 
 
-def get_config(recipe: str = "soft_match") -> ConfigDict:
-    config = default_config(recipe, "duplicates")
+def get_config(recipe: str = "") -> ConfigDict:
+    config = default_config(recipe or Stock("soft_match"), "duplicates")
     # Chosen on Quora's dev part, for the pairs' scores and for `answer`.
     config.data.update(split="text", random_negatives=0.1)
     config.model.update(max_length=10_000, windows=(1, 2, 3), dropout=0.3, hidden=200)

@@ -162,7 +162,7 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
             with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of rare classes.
                 check_classification_targets(y)
             self._fit("classify", X, list(map(str, y)), sample_weight)
-            self.classes_ = np.unique(y)
+            self.classes_ = self._with_inherited(np.unique(y))
         else:
             classes, matrix = several
             cells = [json.dumps(list(map(str, classes[row]))) for row in matrix]
@@ -212,8 +212,28 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
         """Returns the place of each of `classes_` among the model's, or -1."""
         if self._has_sets:  # Their names are read as a file's are.
             return class_ids([normalize(str(name)) for name in self.classes_], self.model_.classes)
-        ids = {name: number for number, name in enumerate(self.model_.classes)}
-        return [ids.get(str(name), -1) for name in self.classes_]
+        ids = class_ids(names := list(map(str, self.classes_)), self.model_.classes)
+        # Of two spellings of one class, the model's own gets its probability.
+        exact = {name: number for number, name in enumerate(self.model_.classes) if name in names}
+        return [
+            exact.get(name, -1 if n in exact.values() else n)
+            for name, n in zip(names, ids, strict=True)
+        ]
+
+    def _with_inherited(self, labels: np.ndarray) -> np.ndarray:
+        """Adds the classes of `init_from` that `y` lacks, as labels of its type."""
+        if not (self.config or {}).get("init_from"):
+            return labels
+        given = class_ids(map(str, labels), self.model_.classes)
+        others = np.delete(np.array(self.model_.classes), [n for n in given if n >= 0])
+        try:
+            return np.union1d(
+                labels, others if labels.dtype.kind in "UO" else others.astype(labels.dtype)
+            )
+        except ValueError:
+            raise UserError(
+                f"init_from has the class {str(others[0])!r}; give y as strings"
+            ) from None
 
 
 class TextRegressor(RegressorMixin, _TextEstimator):

@@ -11,7 +11,7 @@ import depcnn_jax as dj
 
 def encoder_of(nodes=lambda self, x, batch, train: x, **members):
     @nn.compact
-    def node_vectors(self, rows, batch, train=False):
+    def node_vectors(self, rows, batch, train):
         return nodes(self, nn.Dense(4)(rows[batch.index]), batch, train)
 
     return type("Mine", (dj.Encoder,), {"node_vectors": node_vectors, **members})
@@ -54,7 +54,9 @@ BROKEN = [
     ("fields: act is a function", encoder_of(act=lambda x: x, __annotations__={"act": object})),
     (
         "pooling",
-        encoder_of(__call__=lambda self, r, b, t=False: 2 * self.pool(self.node_vectors(r, b), b)),
+        encoder_of(
+            __call__=lambda self, r, b, t=False: 2 * self.pool(self.node_vectors(r, b, t), b)
+        ),
     ),
 ]
 
@@ -75,9 +77,12 @@ def test_sound_encoders_pass(encoder):
 def test_training_warns_of_a_plugin_that_mixes_texts_and_refuses_one_that_cannot_train(
     tmp_path, registries, caplog
 ):
-    dj.register_encoder("mixing")(encoder_of(unmasked))
-    dj.train_and_evaluate(small_config({"train.epochs": 1}, "mixing"), tmp_path / "a")
+    dj.register_encoder("mixing")(encoder_of(unmasked, layers=3, __annotations__={"layers": int}))
+    changes = {"train.epochs": 1, "model.encoder": "mixing", "model.dim": 16}
+    dj.compare("quickstart", {}, tmp_path / "a", seeds=1, changes=changes)
     assert "check_encoder fails" in caplog.text and "on independence" in caplog.text
+    assert "config's model.layers=1, and not its field's default, 3" in caplog.text
+    assert "cannot be trusted" in (tmp_path / "a" / "table.md").read_text()
     dj.register_encoder("normed")(encoder_of(batch_norm))
     with pytest.raises(dj.UserError, match=r"use nn\.LayerNorm"):
         dj.train_and_evaluate(small_config({}, "normed"), tmp_path / "b")

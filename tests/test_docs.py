@@ -1,7 +1,6 @@
 """Runs the code on the docs' pages as a reader would."""
 
 import csv
-import io
 import json
 import re
 import shlex
@@ -11,7 +10,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from helpers import ROOT, blocks, python
+from helpers import QUICKSTART, ROOT, blocks, python
 
 import depcnn_jax
 from depcnn_jax.config.loading import flatten
@@ -34,8 +33,8 @@ def typed(commands, cli):
     outputs = []
     for line in commands.replace("\\\n", " ").splitlines():
         echo, _, command = line.rpartition(" | ")
-        stdin = io.TextIOWrapper(io.BytesIO(" ".join(shlex.split(echo)[1:]).encode()))
-        with mock.patch("sys.stdin", stdin):
+        Path("stdin").write_text(" ".join(shlex.split(echo)[1:]))
+        with Path("stdin").open() as stdin, mock.patch("sys.stdin", stdin):
             program, *arguments = shlex.split(command)
             status, out, log = cli(*arguments)
         assert (program, status) == ("depcnn", 0) and "check_encoder" not in log, log
@@ -60,7 +59,7 @@ def test_the_tutorial(cli, registries, figures, capfd, monkeypatch):
 
     [table] = typed(final.replace("seeds=5", "seeds=2"), cli)
     assert len(re.findall(r"\| attend +\| 2 .* (than|from) dtbcnn +\|", table)) == 2
-    assert "other settings" not in table
+    assert "model.width=64" in table and "a lead may come" not in table
     assert {"table.tex", "runs.csv", "scores.pdf", "curves.svg"} < {
         p.name for p in Path("runs/final").iterdir()
     }
@@ -72,6 +71,8 @@ def test_the_tutorial(cli, registries, figures, capfd, monkeypatch):
     assert re.fullmatch(r"\w+ \((\d+), 32\) \(\1, \1\)\n", capfd.readouterr().out)
 
     Path("attend.py").write_text(encoder.replace("nn.relu", "nn.gelu"))
+    log = cli("evaluate", "--plugin=attend.py", "--model=runs/attend", f"--input={QUICKSTART}")[2]
+    assert "The file of the encoder has changed" in log
     with pytest.raises(AssertionError, match=r"differs in inputs\.encoder"):
         typed(errors, cli)
 

@@ -199,3 +199,8 @@ def test_a_name_that_came_after_the_first_release_stays_the_users(registries):
     config, plain = dj.load_config("sst5:dcnn"), dj.load_config("sst5:cnn")
     plain.model.encoder = "dcnn"
     assert ENCODERS["dcnn"] is mine and config == plain
+    dj.register_encoder("blend")(mine)
+    assert [dj.load_config(n).learner for n in ("classify", "classify:blend")] == [
+        "blend",
+        "network",
+    ]

@@ -48,7 +48,7 @@ def test_results_keep_ids_and_can_carry_length_and_depth(cli, workdir):
     assert (status, out) == (1, "") and "no column 'kee'" in log
     table = run("predict", "--input=a.conllu", "--tree_stats", "--output_format=csv")[1]
     [row] = csv.DictReader(table.splitlines())
-    assert (row["sent_id"], row["length"], row["depth"]) == ("s-1", "2", "2")
+    assert (row["id"], row["length"], row["depth"]) == ("s-1", "2", "2")
 
     run("explain", "--input=a.conllu", "--output=why.json")
     [found], [wanted] = (
@@ -110,3 +110,13 @@ def test_inspect_cuts_just_the_axes_over_nodes(tmp_path, registries):
         "attention/1": (2, 3, 3),
     }
     assert_allclose(found.sown["attention/0"].sum(2), 1, atol=1e-5)
+
+
+def test_only_the_test_file_needs_the_column(tmp_path):
+    rows = [(f"{word} {n}", word) for word in ("cat", "dog") for n in range(10)]
+    keys = {"data.train": write_csv(tmp_path / "a.csv", ["text", "label"], rows), "parser": "chain"}
+    keys["data.test"] = write_csv(
+        tmp_path / "b.csv", ["text", "label", "kind"], [("cat", "dog", "odd")]
+    )
+    dj.train_and_evaluate(small_config(keys | {"review.by": "kind"}, "svm"), tmp_path / "run")
+    assert "<th>odd</th><td>1</td><td>0.0%" in (tmp_path / "run" / "report.html").read_text()

@@ -10,6 +10,7 @@ import depcnn_jax as dj
 from depcnn_jax.config.checks import run_settings
 from depcnn_jax.config.loading import changed_config
 from depcnn_jax.storage import read_json_lines
+from depcnn_jax.tasks.multilabel import MultiLabel
 
 ROWS = [(" ".join(question.text.words), question.label) for question in questions()]
 PETS = [
@@ -88,7 +89,7 @@ def test_ctbcnn_keeps_its_pretrained_part_frozen(tmp_path):
         small_config(keys | {"train.pretrain_epochs": 1}, "ctbcnn"), tmp_path / "a"
     )
     keys |= {"init_from": str(tmp_path / "a")}
-    dj.train_and_evaluate(small_config(keys, "ctbcnn"), tmp_path / "b")
+    dj.train_and_evaluate(small_config(keys | {"parser": "auto"}, "ctbcnn"), tmp_path / "b")
     before, after = (dj.load(tmp_path / name).members[0]["encoder"] for name in "ab")
     assert same(before.pop("composition"), after.pop("composition")) and not same(before, after)
     assert not (tmp_path / "b" / "pretraining.jsonl").exists()
@@ -152,3 +153,26 @@ def test_another_source_is_another_run(tmp_path):
 def test_a_mistake_is_refused_at_once(workdir, keys, message):
     with pytest.raises(dj.UserError, match=message):
         run_settings(small_config({"init_from": str(workdir)} | keys))
+
+
+@pytest.mark.parametrize(
+    "vary", [{"model.trees": ["parsed", "random"]}, {"recipe": ["cnn", "lstm"]}]
+)
+def test_a_comparison_of_what_init_from_replaces_is_refused(workdir, tmp_path, vary):
+    with pytest.raises(dj.UserError, match="comes from the model of init_from"):
+        dj.compare("quickstart", vary, tmp_path, changes={"init_from": workdir})
+
+
+def test_the_estimator_matches_spellings_and_keeps_the_other_classes(workdir):
+    texts, labels = zip(*((t, x.title()) for t, x in ROWS if x in ("person", "place")), strict=True)
+    fitted = dj.TextClassifier("depcnn", epochs=1, config={"init_from": str(workdir)})
+    asked = ["Where is it?", "Why is it?"]
+    assert fitted.fit(texts, labels).predict(asked).tolist() == ["Place", "reason"]
+    assert_allclose(fitted.predict_proba(asked).sum(1), 1, atol=1e-6)
+
+
+def test_new_labels_of_a_set_are_predicted_in_the_order_that_labels_are_shown_in():
+    earlier = MultiLabel(classes=("b",), thresholds=(0.3,))
+    task = MultiLabel(classes=("a", "B")).continued(earlier)
+    assert (task.classes, task.thresholds) == (("b", "a"), (0.3, 0.5))
+    assert task.results(np.ones((1, 2)))[0]["prediction"] == ["a", "b"]

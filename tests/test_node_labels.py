@@ -41,7 +41,9 @@ def test_inner_labels_teach_what_the_roots_cannot(tmp_path):
     assert empty["nodes"] is None
 
 
-@pytest.mark.parametrize(("recipe", "message"), [("cnn", "no node but"), ("dcnn", "no vector")])
+@pytest.mark.parametrize(
+    ("recipe", "message"), [("tree_lstm", "no node but"), ("lstm", "no vector")]
+)
 def test_it_needs_labelled_brackets_and_node_vectors(recipe, message, tmp_path):
     with pytest.raises(dj.UserError, match=message):
         dj.train_and_evaluate(small_config({"task": "classify_nodes"}, recipe), tmp_path)

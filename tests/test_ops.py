@@ -304,6 +304,10 @@ def test_arrays_that_break_the_conventions_are_refused(message):
         MISUSES[message]()
 
 
+def test_masked_padding_may_have_any_head():
+    assert dj.tree_depths(np.array([-1, 0, 2, 9]), np.arange(4) < 2).tolist() == [1, 2, -1, -1]
+
+
 def test_traced_ids_are_checked_only_with_jit_disabled():
     depths, rows = jax.jit(jax.vmap(dj.tree_depths)), jnp.array([[1, -1], [1, 0]])
     assert "callback" not in depths.lower(rows).as_text()

@@ -9,7 +9,6 @@ from depcnn_jax import UserError
 from depcnn_jax.config.checks import run_settings
 from depcnn_jax.config.loading import load_config, shipped_configs
 from depcnn_jax.config.recipes import RECIPES
-from depcnn_jax.settings import BASELINES
 
 HEAVY = "{'torch', 'stanza', 'spacy', 'tensorflow_datasets', 'transformers'}"
 FOR_PAIRS = {"pair_blend", "soft_match", "word_count"}
@@ -18,7 +17,8 @@ REFUSED = {"classify": FOR_PAIRS, "rank": {"blend", "pair_blend", "svm_questions
 REFUSED |= {"duplicates": {"svm_questions"}, "pair_classify": {"svm_questions"}}
 REFUSED |= {"pair_regress": FOR_CLASSES}
 REFUSED |= dict.fromkeys(["multilabel", "regress"], FOR_PAIRS | FOR_CLASSES)
-REFUSED["classify_nodes"] = {*FOR_PAIRS, *BASELINES, "blend", "dcnn", "adasent"}
+REFUSED["classify_nodes"] = {*RECIPES} - {"recursive", "mv_rnn", "rntn", "deep_recursive"}
+REFUSED["classify_nodes"] -= {"tree_lstm", "binary_tree_lstm"}
 
 
 def test_no_public_name_loads_a_parser_or_tfds_and_help_loads_no_jax():
@@ -45,7 +45,7 @@ def test_every_recipe_of_a_config_is_valid_or_refused_for_its_task(name, monkeyp
         try:
             run_settings(config)
         except UserError as error:
-            assert "only for the task" in str(error) or "no vector for each node" in str(error)
+            assert "only for the task" in str(error) or "no vector for each subtree" in str(error)
             refused.add(recipe)
     assert refused == REFUSED[config.task]
 

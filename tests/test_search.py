@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from helpers import write_csv
 from test_compare import LINEAR, SMALL
 
 import depcnn_jax as dj
@@ -58,6 +59,7 @@ def test_a_search_is_seeded_and_more_trials_go_on_from_the_same():
         ("--vary=train.l2=uniform(1) --trials=2", "two rising numbers"),
         ("--vary=train.l2=log(1,2)", "--trials"),
         ("--vary=train.l2=0,1 --trials=2 --part=test", "chooses on dev"),
+        ("--vary=model.filters=log(2,9) --trials=2", "integer(A,B)"),
         ("--trials=2", "a key to vary"),
         ("--vary=model.maps=1,2", "reads model.maps; it is for dcnn"),
         ("--config.model.maps=2", "reads model.maps; it is for dcnn"),
@@ -81,7 +83,11 @@ def test_every_table_lists_the_settings_that_differ(tmp_path):
     assert (plain["train.l2"], tree["train.l2"]) == (0.01, 1e-5) and "model.filters" not in plain
     assert all("model.hidden=200" in text for text in texts)
     settings, texts = outputs("quickstart:dtbcnn", {"model.encoder": ["cnn", "dtbcnn"]})
-    assert settings == [{}, {}] and not any("other settings" in text for text in texts)
+    assert [*map(list, settings)] == [
+        ["model.windows"],
+        ["model.layers", "model.pooling", "model.slots", "model.relations"],
+    ]
+    assert not any("a lead may come" in text for text in texts)
 
 
 def test_a_field_of_one_encoder_is_varied_for_it_alone(tmp_path):
@@ -130,3 +136,19 @@ def test_parameter_counts_and_figures(tmp_path, figures):
 
     dj.compare("quickstart:svm", {}, tmp_path, report_only=True)
     assert not list(tmp_path.glob("*.svg"))
+
+
+def test_on_dev_a_blends_yardstick_has_not_learnt_dev(tmp_path):
+    labels = np.random.default_rng(0).integers(2, size=150)
+    rows = [(f"word{n} thing{n}", "ab"[label]) for n, label in enumerate(labels)]
+    changes = {"data.train": write_csv(tmp_path / "a.csv", ["text", "label"], rows)}
+    dj.compare(
+        "classify",
+        {},
+        tmp_path / "out",
+        seeds=1,
+        changes=changes | {"review.baseline": True},
+        part="dev",
+    )
+    [metrics] = map(read_json, tmp_path.glob("out/runs/*/*/metrics.json"))
+    assert metrics["yardstick"]["baseline"]["value"] < 0.9

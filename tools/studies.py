@@ -113,7 +113,6 @@ STUDIES = {
         for name, flags in {
             **dict.fromkeys(["recursive", "mv_rnn", "rntn", "binary_tree_lstm"], VECTORS),
             "deep_recursive": f"--config.model.layers=3 --config.model.filters=128 {VECTORS}",
-            "tree_lstm": SPACY,
         }.items()
     },
     **{f"system-sst5-{n}": f"--config=sst5:{n} --seeds=3 {VECTORS}" for n in ("max_tdnn", "dcnn")},
@@ -133,6 +132,14 @@ STUDIES = {
             "depcnn": ["+strong+left", "+strong+left+refit", "+strong+left+distilled"],
             "dtbcnn": ["+strong+refit", "+strong+distilled"],
             "best": ["+strong+distilled"],
+        }.items()
+    },
+    **{
+        f"uncapped-{name}": f"--config=sst5:{name} --config.train.epochs=30 {flags}"
+        for name, flags in {
+            "dtbcnn": f"--config.train.patience=2 --config.model.pooling=k_slot --seeds=5 {SPACY}",
+            "ctbcnn": f"--config.train.patience=1 --seeds=3 {VECTORS}",
+            "best": f"--config.train.patience=1 --seeds=3 {SPACY}",
         }.items()
     },
     "search-trecqa": (

@@ -6,16 +6,21 @@ As a config, this file takes the recipe SET-TREES. Run alone, it tests each of `
 kind of tree against the chain, corrects for all those tests at once, and draws the result.
 """
 
+import textwrap
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from ml_collections import ConfigDict
 
 import depcnn_jax as dj
 from depcnn_jax.evaluation.differences import difference, holm, summarize
+from depcnn_jax.evaluation.significance import LEVEL
 from depcnn_jax.experiments.ledger import outcomes
 from depcnn_jax.files.reader import Layout, read_examples
+from depcnn_jax.reporting.figures import save
 from depcnn_jax.storage import read_json, read_json_lines, write_json
 from depcnn_jax.text.tree import as_string
 
@@ -84,5 +89,27 @@ def tests() -> list[dict[str, Any]]:
     return [row | {"p_holm": p} for row, p in zip(rows, holm([r["p"] for r in rows]), strict=True)]
 
 
+def figure(rows: list[dict[str, Any]]) -> Figure:
+    """The generated set has its own scale. A filled dot has passed the corrected test."""
+    drawn = Figure((7.2, 4.6), layout="constrained")
+    groups = [*SLICES][:1], [*SLICES][1:]
+    for axes, titles in zip(drawn.subplots(2, height_ratios=[1.1, 4]), groups, strict=True):
+        axes.axvline(0, color="grey", linewidth=0.8)
+        for row in (row for row in rows if row["slice"] in titles):
+            kind = [*TREES].index(row["trees"]) - 1
+            height, colour = titles.index(row["slice"]) + 0.22 * (kind - 1), f"C{kind}"
+            fill = colour if row["p_holm"] < LEVEL else "white"
+            axes.hlines(height, *(100 * end for end in row["interval"]), colour)
+            axes.plot(100 * row["mean"], height, "o", color=colour, markerfacecolor=fill)
+        labels = [textwrap.fill(title, 28) for title in titles]
+        axes.set(yticks=range(len(titles)), yticklabels=labels, ylim=(len(titles) - 0.4, -0.5))
+    axes.set_xlabel("test accuracy over that of chains, in points")
+    names = ["random trees", "weak parser", "strong parser", "true trees"]
+    keys = [Line2D([], [], color=f"C{kind}", marker="o") for kind in range(len(names))]
+    drawn.legend(keys, names, loc="outside upper right", ncols=4, frameon=False)
+    return drawn
+
+
 if __name__ == "__main__":
-    write_json(ROOT / "results" / "syntax.json", {"tests": tests()})
+    write_json(ROOT / "results" / "syntax.json", {"tests": (found := tests())})
+    save(lambda: figure(found), [ROOT / "docs" / "syntax.svg"])

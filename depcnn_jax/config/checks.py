@@ -73,7 +73,7 @@ def run_settings(config: ConfigDict) -> RunSettings:
         check_choice("config key", key, known)
     _check_values(defaults | given)
     for key in _OWN_SIZES if config.model.encoder not in ENCODERS.plugins else ():
-        if given.get(key, 1) < 1:
+        if key in encoder_keys(config.model.encoder) and given.get(key, 1) < 1:
             raise UserError(f"{key} is {given[key]}; make it at least 1")
     _check_options(defaults | given, task)
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from ml_collections import ConfigDict
 
 from depcnn_jax.jobs.workdir import EDITION
+from depcnn_jax.models.encoder import Stock
 
 AUTO = "auto"  # As a parser: none, unless the model cannot do without one.
 
@@ -32,7 +33,7 @@ def current_edition() -> int:
 
 
 def recipe_for_texts() -> str:
-    return "best" if _edition.get() == 1 else "blend"
+    return "best" if _edition.get() == 1 else Stock("blend")
 
 
 def for_users_files(config: ConfigDict, **model: float) -> ConfigDict:

@@ -40,12 +40,11 @@ def inherited(settings: RunSettings) -> RunSettings:
         size = max(source["ensemble"], 1) if settings.ensemble == 1 else settings.ensemble
         learner = BLEND if source["linear"] else NETWORK
         settings = dataclasses.replace(settings, learner=learner, ensemble=size)
-    is_taken = settings.parser == AUTO and source["parser"] != "given"
     return dataclasses.replace(
         settings,
         model=model,
         vectors="",
-        parser=source["parser"] if is_taken else settings.parser,
+        parser=source["parser"] if settings.parser == AUTO else settings.parser,
         train=dataclasses.replace(settings.train, new_head=not keeps_head),
     )
 
@@ -58,4 +57,5 @@ def _model(ours: ModelSettings, theirs: ModelSettings, keeps_head: bool) -> Mode
         span = min(theirs.max_length, theirs.depth_span)
         own |= {"depth_span": span, "max_length": max(ours.max_length, span)}
         own["query_length"] = ours.query_length and max(ours.query_length, span)
-    return dataclasses.replace(theirs, **own)
+    rates = {key: v for key, v in ours.own.items() if "dropout" in key and key in theirs.own}
+    return dataclasses.replace(theirs, **own, own={**theirs.own, **rates})

@@ -19,7 +19,7 @@ from depcnn_jax.models.encoder import ENCODERS, encoder_fields, encoder_keys, st
 from depcnn_jax.settings import RunSettings
 from depcnn_jax.tasks import TASKS
 
-_PLAIN = int | float | str | tuple  # The defaults that a flag can change.
+PLAIN = int | float | str | tuple  # The defaults that a flag can change.
 
 
 def default_config(recipe: str = "depcnn", task: str = "classify") -> ConfigDict:
@@ -36,7 +36,7 @@ def default_config(recipe: str = "depcnn", task: str = "classify") -> ConfigDict
     config.update_from_flattened_dict(RECIPES.get(stock_name(recipe), {"model.encoder": recipe}))
     for field, default in encoder_fields(config.model.encoder).items():
         is_own = stock_name(recipe) not in RECIPES or field not in config.model
-        if is_own and isinstance(default, _PLAIN):
+        if is_own and isinstance(default, PLAIN):
             with config.model.ignore_type():
                 config.model[field] = default
     return config
@@ -86,7 +86,7 @@ def changed_config(name: str, changes: Mapping[str, Any]) -> ConfigDict:
     config = load_config(name)
     own = encoder_keys(str(changes.get("model.encoder", config.model.encoder)))
     lacking = {key: own[key] for key in changes if key in own and key not in flatten(config)}
-    config.update_from_flattened_dict({k: v for k, v in lacking.items() if isinstance(v, _PLAIN)})
+    config.update_from_flattened_dict({k: v for k, v in lacking.items() if isinstance(v, PLAIN)})
     for key, value in changes.items():
         check_choice("config key", key, known := flatten(config))
         if isinstance(value, bool) and not isinstance(known[key], bool):

@@ -101,7 +101,7 @@ def _rows(name: str, split: str, columns: Sequence[str]) -> Iterable[Sequence[st
 
 
 def _from_tfds(name: str, split: str, layout: Layout) -> Iterator[Example]:
-    if others := layout.id_column or ", ".join(layout.kept_columns):
+    if layout.needs_extras and (others := layout.id_column or ", ".join(layout.kept_columns)):
         raise UserError(f"tfds:{name} gives only texts and labels, and no {others}; use a file")
     benchmark = BENCHMARKS.get(name)
     if benchmark and len(benchmark.features) != len(layout.roles):

@@ -90,6 +90,7 @@ def plan(
     for score in scores:
         check_choice("score", score, TASKS[tasks[0]].goals)
     all_settings = list(map(run_settings, configs))
+    _check_not_inherited(vary, configs, all_settings)
     places = [_places(settings, seeds) for settings in all_settings]
     _check_size(sum(map(len, places)))
 
@@ -146,6 +147,18 @@ def _check_effect(keys: Collection[str], configs: Sequence[ConfigDict]) -> None:
             raise UserError(f"no model in the grid reads {key}; it is for {', '.join(takers)}")
 
 
+def _check_not_inherited(
+    keys: Collection[str], configs: Sequence[ConfigDict], resolved: Sequence[RunSettings]
+) -> None:
+    """Refuses to vary what `init_from` then replaces, which would compare a model with itself."""
+    pairs = zip(configs, resolved, strict=True)
+    tuned = [(flatten(c), flatten(ConfigDict(s.to_dict()))) for c, s in pairs if s.init_from]
+    for key in (*keys, "model.encoder"):
+        asked, taken = ({str(own[n].get(key)) for own in tuned} for n in (0, 1))
+        if len(taken) < len(asked):
+            raise UserError(f"{key} comes from the model of init_from; vary that, or other keys")
+
+
 def _check_size(runs: int) -> None:
     if runs > MAX_RUNS:
         raise UserError(f"that is {runs:,} runs, and the limit is {MAX_RUNS:,}; vary less at once")
@@ -181,6 +194,8 @@ def _config(
         known = ["config", "recipe", *flatten(base), *encoder_keys()]
         for key in keys:
             check_choice("key to vary", key, known)
+            if type((encoder_keys() | flatten(base)).get(key)) is int and "." in keys[key]:
+                raise UserError(f"{key} takes whole numbers; list some, or write integer(A,B)")
         keys = {**_LEAN, **changes, **keys}
         # A field of one cell's encoder is nothing to another's.
         own = {*flatten(base), *encoder_keys(keys.get("model.encoder", base.model.encoder))}

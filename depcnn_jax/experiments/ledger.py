@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 FORMAT = 2  # A line of format 1 always has test, and has no parameters or curves.
 OUTPUTS = ("results.json", "table.md", "table.tex", "results.html", "runs.csv")
 
-_KEPT = ("dev", "test", "epoch", "setting", "parameters", "seconds", "provenance")
+_KEPT = ("dev", "test", "epoch", "setting", "warning", "parameters", "seconds", "provenance")
 
 Record = dict[str, Any]
 

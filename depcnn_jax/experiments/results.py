@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 from flax import traverse_util
 
+from depcnn_jax.config.loading import PLAIN
 from depcnn_jax.evaluation.differences import difference, holm, summarize
 from depcnn_jax.evaluation.significance import LEVEL
 from depcnn_jax.experiments.grid import Cell, own_keys
 from depcnn_jax.experiments.ledger import Ledger, Record, is_from_other_code, outcomes
+from depcnn_jax.models.encoder import ENCODERS, encoder_keys
 from depcnn_jax.tasks import TASKS
 
 FORMAT = 1
@@ -56,19 +58,25 @@ def gather(
 
 
 def _other_settings(cells: Sequence[Cell]) -> list[dict[str, Any]]:
-    """Returns each cell's values of the keys that differ between cells without being varied."""
-
-    def read_by(cell: Cell) -> dict[str, Any]:
-        settings = cell.runs[0].inputs.settings
-        unread = ("job.", "review.", *_OF_NETWORKS * (not settings.has_network))
-        flat = traverse_util.flatten_dict(json.loads(json.dumps(settings.to_dict())), sep=".")
-        read = (key for key in flat if key in _OF_ALL or not key.startswith(unread))
-        return {key: flat[key] for key in read if key not in cell.values}
-
-    values, seen = list(map(read_by, cells)), collections.defaultdict(set)
+    """Returns each cell's values of the keys that are not varied, and not the same in all."""
+    values, seen = list(map(_settings_read, cells)), collections.defaultdict(list)
     for key, value in (item for own in values for item in own.items()):
-        seen[key].add(str(value))
-    return [{key: value for key, value in own.items() if len(seen[key]) > 1} for own in values]
+        seen[key].append(str(value))
+    networks = sum(cell.runs[0].inputs.settings.has_network for cell in cells)
+    differing = {key for key, own in seen.items() if len({*own}) > 1 or len(own) < networks}
+    return [{key: value for key, value in own.items() if key in differing} for own in values]
+
+
+def _settings_read(cell: Cell) -> dict[str, Any]:
+    """Leaves out the keys that are varied, and those of other encoders and learners."""
+    settings = cell.runs[0].inputs.settings
+    own = {k: v for k, v in encoder_keys(settings.model.encoder).items() if isinstance(v, PLAIN)}
+    flat = own | traverse_util.flatten_dict(settings.to_dict(), sep=".")
+    stock = encoder_keys(*(name for name in ENCODERS if name not in ENCODERS.plugins))
+    unread = {*cell.values, *stock.keys() - own.keys() - {"model.max_length"}}
+    groups = ("job.", "review.", *_OF_NETWORKS * (not settings.has_network))
+    read = (key for key in flat if key in _OF_ALL or not key.startswith(groups))
+    return json.loads(json.dumps({key: flat[key] for key in read if key not in unread}))
 
 
 def _row(cell: Cell, records: Sequence[Record], ledger: Ledger) -> dict[str, Any]:
@@ -80,6 +88,7 @@ def _row(cell: Cell, records: Sequence[Record], ledger: Ledger) -> dict[str, Any
         "fold",
         "epoch",
         "setting",
+        "warning",
         "parameters",
         "curves",
         "provenance",

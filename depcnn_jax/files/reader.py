@@ -65,6 +65,7 @@ class Layout:
         label_sets: Whether a record may have any number of labels. Several come as a JSON list.
         id_column: The column of ids, or "" for any that is called `id` or `sent_id`.
         kept_columns: Those that examples keep as their `fields`.
+        needs_extras: Whether a file that lacks one of those columns is refused.
         keep_fields: Whether they keep their whole record instead.
         prefix: How the flags that set these start, for messages.
         hint: Something to add to the error for a file that holds other records.
@@ -78,6 +79,7 @@ class Layout:
     label_sets: bool = False
     id_column: str = ""
     kept_columns: tuple[str, ...] = ()
+    needs_extras: bool = True
     keep_fields: bool = False
     prefix: str = "--config.data."
     hint: str = ""
@@ -154,7 +156,7 @@ def _with_ids(records: Iterator[_Record], name: str, layout: Layout) -> Iterator
             own = next((found[column] for column in names if column in found), "")
             example = dataclasses.replace(example, id=own.strip(), fields=example.fields or kept)
         yield example
-    if lacking and header is not None:
+    if lacking and layout.needs_extras and header is not None:
         raise MissingColumn(name, sorted(lacking), header)
 
 
@@ -223,9 +225,7 @@ def _sentence_examples(
     sentences = _sentences(_lines(file, name, layout), name, form, layout, need_labels)
     labelled = False
     for number, texts, label, comments in _in_groups(sentences, name, layout):
-        ids = _places(tuple(comments), (layout.id_column,) if layout.id_column else _IDS)
-        fields = [(column, [*comments.values()][place]) for column, place in ids]
-        fields += zip(layout.roles, map(as_string, texts), strict=True)
+        fields = list(zip(layout.roles, map(as_string, texts), strict=True))
         fields += [("label", label)] * bool(label)
         labelled |= bool(label)
         kept = fields if layout.keep_fields else ()

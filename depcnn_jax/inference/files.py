@@ -52,8 +52,12 @@ def predict_file(
     columns = outputs.input_columns(known) or [(layout.columns[role], 0) for role in layout.roles]
     [blank] = task.results(np.full((1, task.outputs), np.nan))
     results = predicted(itertools.chain(head, examples), options._replace(top=None))
-    rows = ((example, [*_cells(model, row, options).values()]) for example, row in results)
-    outputs.write_table(output, form, columns, [*_cells(model, blank, options)], rows)
+    ids = ["id"] * (layout.format_of(path) == "conllu")  # A table has its own column.
+    rows = (
+        (example, [*_cells(model, row, options).values(), *(example.id for _ in ids)])
+        for example, row in results
+    )
+    outputs.write_table(output, form, columns, [*_cells(model, blank, options), *ids], rows)
 
 
 def _cells(model: Model, result: Result, options: ResultOptions) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import logging
 import os
 import sqlite3
 import zipfile
@@ -25,6 +26,7 @@ from depcnn_jax.storage import (
     CHECKSUMS,
     atomic,
     damage,
+    digest,
     files_digest,
     read_json,
     write_checksums,
@@ -34,6 +36,8 @@ from depcnn_jax.tasks import TASKS
 from depcnn_jax.text.embedders import load_embedder
 from depcnn_jax.text.parsers import parser_for
 from depcnn_jax.text.vocabulary import Vocabulary
+
+log = logging.getLogger(__name__)
 
 FORMAT = 2
 _DAMAGE = (sqlite3.Error, zipfile.BadZipFile, zlib.error, EOFError)
@@ -54,6 +58,7 @@ def save(model: Model, folder: Path) -> None:
             "linear": [*model.linear],
             "familiarity": bool(model.familiarity),
             "settings": preprocessor.settings.to_dict(),
+            "plugins": _plugin_hashes(preprocessor.settings.encoder, model.task),
         }
         write_json(scratch / "model.json", description)
         names = ("dim", "seed", "relations", "tags", "words")
@@ -139,6 +144,9 @@ def _read(path: Path, parser_name: str | None) -> Model:
 
     task = TASKS[description["task"]](**description["task_fields"])
     settings = ModelSettings.from_dict(description["settings"])
+    for kind, now in _plugin_hashes(settings.encoder, task.name).items():
+        if description.get("plugins", {}).get(kind, now) != now:
+            log.warning("The file of the %s has changed since %s was trained", kind, path)
     parser = parser_for(
         parser_name or description["parser"], ENCODERS[settings.encoder].trees, settings
     )
@@ -163,6 +171,11 @@ def _read(path: Path, parser_name: str | None) -> Model:
             "the weights do not fit the encoder; use the code that they were trained with"
         )
     return model
+
+
+def _plugin_hashes(encoder: str, task: str) -> dict[str, str]:
+    plugins = {"encoder": ENCODERS.plugins.get(encoder), "task": TASKS.plugins.get(task)}
+    return {kind: digest(plugin.source) for kind, plugin in plugins.items() if plugin}
 
 
 def _from_format_1(description: dict[str, Any]) -> dict[str, Any]:

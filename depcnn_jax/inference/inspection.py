@@ -57,10 +57,10 @@ def inspect_trees(
 @jax.jit(static_argnums=0)
 def _seen(network: Network, params: Params, rows: Array, batch: Batch) -> tuple[Any, dict]:
     def encode(network: Network) -> Array:
-        return network.encoder(network.embedding(rows, batch), batch)
+        return network.encoder(network.embedding(rows, batch), batch, False)
 
     def nodes(network: Network) -> Array:
-        return network.encoder.node_vectors(network.embedding(rows, batch), batch)
+        return network.encoder.node_vectors(network.embedding(rows, batch), batch, False)
 
     variables, sown = {"params": params}, dict[str, Array]()
     with jax.default_matmul_precision("highest"):

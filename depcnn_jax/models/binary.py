@@ -31,6 +31,7 @@ class BinaryNet(Encoder):
     embedding_dropout: float = 0.0
 
     trees: ClassVar[TreeKind] = "constituency"
+    is_recursive: ClassVar[bool] = True
 
     @nn.compact
     def node_vectors(

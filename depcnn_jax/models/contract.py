@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import json
-import logging
 from typing import Any
 
 import flax.errors
@@ -18,8 +17,6 @@ from depcnn_jax.models.encoder import Encoder, has_node_vectors
 from depcnn_jax.text.binarize import binarized
 from depcnn_jax.text.tree import Tree
 from depcnn_jax.text.vocabulary import Vocabulary
-
-log = logging.getLogger(__name__)
 
 # One word, a chain, a star, a forest and two other trees.
 _SHAPES = [[-1], range(-1, 6), [2, 2, -1, 2, 2], [1, -1, 3, -1, 3], [1, 2, -1, 4, 2, 2], [1, -1]]
@@ -51,14 +48,15 @@ def check_encoder(encoder: Encoder, *, dim: int = 48) -> None:
 
 
 @functools.lru_cache(maxsize=64)
-def check_before_training(encoder: Encoder, dim: int) -> None:
-    """Refuses an encoder that cannot train, and warns of one whose texts affect each other."""
+def quick_fault(encoder: Encoder, dim: int) -> str:
+    """Refuses an encoder that cannot train, and says if one's texts affect each other."""
     trial = _Trial(encoder, dim)
     trial.check_shapes()
     try:
         trial.check_independence()
     except UserError as error:
-        log.warning("check_encoder fails, so these scores cannot be trusted: %s", error)
+        return f"check_encoder fails, so these scores cannot be trusted: {error}"
+    return ""
 
 
 class _Trial:
@@ -86,7 +84,7 @@ class _Trial:
         return 4 * self.corpus.vectors[batch.vector_rows], batch
 
     def init(self, *inputs: Any) -> Any:
-        return self.encoder.init(jax.random.key(0), *inputs).get("params", {})
+        return self.encoder.init(jax.random.key(0), *inputs, False).get("params", {})
 
     @functools.cached_property
     def params(self) -> Any:
@@ -130,7 +128,7 @@ class _Trial:
     def _trace(self, method: str | None, train: bool) -> Any:
         def run(*inputs: Any) -> Any:
             key = jax.random.key(0)
-            params = self.encoder.init(key, *inputs, method=method).get("params", {})
+            params = self.encoder.init(key, *inputs, False, method=method).get("params", {})
             return self.apply(method, params, *inputs, train=train)
 
         try:
@@ -152,7 +150,8 @@ class _Trial:
             )
         for picks in (self.texts, self.texts[::-1]):
             if (gap := _gap(self.encode(picks)[: len(picks)], alone[picks])) > _TOLERANCE:
-                fault = f"a text's vector moves by {gap:.1%} beside others; mask by batch.segments"
+                fault = f"a text's vector moves by {gap:.1%} beside others; "
+                fault += "mask by batch.segments, and any index of -1, which reads the last node"
                 raise self.broken("independence", fault)
 
     def check_padding(self) -> None:

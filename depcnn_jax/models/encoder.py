@@ -23,10 +23,12 @@ class Encoder(nn.Module):
     Attributes:
         trees: The kind of tree that the encoder reads.
         unpenalized: The top-level parameters that the L2 term leaves out, by how their names start.
+        is_recursive: Whether each node's vector is that of its whole subtree.
     """
 
     trees: ClassVar[TreeKind] = "dependency"
     unpenalized: ClassVar[tuple[str, ...]] = ()
+    is_recursive: ClassVar[bool] = False
 
     def __call__(
         self, rows: Float[Array, "distinct dim"], batch: Batch, train: bool = False
@@ -77,9 +79,13 @@ def register_encoder(name: str) -> Callable[[_E], _E]:
     return ENCODERS.decorator(name, check)
 
 
+class Stock(str):
+    """A config's default recipe, whose name no user's encoder can take."""
+
+
 def stock_name(recipe: str) -> str:
     """Returns a recipe's name, or "" if it is that of a user's encoder."""
-    return "" if recipe in ENCODERS.plugins else recipe
+    return "" if recipe in ENCODERS.plugins and not isinstance(recipe, Stock) else recipe
 
 
 def has_node_vectors(encoder: type[Encoder]) -> bool:

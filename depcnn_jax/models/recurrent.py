@@ -119,6 +119,8 @@ class TreeLSTM(_OnWords):
 
     filters: int = 150
 
+    is_recursive: ClassVar[bool] = True
+
     def read(self, words: Float[Array, "nodes dim"], batch: Batch) -> Float[Array, "nodes filters"]:
         width = self.filters
         own, forget = jnp.split(nn.Dense(4 * width, name="words")(words), [3 * width], axis=1)

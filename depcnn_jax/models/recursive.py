@@ -44,6 +44,7 @@ class RecursiveNet(Encoder):
     """Encodes a text as its root's vector."""
 
     trees: ClassVar[TreeKind] = "constituency"
+    is_recursive: ClassVar[bool] = True
 
     @nn.compact
     def node_vectors(

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from depcnn_jax.errors import UserError
@@ -31,15 +32,22 @@ def checked(op: _F) -> _F:
         given = {name: value for name, value in bound.arguments.items() if value is not None}
         for name in (name for name in given if name in _RANKS):
             _check_rank(op.__name__, name, np.shape(given[name]))
+        if "mask" in given:  # Masked nodes may have any head.
+            where: Any = jnp.where if any(map(_is_traced, given.values())) else np.where
+            given["parents"] = where(given["mask"], given["parents"], -1)
         for check, names in _id_checks(op.__name__, given):
             arrays = [given[name] for name in names]
-            if not any(isinstance(array, jax.core.Tracer) for array in arrays):
+            if not any(map(_is_traced, arrays)):
                 check(*arrays)
             elif jax.config.values["jax_disable_jit"]:
                 jax.debug.callback(check, *arrays)
         return op(*args, **kwargs)
 
     return cast(_F, checked_op)
+
+
+def _is_traced(value: Any) -> bool:
+    return isinstance(value, jax.core.Tracer)
 
 
 def _check_rank(op: str, name: str, shape: tuple[int, ...]) -> None:

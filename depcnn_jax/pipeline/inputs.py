@@ -74,10 +74,15 @@ class Inputs:
         self.source = folder.load(settings.init_from, "given") if settings.init_from else None
 
         self._layout = layout = task.layout(vars(data), kept_columns=settings.review.columns)
+        tested = "test" if data.test else "train"  # Only that file needs ids and kept columns.
+        layouts = {p: dataclasses.replace(layout, needs_extras=p == tested) for p in Splits._fields}
         names = {part: getattr(data, part) for part in Splits._fields}
         try:
             self._as_read = given or Splits(
-                *(load_examples(name, part, layout) if name else [] for part, name in names.items())
+                *(
+                    load_examples(name, part, layouts[part]) if name else []
+                    for part, name in names.items()
+                )
             )
         except MissingColumn as error:
             hint = hint_for_columns(task, error.header)
@@ -197,7 +202,7 @@ class Inputs:
     def _announce(self, source: Model) -> None:
         name, head = self.settings.init_from, "its head" if self.earlier else "a new head"
         log.info("Fine-tuning %s, with its encoder, vectors and spelling, and %s", name, head)
-        if (parser := folder.describe(name)["parser"]) not in (self.parser.name, "given"):
+        if (parser := folder.describe(name)["parser"]) != self.parser.name:
             log.warning(
                 "%s learnt from the trees of %s, and not %s", name, parser, self.parser.name
             )

@@ -23,6 +23,7 @@ class LearnerOutput(NamedTuple):
         model: The model, calibrated on dev.
         dev_logits: Its logits on dev, from before it learnt from dev, if it did.
         choices: What dev chose, for `metrics.json`: the `epoch`, a `setting`, a blend's `shares`.
+            It also has any `warning` about the encoder.
         results: The training of each of its networks.
         yardstick: The linear model that it is held against, if that was fitted on the way.
     """

@@ -9,9 +9,10 @@ import math
 import jax
 import numpy as np
 
+from depcnn_jax.data.preprocessor import Preprocessor
 from depcnn_jax.inference import forward
-from depcnn_jax.models.contract import check_before_training
-from depcnn_jax.models.encoder import ENCODERS
+from depcnn_jax.models.contract import quick_fault
+from depcnn_jax.models.encoder import ENCODERS, encoder_fields
 from depcnn_jax.models.network import Network, Params, build_network, init_params
 from depcnn_jax.models.transfer import frozen_part, transferred
 from depcnn_jax.pipeline.inputs import Inputs, Part
@@ -24,6 +25,7 @@ from depcnn_jax.pipeline.learners import (
     weights_of,
     with_members,
 )
+from depcnn_jax.settings import ModelSettings
 from depcnn_jax.storage import digest
 from depcnn_jax.tasks.base import Scores, Task
 from depcnn_jax.training.cohort import cohort_size
@@ -45,13 +47,30 @@ def training_set(task: Task, train: Part) -> TrainingSet:
     return TrainingSet(dataset, targets, task, np.repeat(weights, dataset.lengths))
 
 
+def plugin_fault(network: Network, preprocessor: Preprocessor) -> str:
+    """Runs the quick part of `check_encoder` on a user's encoder, once for all its runs."""
+    if preprocessor.settings.encoder not in ENCODERS.plugins:
+        return ""
+    return quick_fault(network.encoder, network.embedding.width(preprocessor.vocabulary.dim))
+
+
+def _announce_plugin(settings: ModelSettings) -> None:
+    """A field that is named as a stock key gets that key's value, whoever set it."""
+    values, defaults = vars(settings), encoder_fields(settings.encoder)
+    for name in (name for name in defaults if values.get(name, defaults[name]) != defaults[name]):
+        message = "%s gets the config's model.%s=%s, and not its field's default, %s"
+        log.warning(message, settings.encoder, name, values[name], defaults[name])
+
+
 def training_loops(inputs: Inputs, train: Part, dev: Part) -> list[TrainingLoop]:
     """Returns a loop for each member of the ensemble."""
     settings, task = inputs.settings, untrained(inputs, train).fitted_task
     preprocessor = train.texts.preprocessor
     network = build_network(preprocessor, task.head(settings.model))
     if settings.model.encoder in ENCODERS.plugins:
-        check_before_training(network.encoder, network.embedding.width(preprocessor.vocabulary.dim))
+        _announce_plugin(settings.model)
+    if fault := plugin_fault(network, preprocessor):
+        log.warning("%s", fault)
     data = training_set(task, train)
     dev_batches = functools.cache(lambda: jax.device_put([*forward.packed(dev.texts.dataset)]))
 
@@ -98,7 +117,9 @@ def learn_network(
             raise
         results += filter(None, [loop.result()])
     model, logits = calibrated(with_members(blank, results), dev)
-    return LearnerOutput(model, logits, {"epoch": results[0].epoch}, results)
+    fault = plugin_fault(loops[0].network, loops[0].preprocessor)
+    choices = {"epoch": results[0].epoch} | ({"warning": fault} if fault else {})
+    return LearnerOutput(model, logits, choices, results)
 
 
 def member_seed(seed: int, number: int) -> int:

@@ -15,7 +15,7 @@ from depcnn_jax.pipeline.inputs import Inputs, Part
 from depcnn_jax.pipeline.learners import LearnerOutput
 from depcnn_jax.pipeline.linear_learners import learn_baseline
 from depcnn_jax.reporting.pages import render
-from depcnn_jax.settings import RunSettings
+from depcnn_jax.settings import BLEND, RunSettings
 from depcnn_jax.tasks.base import Logits, Task
 from depcnn_jax.text.tree import tree_stats
 
@@ -31,7 +31,10 @@ def gather_evidence(
     """Explains the worst errors on the last part, given its `logits`, and fits the yardstick."""
     (train, dev, test), task = parts, learnt.model.fitted_task
     review, labels = inputs.settings.review, list(map(task.shown_label, test.examples))
-    worst = task.errors(test.examples, logits)[: review.errors * learnt.model.is_explainable]
+    # A blend ends by learning the dev rows that were only held out, and so does its yardstick.
+    is_learnt = test is dev and inputs.settings.learner == BLEND and not inputs.given.dev
+    count = review.errors if learnt.model.is_explainable and not is_learnt else 0
+    worst = task.errors(test.examples, logits)[:count]
     nodes = np.cumsum([sum(len(tree.words) for tree in test.texts.trees[n]) for n in worst])
     worst = worst[: 1 + np.searchsorted(nodes, _EXPLAINED_NODES)]
     if len(worst):
@@ -39,7 +42,7 @@ def gather_evidence(
     explanations = learnt.model.explain_trees([test.texts.trees[n] for n in worst])
     baseline: Sequence[float] = []
     if review.baseline and _YARDSTICK in task.baselines:
-        if not (simple := learnt.yardstick):
+        if not (simple := learnt.yardstick) or is_learnt:
             log.info("Fitting TF-IDF of words and characters with a linear SVM, for comparison")
             simple = learn_baseline(_YARDSTICK, inputs, train, dev).model
         baseline = simple.fitted_task.outcomes(test.examples, simple.logits(test.texts))
@@ -142,6 +145,8 @@ def report(
         goal=goal,
         epoch=first.get("epoch"),
         shares=first.get("shares"),
+        warning=first.get("warning"),
+        explains=settings.review.errors > 0,
         setting=first.get("setting"),
         losses=[(line["epoch"], line["loss"]) for line in history],
         dev_scores=[(e["epoch"], e["dev"][goal]) for e in history if np.isfinite(e["dev"][goal])],

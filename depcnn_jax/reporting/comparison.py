@@ -106,7 +106,9 @@ def notes(results: Results) -> list[str]:
     lines = [
         f"The score is {' or '.join(results['scores'])} in percent, as mean ± standard deviation."
     ]
-    if any(cell["other_settings"] for cell in cells):
+    lines += {run["warning"]: None for cell in cells for run in cell["runs"] if "warning" in run}
+    others = {(key, str(value)) for cell in cells for key, value in cell["other_settings"].items()}
+    if len(others) > len(dict(others)):  # The fields of only one encoder are part of that model.
         lines.append("The rows differ in other settings too, and a lead may come from any of them.")
     if any(" + " in parameter_count(cell) for cell in cells):
         lines.append("The parameters after a plus are trained word vectors.")

@@ -1,6 +1,7 @@
 """A comparison's figures, as SVG and PDF files for a paper."""
 
 import functools
+import re
 import textwrap
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -106,4 +107,11 @@ def _best(cells: Sequence[Cell], score: str, most: int) -> list[Cell]:
 
 
 def _label(cell: Cell) -> str:
-    return textwrap.fill(", ".join(names(cell)) or "the config", 36, max_lines=2, placeholder="…")
+    """Only a value that is a word speaks for itself."""
+    keys = (key.rpartition(".")[2] for key in cell["values"])
+    pairs = zip(keys, names(cell), strict=True)
+    parts = (
+        f"{key}={value}" if re.match(r"[\d(.-]|true|false", value.lower()) else value
+        for key, value in pairs
+    )
+    return textwrap.fill(", ".join(parts) or "the config", 40, max_lines=2, placeholder="…")

@@ -33,8 +33,13 @@ class ClassifyNodes(Classify):
 
     @classmethod
     def from_settings(cls, settings: RunSettings) -> Self:
-        if not has_node_vectors(ENCODERS[name := settings.model.encoder]):
-            raise UserError(f"{name} has no vector for each node; pick another recipe")
+        name, stock = settings.model.encoder, [n for n in ENCODERS if ENCODERS[n].is_recursive]
+        if name not in stock and not (
+            name in ENCODERS.plugins and has_node_vectors(ENCODERS[name])
+        ):
+            raise UserError(f"{name} has no vector for each subtree; use {', '.join(stock)}")
+        if settings.parser == "chain" or settings.model.trees != "parsed":
+            raise UserError("labels on nodes need real trees; name a parser, or use given")
         return super().from_settings(settings)
 
     def survey(self, examples: Sequence[Example]) -> Self:

@@ -109,7 +109,7 @@ class MultiLabel(ProbabilityTask):
 
     def decode(self, logits: Logits) -> dict[str, Any]:
         rows, names = self.probabilities(logits), np.array(self.classes, object)
-        sets = np.fromiter((names[given].tolist() for given in rows >= self.thresholds), object)
+        sets = np.fromiter((sorted(names[given]) for given in rows >= self.thresholds), object)
         return {"prediction": sets, "probabilities": self.by_name(rows)}
 
     def cells(self, result: Result) -> dict[str, Any]:
