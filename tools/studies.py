@@ -137,9 +137,8 @@ STUDIES = {
     **{
         f"uncapped-{name}": f"--config=sst5:{name} --config.train.epochs=30 {flags}"
         for name, flags in {
-            "dtbcnn": f"--config.train.patience=2 --config.model.pooling=k_slot --seeds=5 {SPACY}",
-            "ctbcnn": f"--config.train.patience=1 --seeds=3 {VECTORS}",
-            "best": f"--config.train.patience=1 --seeds=3 {SPACY}",
+            "dtbcnn": f"--config.train.patience=1 --config.model.pooling=k_slot --seeds=5 {SPACY}",
+            "ctbcnn": f"--config.train.patience=1 --seeds=1 {VECTORS}",
         }.items()
     },
     "search-trecqa": (
