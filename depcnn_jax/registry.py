@@ -36,7 +36,7 @@ class Registry(dict[str, _T]):
     def __missing__(self, name: str) -> NoReturn:
         nearest = difflib.get_close_matches(name, self, n=1, cutoff=0.75)
         hint = f"did you mean {nearest[0]}? Or " if nearest else ""
-        hint = hint or (f"choose from {', '.join(self)}, or " if self else "")
+        hint = hint or (f"choose from {', '.join(sorted(self))}, or " if self else "")
         raise UserError(
             f"unknown {self.kind} {name!r}; {hint}for one of your own, "
             "import its file first (--plugin=FILE.py on the command line)"

@@ -1,5 +1,6 @@
 import contextlib
 import functools
+import gc
 import http.server
 import importlib.util
 import logging
@@ -31,6 +32,9 @@ if jax.__version_info__ < (0, 11):  # XLA refuses a flag that its version lacks.
         "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
     )
 
+jax.config.update("jax_include_full_tracebacks_in_locations", False)
+gc.set_threshold(100_000)  # As the command line has it.
+
 DATA_DIR = os.environ.get("DEPCNN_DATA_DIR")
 os.environ.pop("STANZA_RESOURCES_DIR", None)
 
@@ -44,6 +48,12 @@ def session_cache(tmp_path_factory, worker_id):
     os.environ.pop("DEPCNN_DATA_DIR", None)
     jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    with mock.patch("os.fsync"):
+        yield
 
 
 @pytest.fixture

@@ -49,7 +49,7 @@ def test_the_quickstart_learns_and_its_suggestion_works(cli, tmp_path):
         ("--config=quickstart --config.train.epochs=0", "train.epochs is 0; make it at least 1"),
         ("--config=quickstart --config.model.dropout=nan", "at least 0 and below 1"),
         ("--config=quickstart --config.model.embedding=statik", "did you mean static?"),
-        ("--config=quickstart --config.model.encoder=transformer", "choose from cnn"),
+        ("--config=quickstart --config.model.encoder=transformer", "choose from adasent"),
         ("--config=quickstart --config.model.windows=(0,2)", "model.windows"),
         ("--config=quickstart --config.model.windows=(3,", "model.windows"),
         ("--config=quickstart --config.data.folds=3 --config.data.fold=3", "data.fold is 3"),
@@ -170,8 +170,8 @@ def test_predict_gives_a_row_for_each_record_as_python_does(cli, workdir, tmp_pa
     (tmp_path / name).write_text(FILES[name])
     texts = ["Who knows?", "", "Why not?"]
     expected = [
-        {"text": t, **p}
-        for t, p in zip(texts, depcnn_jax.load(workdir).predict(texts), strict=True)
+        ({"id": n} if name == "a.csv" else {}) | {"text": t, **p}
+        for n, t, p in zip("123", texts, depcnn_jax.load(workdir).predict(texts), strict=True)
     ]
     _, out, _ = cli("predict", f"--model={workdir}/model", f"--input={name}")
     assert json_lines(out) == expected
@@ -188,7 +188,10 @@ def test_evaluate_and_predict_repeat_the_runs_test_score(cli, workdir, tmp_path)
     _, out, _ = cli("evaluate", f"--model={workdir}", "--input=test.conllu")
     expected = json.loads((workdir / "metrics.json").read_text())["test"]
     assert json.loads(out) == {**expected, "examples": 36}
-    assert json_lines(cli("predict", f"--model={workdir}", "--input=test.conllu")[1]) == rows
+    assert (
+        json_lines(cli("predict", f"--model={workdir}", "--input=test.conllu", "--tree_stats")[1])
+        == rows
+    )
 
 
 def test_evaluate_counts_an_unseen_label_as_wrong(cli, workdir, tmp_path):

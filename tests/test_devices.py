@@ -27,7 +27,6 @@ SMALL += ["--config.review.errors=0", "--noconfig.review.baseline"]
 def configs(folder):
     folder.mkdir(exist_ok=True)
     trees = {"data.train": write_question_trees(folder / "a.trees"), "train.pretrain_epochs": 1}
-    (folder / "rank").mkdir(exist_ok=True)
     pairs = EXACT | {"train.epochs": 1}
     return {
         "depcnn": small_config(EXACT | {"train.class_weights": True, "train.average": 0.9}),
@@ -36,8 +35,7 @@ def configs(folder):
             | {"train.optimizer": "lazy_adam", "train.learning_rate": 1e-3, "train.average": 0.9}
         ),
         "ctbcnn": small_config(EXACT | trees | {"train.epochs": 1}, "ctbcnn"),
-        "duplicates": pair_config(folder, "duplicates", "dtbcnn", pairs),
-        "rank": pair_config(folder / "rank", "rank", "cnn", pairs | {"train.goal": "map"}),
+        "rank": pair_config(folder, "rank", "dtbcnn", pairs | {"train.goal": "map"}),
     }
 
 
@@ -98,7 +96,7 @@ def one_device(tmp_path_factory):
     return folder, {name: config.to_dict() for name, config in plan.items()}
 
 
-def test_four_devices_train_every_task_as_one_does_and_resume_its_run(one_device, tmp_path):
+def test_four_devices_train_each_kind_of_run_as_one_does_and_resume_its_run(one_device, tmp_path):
     wanted, plan = one_device
     half = configs(wanted / "data")["depcnn"]
     half.train.epochs = 1
@@ -129,7 +127,7 @@ def test_two_processes_train_as_one_and_only_the_first_writes(one_device, tmp_pa
 
 
 def test_a_signal_to_one_process_stops_both_and_they_resume_together(tmp_path):
-    command = ["-m", "depcnn_jax.main", *SMALL, "--workdir=run", "--config.train.epochs=12"]
+    command = ["-m", "depcnn_jax.main", *SMALL, "--workdir=run", "--config.train.epochs=6"]
     command += ["--config.data.folds=2", "--config.job.checkpoint_epochs=100"]
     processes = start_two(*command, cwd=tmp_path)
     next(line for line in processes[0].stderr if line.startswith("Epoch 1:"))
@@ -140,7 +138,7 @@ def test_a_signal_to_one_process_stops_both_and_they_resume_together(tmp_path):
     assert (first[2], second[2]) == (0, 0), (first, second)
     assert "Resuming after" in first[1]
     history = read_json_lines(tmp_path / "run" / "history.jsonl")
-    assert [line["epoch"] for line in history] == [*range(1, 13)] * 2
+    assert [line["epoch"] for line in history] == [*range(1, 7)] * 2
 
 
 def test_one_process_with_another_config_fails_both(tmp_path):

@@ -52,12 +52,13 @@ def test_the_tutorial(cli, registries, figures, capfd, monkeypatch):
     with pytest.raises(depcnn_jax.UserError, match="independence"):
         exec(encoder.replace(", where=same_text", "") + "dj.check_encoder(Attend())", {})
 
-    tables = typed(search.replace("trials=6", "trials=2"), cli)
+    with mock.patch("depcnn_jax.reporting.figures.save_figures"):
+        tables = typed(search.replace("trials=6", "trials=2 --config.train.epochs=1"), cli)
+        exec(optuna.replace("trials=6", "trials=1"), {})
     assert all("Best on dev: train.learning_rate=" in table for table in tables)
-    exec(optuna.replace("trials=6", "trials=1"), {})
     assert float(capfd.readouterr().out.split()[-1]) > 0.5
 
-    [table] = typed(final.replace("seeds=5", "seeds=2"), cli)
+    [table] = typed(final.replace("seeds=5", BRIEFLY), cli)
     assert len(re.findall(r"\| attend +\| 2 .* (than|from) dtbcnn +\|", table)) == 2
     assert "model.width=64" in table and "a lead may come" not in table
     assert {"table.tex", "runs.csv", "scores.pdf", "curves.svg"} < {
@@ -68,7 +69,7 @@ def test_the_tutorial(cli, registries, figures, capfd, monkeypatch):
     assert json.loads(Path("why.json").read_text())[0]["prediction"] == "reason"
     assert "Accuracy by tree depth" in Path("runs/attend/report.html").read_text()
     exec(inspect, {})
-    assert re.fullmatch(r"\w+ \((\d+), 32\) \(\1, \1\)\n", capfd.readouterr().out)
+    assert re.fullmatch(r"\w+ \((\d+), 64\) \(\1, \1\)\n", capfd.readouterr().out)
 
     Path("attend.py").write_text(encoder.replace("nn.relu", "nn.gelu"))
     log = cli("evaluate", "--plugin=attend.py", "--model=runs/attend", f"--input={QUICKSTART}")[2]

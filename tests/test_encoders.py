@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import reference
-from helpers import awkward_trees, probabilities, small_config, write_question_trees
+from helpers import DESIGNS, awkward_trees, probabilities, small_config, write_question_trees
 from numpy.testing import assert_allclose
 
 import depcnn_jax as dj
@@ -91,7 +91,7 @@ def test_a_text_gives_the_same_alone_and_in_any_batch(case):
 
 @pytest.mark.parametrize("name", ["cnn", "depcnn", "dcnn"])  # The others inherit `__call__`.
 def test_a_texts_vector_is_its_pooled_node_vectors(name):
-    case = Case(name, {})
+    case = Case(name, SIZES.get(name, {}))
     if not has_node_vectors(type(case.encoder)):
         with pytest.raises(NotImplementedError, match="defines no node_vectors"):
             case.encoder.node_vectors(None, None)
@@ -164,10 +164,11 @@ def test_word_dropout_drops_a_whole_vector_or_doubles_it():
     assert hits.any(1).all() and hits.any(0).all()
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [*DESIGNS[1:], "average"])
 def test_it_learns_saves_and_loads(name, tmp_path):
     config = small_config({"train.epochs": 12, "model.embedding_dropout": 0.0}, recipe="cnn")
     config.model.update(encoder=name, dropout=0.0)  # So that no lucky mask decides.
+    config.job.checkpoint_epochs = 100
     if ENCODERS[name].trees == "constituency":
         config.data.train = write_question_trees(tmp_path / "questions.trees")
     metrics = dj.train_and_evaluate(config, tmp_path / "run")

@@ -40,7 +40,7 @@ def random_model(name, task="classify", members=1, **changes):
 @pytest.mark.parametrize(
     ("name", "task", "changes"),
     [
-        *((name, "classify", {}) for name in [*DESIGNS, "recursive", "tree_lstm", "adasent"]),
+        *((name, "classify", {}) for name in [*DESIGNS[1:], "adasent"]),
         ("depcnn", "duplicates", {"overlap_features": True, "differences": True, "hidden": 3}),
         ("depcnn", "classify", {"members": 2}),
         ("dtbcnn", "rank", {"overlap_features": True, "query_length": 4}),

@@ -65,7 +65,7 @@ def test_it_learns_and_the_saved_model_gives_the_runs_results(cli, run):
     using = [f"--model={run}", "--input=test.csv"]
     [scores] = json_lines(cli("evaluate", *using)[1])
     assert scores == pytest.approx(metrics["test"] | {"examples": len(rows)}, abs=1e-4)
-    for found, row in zip(json_lines(cli("predict", *using)[1]), rows, strict=True):
+    for found, row in zip(json_lines(cli("predict", *using, "--tree_stats")[1]), rows, strict=True):
         for key, value in row.items():
             assert found[key] == pytest.approx(value, abs=1e-3)
     assert cli("explain", *using, "--output=why.html")[0] == 0

@@ -16,5 +16,6 @@ def test_trec_is_above_its_floor(recipe, data_dir, spacy_model, tmp_path):
     keys |= {"review.baseline": False, "review.errors": 0, "job.keep_weights": False}
     flags = [f"--config=trec:{recipe}", *(f"--config.{key}={value}" for key, value in keys.items())]
     optimised = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "0", "XLA_FLAGS": ""}  # As users run it.
+    flags.append("--config.job.checkpoint_epochs=100")
     python("-m", "depcnn_jax.main", *flags, f"--workdir={tmp_path}", env=optimised)
     assert read_json(tmp_path / "metrics.json")["test"]["accuracy"] > floor

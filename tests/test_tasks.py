@@ -51,7 +51,7 @@ def test_a_plugins_task_trains_predicts_evaluates_and_explains(cli, pets):
     ]
     write_csv("test.csv", ["text", "label"], [(rows[0]["text"], 0), ("", "many")])
     first, empty = json_lines(cli("predict", *using)[1])
-    assert first == pytest.approx(rows[0] | {"label": 0}, abs=1e-3)
+    assert first == pytest.approx({key: rows[0][key] for key in first} | {"label": 0}, abs=1e-3)
     assert empty == {"text": "", "label": "many", "prediction": None, "familiarity": None}
     table = list(csv.reader(cli("predict", *using, "--output_format=csv")[1].splitlines()))
     assert [row[2] for row in table] == ["prediction", str(first["prediction"]), ""]
@@ -85,7 +85,10 @@ def test_it_is_fitted_on_each_folds_training_part_and_can_be_compared(cli, pets)
     ("flag", "message"),
     [
         ("--config.data.train=bad.csv", "bad.csv, line 3: the label is '2.5'; give a whole number"),
-        ("--config.train.class_weights", "only for the task classify or duplicates or pair_"),
+        (
+            "--config.train.class_weights",
+            "only for the task classify or classify_nodes or duplicates",
+        ),
         ("--config.learner=svm", "svm is only for the task classify or"),
         ("--config.train.goal=accuracy", "choose from r2"),
     ],

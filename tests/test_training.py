@@ -75,8 +75,9 @@ def test_two_steps_equal_gradient_descent_on_the_papers_loss(mode):
         return total / len(LABELS) + 0.1 * sum(jnp.sum(array**2) for array in penalized) / 2
 
     expected = {"encoder": params["encoder"], "head": params["head"], "table": jnp.asarray(start)}
+    loss_and_grads = jax.jit(jax.value_and_grad(textbook_loss))
     for loss, weights in epochs:
-        expected_loss, grads = jax.value_and_grad(textbook_loss)(expected)
+        expected_loss, grads = loss_and_grads(expected)
         expected = jax.tree.map(lambda value, grad: value - 0.5 * grad, expected, grads)
         assert loss == pytest.approx(float(expected_loss), rel=1e-5)
         table = start + weights.pop("embedding", {"offsets": 0})["offsets"]

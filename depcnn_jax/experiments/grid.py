@@ -85,7 +85,8 @@ def plan(
         [*vary, *(key for key in changes if key not in flatten(default_config()))], configs
     )
     tasks = sorted({config.task for config in configs})
-    if len({(TASKS[task].goals, TASKS[task].roles) for task in tasks}) > 1:
+    kinds = {(TASKS[task].goals, TASKS[task].roles) for task in tasks}
+    if len(kinds) > 1:
         raise UserError(f"the tasks {' and '.join(tasks)} have no score in common; compare one")
     for score in scores:
         check_choice("score", score, TASKS[tasks[0]].goals)

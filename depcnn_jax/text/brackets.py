@@ -88,7 +88,7 @@ def word_spans(tree: Tree) -> list[tuple[int, int]]:
     >>> word_spans(read_brackets("(S cats (VP sleep !))"))
     [(0, 1), (0, 3), (1, 2), (1, 3), (2, 3)]
     """
-    before = [0, *itertools.accumulate(map(bool, tree.words))]
+    before = [*itertools.accumulate(map(bool, tree.words), initial=0)]
     return [(before[span.start], before[span.stop]) for _, span in sorted(spans(tree))]
 
 
