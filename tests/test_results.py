@@ -1,12 +1,16 @@
 """Every published score traces back: from its page to a result file, and to the runs there."""
 
+import random
 import shlex
 import statistics
 
+import derived_sets
 import pytest
 import studies
 import write_pages
 from helpers import ROOT
+
+from depcnn_jax.evaluation.differences import holm
 
 
 @pytest.mark.parametrize("page", write_pages.PAGES)
@@ -36,3 +40,21 @@ def test_the_opening_claims_about_depth_follow_from_the_verdicts():
     cells = [cell for name in names for cell in write_pages.cells(name) if "difference" in cell]
     verdicts = {cell["difference"]["verdict"] for cell in cells}
     assert "could be chance" in verdicts and verdicts.isdisjoint({"better", "worse"})
+
+
+def test_the_opening_claim_about_parsers_follows_from_the_corrected_tests():
+    tests = write_pages.result("syntax")["tests"]
+    assert [row["p_holm"] for row in tests] == holm([row["p"] for row in tests])
+    [gain] = (row for row in tests if row["p_holm"] < 0.05 and row["trees"] != "random")
+    assert (gain["trees"], round(100 * gain["mean"])) == ("true", 19)
+
+
+def test_the_generated_label_follows_from_the_tree():
+    kinds = {noun: kind for kind, nouns in derived_sets.NOUNS.items() for noun in nouns}
+    rng = random.Random(0)
+    for tree, label in (derived_sets.who_chased_whom(rng, range(5)) for _ in range(50)):
+        verb = tree.words.index("chased")
+        roles = {tree.relations[n]: n for n, head in enumerate(tree.parents) if head == verb}
+        nouns = (tree.words[roles[relation]] for relation in ("nsubj", "dobj"))
+        modified = tree.words[tree.parents[verb]]  # What "that" stands for.
+        assert "-".join(kinds[modified if noun == "that" else noun] for noun in nouns) == label

@@ -147,6 +147,11 @@ STUDIES = {
         "'--vary=train.learning_rate=log(1e-4,2e-3)' '--vary=model.dropout=uniform(0.1,0.7)' "
         f"'--vary=train.l2=log(1e-5,0.1)' {VECTORS}"
     ),
+    "gaps-trecqa": (  # The best of that search.
+        "--config=trecqa --plugin=tools/gaps.py --config.model.encoder=left_padded "
+        "--config.model.embedding=non_static --config.train.learning_rate=0.00144 "
+        f"--config.model.dropout=0.291 --config.train.l2=0.0293 --seeds=5 {VECTORS}"
+    ),
     **{
         f"syntax-{name}": "--config=tools/syntax.py --seeds=5 --vary=recipe="
         + ",".join(f"{name}-{kind}" for kind in ["chain", "random", "weak", "strong", *more])
