@@ -77,7 +77,7 @@ def intents() -> list[dict[str, Any]]:
     (source, old, _, others), test, ten = banking(), read("test.csv"), read("train_10.csv")
     groups: dict[str, Iterable[str]] = {"old": old, "new": {label for _, label in others}}
     found = [{"way": "the earlier model", **accuracies(source, test, groups)}]
-    ways = {
+    ways: dict[str, tuple[Rows, dict[str, Any]]] = {
         "from scratch": (ten, {}),
         "fine-tuned": (ten, {"init_from": source}),
         "frozen encoder": (ten, {"init_from": source, "train.freeze_encoder": True}),
@@ -94,7 +94,8 @@ def intents() -> list[dict[str, Any]]:
 def same_kind() -> list[dict[str, Any]]:
     """Gives a model 100 more rows. On TREC they hold only four of the six classes."""
     source, old, spare, _ = banking()
-    cases = {"BANKING77, blend": (source, spare, [r for r in read("test.csv") if r[1] in old])}
+    cases: dict[str, tuple[str, Rows, Rows]] = {}
+    cases |= {"BANKING77, blend": (source, spare, [r for r in read("test.csv") if r[1] in old])}
     rows = random.Random(0).sample(rows := [*read("tfds:trec")], len(rows))
     spare = [row for row in rows[:600] if row[1] not in ("LOC", "NUM")]
     for recipe in ("blend", "best"):
