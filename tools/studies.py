@@ -138,7 +138,7 @@ STUDIES = {
         f"uncapped-{name}": f"--config=sst5:{name} --config.train.epochs=30 {flags}"
         for name, flags in {
             "dtbcnn": f"--config.train.patience=1 --config.model.pooling=k_slot --seeds=5 {SPACY}",
-            "ctbcnn": f"--config.train.patience=1 --seeds=1 {VECTORS}",
+            "ctbcnn": f"--config.train.patience=3 --seeds=1 {VECTORS}",
         }.items()
     },
     "search-trecqa": (
