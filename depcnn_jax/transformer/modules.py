@@ -194,7 +194,8 @@ def rotated(
 ) -> Float[Array, "rows heads window size"]:
     """Applies rotary position embeddings (Su et al. 2021) to the two halves of each vector."""
     size = vectors.shape[-1]
-    frequencies = 1 / base ** (np.arange(0, size, 2, dtype=np.float32) / size)  # As pretrained.
+    dtype = jnp.promote_types(vectors.dtype, jnp.float32)  # Pretraining rounded to float32.
+    frequencies = 1 / base ** (np.arange(0, size, 2, dtype=dtype) / size)
     angles = positions[:, None, :, None] * frequencies[None, None, None]
     cos, sin = jnp.cos(angles).astype(vectors.dtype), jnp.sin(angles).astype(vectors.dtype)
     first, second = jnp.split(vectors, 2, axis=-1)

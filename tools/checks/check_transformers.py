@@ -4,6 +4,7 @@ python tools/checks/check_transformers.py [NAME ...]
 """
 
 import sys
+from unittest import mock
 
 import jax
 import numpy as np
@@ -55,10 +56,14 @@ def agrees(name: str) -> bool:
     print(f"{name}: {difference:.1e}")
     if difference <= TOLERANCE:
         return True
-    exact = their_states(name, "float64")
+    with (  # Or `transformers` would still round rotary embeddings to float32.
+        mock.patch.object(torch, "float", torch.float64),
+        mock.patch.object(torch.Tensor, "float", torch.Tensor.double),
+    ):
+        exact = their_states(name, "float64")
     difference, rounding = (np.abs(s - exact).max() for s in (our_states(name, "float64"), theirs))
     print(f"  in float64: {difference:.1e}; PyTorch's own float32 is off by {rounding:.1e}")
-    return bool(difference < rounding)
+    return bool(difference <= TOLERANCE)
 
 
 if __name__ == "__main__":
