@@ -20,7 +20,7 @@ from depcnn_jax.linear.corrections import fit_corrections, widened
 from depcnn_jax.models.component import Component
 from depcnn_jax.models.network import Params, init_params, merge_params
 from depcnn_jax.models.transfer import transferred
-from depcnn_jax.settings import BLEND, NETWORK
+from depcnn_jax.settings import NETWORK
 from depcnn_jax.support.errors import UserError
 from depcnn_jax.tasks.base import Logits, Task
 from depcnn_jax.training.lazy_rows import has_word_table, word_table
@@ -47,7 +47,7 @@ def fit_blend(
 
     log.info("Fitting the linear components")
     # A dev file of the user's stays unseen. Rows that were only held out are not wasted.
-    fits = fit_linear_components(task, train, dev, refit=not inputs.given.dev)
+    fits = fit_linear_components(task, train, dev, refit=inputs.learns_dev)
     components: list[Component] = [fit.model for fit in fits]
     dev_logits = {fit.model.name: fit.dev_logits for fit in fits}
     weights = {component.name: component.weight for component in components}
@@ -99,8 +99,7 @@ def continue_blend(
     log.info("Fitting corrections to the linear components")
     model = _corrected(blank.replace(components=kept), [train])
     total = model.logits(dev.texts)
-    learns_dev = inputs.settings.learner == BLEND and not inputs.given.dev  # As a new blend does.
-    if dev.examples and learns_dev:
+    if dev.examples and inputs.learns_dev:
         model = _corrected(blank.replace(components=kept), [train, dev])
 
     if trained.trainings and earlier.networks:

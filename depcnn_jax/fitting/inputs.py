@@ -20,7 +20,7 @@ from depcnn_jax.fitting.unrecorded_rows import with_possibly_learnt_rows_pinned
 from depcnn_jax.inference import folder
 from depcnn_jax.inference.model import Model
 from depcnn_jax.models.encoder import ENCODERS
-from depcnn_jax.settings import POOLED, RunSettings
+from depcnn_jax.settings import BLEND, NETWORK, POOLED, RunSettings
 from depcnn_jax.support.errors import located
 from depcnn_jax.support.registry import Plugin, Registry
 from depcnn_jax.support.storage import digest
@@ -157,6 +157,18 @@ class Inputs:
     def inherited_rows(self) -> LearntRows:
         """The rows that the model of `init_from` and its ancestors have learnt."""
         return self.base_model.learnt if self.base_model else LearntRows()
+
+    @property
+    def refits_networks(self) -> bool:
+        """Whether the networks are trained again with the dev rows, if those were only held out."""
+        settings = self.settings
+        is_fine_tuned = settings.learner == NETWORK and settings.transformer.tune
+        return is_fine_tuned and settings.data.refit and not self.given.dev
+
+    @property
+    def learns_dev(self) -> bool:
+        """Whether the model ends by learning its dev rows, as a blend's linear components do."""
+        return self.refits_networks or (self.settings.learner == BLEND and not self.given.dev)
 
     def fit_task(self, train: Sequence[Example]) -> Task:
         task, earlier = self.task.fit(train), self.continued_model

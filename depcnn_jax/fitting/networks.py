@@ -98,17 +98,45 @@ def training_loops(
         logits[dev.texts.has_empty_text] = np.nan
         return score(task.calibrate(dev.examples, logits), dev, logits)
 
-    if network.transformer and settings.model.encoder == POOLED and not inputs.base_model:
-        train = train.with_class_names(task)
-    data, loops = training_set(task, train), []
-    for member, checkpointer in enumerate(checkpointers or [Checkpointer()] * settings.ensemble):
-        seed = member_seed(settings.seed, member)
-        if inputs.base_model:
-            stages = [_warm_start_stage(inputs, network, train, member, seed)]
-        else:
-            stages = _fresh_stages(inputs, network, train, data, seed)
-        loops.append(TrainingLoop(stages, data, evaluate, seed, checkpointer))
-    return loops
+    data, stages = _training_plan(inputs, task, network, train)
+    return [
+        TrainingLoop(stages[member], data, evaluate, member_seed(settings.seed, member), keeper)
+        for member, keeper in enumerate(checkpointers or [Checkpointer()] * settings.ensemble)
+    ]
+
+
+def refit_networks(
+    inputs: Inputs, fitted: Fitted, train: Part, dev: Part, checkpointers: Sequence[Checkpointer]
+) -> Fitted:
+    """Trains each member afresh on train and dev together, for the epochs that dev chose.
+
+    No rows are then left to calibrate on, so the model keeps the calibration that it had.
+    """
+    settings, task = inputs.settings, inputs.fit_task(train.examples)
+    network = build_network(train.texts.preprocessor, task.head(settings.model))
+    data, stages = _training_plan(inputs, task, network, train.joined(dev))
+    trainings = []
+    for member, first in enumerate(fitted.trainings):
+        log.info("Refitting on train and dev together, up to epoch %d", first.epoch)
+        *pretraining, main = stages[member]
+        fixed = dataclasses.replace(main.settings, epochs=first.epoch, patience=0)
+        checkpointer = checkpointers[member].for_refit() if checkpointers else Checkpointer()
+        loop = TrainingLoop(
+            [*pretraining, main._replace(settings=fixed)],
+            data,
+            lambda *_: {},
+            member_seed(settings.seed, member),
+            checkpointer,
+        )
+        try:
+            loop.run()
+        except Diverged as error:
+            failure = TrainingFailed(str(error))
+            failure.model = fitted.model
+            raise failure from None
+        [second] = _results([loop])
+        trainings.append(first.followed_by(second))
+    return fitted._replace(model=with_networks(fitted.model, trainings), trainings=trainings)
 
 
 def training_set(task: Task, train: Part) -> TrainingSet:
@@ -147,6 +175,23 @@ def with_networks(blank: Model, trainings: Sequence[TrainResult]) -> Model:
 def member_seed(seed: int, member: int) -> int:
     """The first member is the single model, and ensembles of different seeds share none."""
     return int(digest([seed, member])[:8], 16) if member else seed
+
+
+def _training_plan(
+    inputs: Inputs, task: Task, network: Network, train: Part
+) -> tuple[TrainingSet, list[list[Stage]]]:
+    """Returns the training set, and the stages of each member."""
+    settings = inputs.settings
+    if network.transformer and settings.model.encoder == POOLED and not inputs.base_model:
+        train = train.with_class_names(task)
+    data, stages = training_set(task, train), []
+    for member in range(settings.ensemble):
+        seed = member_seed(settings.seed, member)
+        if inputs.base_model:
+            stages.append([_warm_start_stage(inputs, network, train, member, seed)])
+        else:
+            stages.append(_fresh_stages(inputs, network, train, data, seed))
+    return data, stages
 
 
 def _fresh_stages(

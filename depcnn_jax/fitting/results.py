@@ -16,7 +16,6 @@ from depcnn_jax.fitting.inputs import Inputs, Part
 from depcnn_jax.fitting.networks import with_networks
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inference.predictor import ResultOptions
-from depcnn_jax.settings import BLEND
 from depcnn_jax.tasks.base import Logits, Result
 from depcnn_jax.text.example import Example
 from depcnn_jax.text.tree import as_string, tree_stats
@@ -58,9 +57,11 @@ def member_metrics(
     for training in fitted.trainings:
         metrics: dict[str, Any] = {"dev": training.dev if dev.examples else {}}
         if test.examples:
-            model, _ = calibrated(
-                with_networks(inputs.blank_model(train), [training]), dev if dev.examples else train
-            )
+            if inputs.refits_networks:  # It has learnt dev, so it takes the ensemble's calibration.
+                model = with_networks(fitted.model, [training])
+            else:
+                model = with_networks(inputs.blank_model(train), [training])
+                model, _ = calibrated(model, dev if dev.examples else train)
             metrics["test"] = score(model.fitted_task, test, model.logits(test.texts))
         members.append(metrics | {"epoch": training.epoch})
     return members
@@ -76,8 +77,7 @@ def analyse_errors(
             **{field.name: [] for field in dataclasses.fields(PerExampleResults)}
         )
     labels = list(map(task.shown_label, scored.examples))
-    # A blend ends by learning the dev rows that were only held out, and so does its baseline.
-    has_learnt_them = scored is dev and inputs.settings.learner == BLEND and not inputs.given.dev
+    has_learnt_them = scored is dev and inputs.learns_dev
 
     count = review.errors if model.is_explainable and not has_learnt_them else 0
     worst = task.errors(scored.examples, logits)[:count]
@@ -93,7 +93,10 @@ def analyse_errors(
         baseline = fitted.baseline
         if not baseline or has_learnt_them:
             log.info("Fitting TF-IDF of words and characters with a linear SVM, for comparison")
-            baseline = fit_baseline(_BASELINE, inputs, train, dev if dev.examples else train).model
+            # It learns from as many rows as the model that is scored.
+            refit = inputs.learns_dev and bool(dev.examples) and scored is not dev
+            chooser = dev if dev.examples else train
+            baseline = fit_baseline(_BASELINE, inputs, train, chooser, refit).model
         baseline_logits = baseline.logits(scored.texts)
         baseline_scores = baseline.fitted_task.outcomes(scored.examples, baseline_logits)
 

@@ -22,6 +22,7 @@ from depcnn_jax.training.progress import Checkpointer, EpochLog, TrainingProgres
 log = logging.getLogger(__name__)
 
 FORMAT = 2
+REFIT_FOLDER = "refit"
 _ARRAYS = ("state", "best_params", "frozen")
 _PROFILED_CALL = 2  # The first one compiles.
 
@@ -59,6 +60,10 @@ class FolderCheckpointer(Checkpointer):
         if (self._folder / "history.jsonl").exists():
             log.warning("There is no checkpoint to resume from, so training starts again")
         return TrainingProgress()
+
+    def for_refit(self) -> "FolderCheckpointer":
+        hosts.on_first((folder := self._folder / REFIT_FOLDER).mkdir)(exist_ok=True)
+        return FolderCheckpointer(folder, self._job, self._check_lock)
 
     def is_due(self, progress: TrainingProgress, ends_epoch: bool = False) -> bool:
         if ends_epoch and len(progress.history) % self._job.checkpoint_epochs == 0:

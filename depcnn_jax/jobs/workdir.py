@@ -17,7 +17,7 @@ from depcnn_jax.fitting.results import RunResults
 from depcnn_jax.inference import folder as model_folder
 from depcnn_jax.inference.model import Model
 from depcnn_jax.jobs import provenance
-from depcnn_jax.jobs.checkpoints import FolderCheckpointer
+from depcnn_jax.jobs.checkpoints import REFIT_FOLDER, FolderCheckpointer
 from depcnn_jax.jobs.lock import locked
 from depcnn_jax.reporting.presentation import presentation
 from depcnn_jax.reporting.report import conclusions, report_page
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 FORMAT = 2
 
-_PROGRESS = ("history.jsonl", "pretraining.jsonl", "checkpoints", "tensorboard")
+_PROGRESS = ("history.jsonl", "pretraining.jsonl", "checkpoints", "tensorboard", REFIT_FOLDER)
 _RESULTS = ("metrics.json", "scores.json", "predictions.jsonl", "evidence.json", "report.html")
 _SUBFOLDERS = ("", "member*/", "fold*/", "fold*/member*/")
 _EPOCHS = "config.train.epochs"
@@ -145,7 +145,7 @@ class Workdir:
         storage.write_text(self.path / "report.html", page)
         storage.write_json(self.path / "metrics.json", metrics)
         if not self._settings.job.keep_weights:
-            for folder in self._member_folders:
+            for folder in self._loop_folders():
                 storage.remove(folder / "checkpoints")
 
     # Reading.
@@ -167,6 +167,10 @@ class Workdir:
         predictions = storage.read_json_lines(self.path / "predictions.jsonl")
         return RunResults(self.metrics(), self.history(), predictions, self.per_example_results())
 
+    def _loop_folders(self) -> list[Path]:
+        """Returns each folder in which a training loop may keep its progress."""
+        return [path / sub for path in self._member_folders for sub in ("", REFIT_FOLDER)]
+
     def _provenance(self) -> list[provenance.Provenance]:
         """Returns each source and backend that has worked on the run."""
         return _description(self.path)["provenance"] if (self.path / "config.json").exists() else []
@@ -183,7 +187,7 @@ class Workdir:
     def _acquire(self, stack: contextlib.ExitStack) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
         self._check_lock = stack.enter_context(locked(self.path))
-        for folder in self._member_folders:
+        for folder in self._loop_folders():
             remove_scratch(folder / "checkpoints")
             remove_scratch(folder)
         storage.check_renames(self.path)

@@ -71,6 +71,16 @@ class TrainResult:
     train_seconds: float
     earlier_seconds: float
 
+    def followed_by(self, refit: "TrainResult") -> "TrainResult":
+        """Keeps this epoch and its dev scores, with a refit's parameters and the time of both."""
+        return dataclasses.replace(
+            self,
+            params=refit.params,
+            compile_seconds=self.compile_seconds + refit.compile_seconds,
+            train_seconds=self.train_seconds + refit.train_seconds,
+            earlier_seconds=self.earlier_seconds + refit.earlier_seconds,
+        )
+
 
 class Diverged(UserError):
     """The loss or the parameters stopped being finite."""
@@ -81,7 +91,7 @@ class TrainingLoop:
 
     Args:
         evaluate: Gives the dev scores of a stage's network with some parameters, or None if it
-            broke off for a stop signal.
+            broke off for a stop signal. If it gives no scores, the last epoch is kept.
         seed: Fixes the order of the data and the dropout masks.
     """
 
@@ -203,8 +213,9 @@ class TrainingLoop:
             progress.best_params = params
 
         if not self._quiet:
-            values = entry["epoch"], entry["loss"], stopping.goal, entry["dev"][stopping.goal]
-            log.info("Epoch %d: loss %.4f, dev %s %.4f, %.2f s", *values, entry["train_seconds"])
+            on_dev = f"dev {stopping.goal} {dev[stopping.goal]:.4f}, " if dev else ""
+            values = entry["epoch"], entry["loss"], on_dev, entry["train_seconds"]
+            log.info("Epoch %d: loss %.4f, %s%.2f s", *values)
         if is_over and entry["epoch"] < stopping.epochs:
             log.info("Stopping early: no gain since epoch %d", stopping.last_gain(progress.history))
         self.checkpointer.log_epochs(progress)

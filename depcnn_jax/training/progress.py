@@ -79,7 +79,12 @@ class EarlyStopping:
     min_delta: float = 0.0
 
     def best(self, history: list[EpochLog]) -> EpochLog:
-        """Returns the first epoch with the highest score. NaN, as of a correlation, is lowest."""
+        """Returns the first epoch with the highest score, or the last if there is no dev set.
+
+        NaN, as of a correlation, is the lowest score.
+        """
+        if not history[-1]["dev"]:
+            return history[-1]
         scored = [entry for entry in history if not math.isnan(entry["dev"][self.goal])]
         return max(scored, key=lambda entry: entry["dev"][self.goal], default=history[0])
 
@@ -92,8 +97,9 @@ class EarlyStopping:
         return epoch
 
     def should_stop(self, history: list[EpochLog]) -> bool:
-        waited = len(history) - self.last_gain(history)
-        return len(history) >= self.epochs or 0 < self.patience <= waited
+        if len(history) >= self.epochs:
+            return True
+        return self.patience > 0 and len(history) - self.last_gain(history) >= self.patience
 
 
 class Checkpointer:
@@ -102,6 +108,10 @@ class Checkpointer:
     def restore(self) -> TrainingProgress:
         """Returns the progress to go on from."""
         return TrainingProgress()
+
+    def for_refit(self) -> "Checkpointer":
+        """Returns the checkpointer of the loop that trains this one's network again."""
+        return Checkpointer()
 
     def is_due(self, progress: TrainingProgress, ends_epoch: bool = False) -> bool:
         """Tells whether to save now. It is asked after each compiled call and each epoch."""
