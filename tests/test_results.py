@@ -172,6 +172,9 @@ def test_the_claims_about_depth_and_parsers_follow_from_the_verdicts():
     tests = fill_tables.result("syntax")["tests"]
     gains = [row["trees"] for row in tests if row["p_holm"] < 0.05 and row["mean"] > 0]
     assert gains == ["true"]
+    tests = fill_tables.result("tuned-syntax")["tests"]
+    gains = [(row["set"], row["model"], row["against"]) for row in tests if row["p_holm"] < 0.05]
+    assert gains == [("roles", "parsed", "chain"), ("roles", "true", "chain")]
 
 
 def test_the_generated_label_follows_from_the_tree():

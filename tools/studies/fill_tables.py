@@ -75,6 +75,11 @@ def gain(cell: Cell) -> str:
     return bold_if_significant(lead(cell.get("difference", {})), cell)
 
 
+def corrected_gain(test: dict[str, Any]) -> str:
+    """Shows one of several differences that were corrected together by Holm's method."""
+    return f"**{lead(test)}**" if test["p_holm"] < LEVEL else lead(test)
+
+
 def link(study: str, text: str) -> str:
     return f"[{text}](../results/{study}.json)" if (RESULTS / f"{study}.json").exists() else text
 
@@ -109,9 +114,41 @@ def syntax() -> Rows:
     tests = result("syntax")["tests"]
     for title in dict.fromkeys(test["slice"] for test in tests):
         rows = {test["trees"]: test for test in tests if test["slice"] == title}
-        gains = {k: f"**{lead(t)}**" if t["p_holm"] < LEVEL else lead(t) for k, t in rows.items()}
+        gains = {trees: corrected_gain(test) for trees, test in rows.items()}
         chains = [rows["weak"]["examples"], percent(rows["weak"]["chain"]["mean"])]
         yield title, *chains, *(gains.get(k, "") for k in ("random", "weak", "strong", "true"))
+
+
+_TUNED_SETS = {"roles": "nested clauses", "trec": "TREC", "sick": "SICK entailment"}
+_TUNED_MODELS = {
+    "pooled": "pooled head",
+    "depcnn": "depCNN",
+    "chain": "d-TBCNN on chains",
+    "parsed": "d-TBCNN on parses",
+    "true": "d-TBCNN on true trees",
+}
+
+
+@table
+def tuned_syntax() -> Rows:
+    yield "on a tuned MiniLM", *(link(f"tuned-syntax-{k}", name) for k, name in _TUNED_SETS.items())
+    scores = {
+        each["values"]["recipe"]: score(each)
+        for key in _TUNED_SETS
+        for each in result(f"tuned-syntax-{key}")["cells"]
+    }
+    for model, name in _TUNED_MODELS.items():
+        yield name, *(scores.get(f"{key}-{model}", "") for key in _TUNED_SETS)
+
+
+@table
+def tuned_syntax_gains() -> Rows:
+    yield "model", "against", *_TUNED_SETS.values()
+    tests = result("tuned-syntax")["tests"]
+    gains = {(t["model"], t["against"], t["set"]): corrected_gain(t) for t in tests}
+    for pair in dict.fromkeys((test["model"], test["against"]) for test in tests):
+        names = (_TUNED_MODELS[model] for model in pair)
+        yield *names, *(gains.get((*pair, key), "") for key in _TUNED_SETS)
 
 
 _WITH_MODES = {"trec": "TREC", "sst5": "SST-5", "sst2": "SST-2", "trecqa": "TREC-QA"}
