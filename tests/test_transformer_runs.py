@@ -169,14 +169,13 @@ def test_a_large_table_of_word_vectors_is_trained_beside_it(tiny, optimizer, tmp
 def test_it_learns_the_labels_of_nodes(tiny, tmp_path):
     words = ["who", "where"]
     lines = [
-        f"({last} ({first} {words[first]}) ({last} (x it) ({last} {words[last]})))\n"
-        for first, last in np.random.default_rng(0).integers(2, size=(64, 2))
+        f"({last} ({first} {words[first]}) ({last} (x {n}) ({last} {words[last]})))\n"
+        for n, (first, last) in enumerate(np.random.default_rng(0).integers(2, size=(128, 2)))
     ]
     (tmp_path / "a.trees").write_text("".join(lines))
     config = dj.load_config("classify_nodes:transformer")
     config.vectors, config.model.filters = tiny, 8
-    config.data.update(dict.fromkeys(["train", "dev", "test"], str(tmp_path / "a.trees")))
-    config.data.update(split="row", check_labels=False)
+    config.data.update(train=str(tmp_path / "a.trees"), check_labels=False)
     config.train.update(epochs=15, learning_rate=0.05, average=0.0)
     config.review.update(baseline=False, errors=0)
     dj.train_and_evaluate(config, tmp_path / "run")
