@@ -39,7 +39,9 @@ _WARM_START_STEPS = 300  # Adam's first steps are of full size, and would undo w
 class TrainingFailed(UserError):
     """Training diverged. `model` is that of the best epochs before, if any had ended."""
 
-    model: Model | None = None
+    def __init__(self, message: str, model: Model | None = None) -> None:
+        super().__init__(message)
+        self.model = model
 
 
 def fit_networks(
@@ -57,10 +59,9 @@ def fit_networks(
                 log.info("Member %d, of 0 to %d", member, len(loops) - 1)
             loop.run()
     except Diverged as error:
-        failure = TrainingFailed(str(error))
-        if trainings := _results(loops[: member + 1]):
-            failure.model, _ = calibrated(with_networks(blank, trainings), dev)
-        raise failure from None
+        trainings = _results(loops[: member + 1])
+        best = calibrated(with_networks(blank, trainings), dev)[0] if trainings else None
+        raise TrainingFailed(str(error), best) from None
 
     trainings = _results(loops)
     model, dev_logits = calibrated(with_networks(blank, trainings), dev)
@@ -131,9 +132,7 @@ def refit_networks(
         try:
             loop.run()
         except Diverged as error:
-            failure = TrainingFailed(str(error))
-            failure.model = fitted.model
-            raise failure from None
+            raise TrainingFailed(str(error), fitted.model) from None
         [second] = _results([loop])
         trainings.append(first.followed_by(second))
     return fitted._replace(model=with_networks(fitted.model, trainings), trainings=trainings)
