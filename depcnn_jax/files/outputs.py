@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import csv
+import os
 import re
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from depcnn_jax.support.errors import UserError, check_choice
-from depcnn_jax.support.storage import atomic, json_line, repair
+from depcnn_jax.support.storage import atomic, check_writable, json_line, repair
 from depcnn_jax.text.example import Example
 
 _KNOWN = ("jsonl", "json", "csv", "tsv", "html", "xlsx", "xls", "ods", "parquet", "gz")
@@ -33,8 +34,9 @@ def check_output(
     if output == "-":
         return named or formats[0]
     path = Path(output).expanduser()
-    if not path.parent.is_dir() or (path.exists() and not path.is_file()):
-        raise UserError(f"cannot write {path}; name a file in a folder that exists, or use -")
+    if output.endswith(("/", os.sep)) or (path.exists() and not path.is_file()):
+        raise UserError(f"cannot write {output}, which is no file; name one, or use -")
+    check_writable(path.resolve().parent, "--output")
     for source in (Path(name).expanduser() for name in inputs):
         if path.exists() and source.exists() and path.samefile(source):
             raise UserError(f"{path} is the input too, and would be lost; name another output")

@@ -90,7 +90,9 @@ def atomic(path: Path) -> Iterator[Path]:
     """Yields a private scratch path for a file or folder, and renames it to `path` on success.
 
     What it replaces keeps its permissions. What killed writers left beside it is removed.
+    The folders above it are made if need be.
     """
+    path.parent.mkdir(parents=True, exist_ok=True)
     remove_scratch(path.parent, older_than=DAY)
     private, placeholder = scratch_name(path.parent), _placeholder(path)
     at_first = permissions_within(path) or permissions_within(placeholder)
@@ -113,9 +115,23 @@ def new_folder(output: str | os.PathLike, what: str) -> Path:
     path = Path(output).expanduser()
     if os.fspath(output) == "-" or (path.exists() and (path.is_file() or any(path.iterdir()))):
         raise UserError(f"cannot save {what} as {output}, which is in use; name a new folder")
-    if not path.parent.is_dir():
-        raise UserError(f"cannot write {path}; name a new folder inside one that exists")
+    check_writable(path.resolve().parent, "--output")
     return path.resolve()
+
+
+def check_writable(folder: Path, flag: str) -> None:
+    """Refuses a folder that can be neither written in nor made. It leaves nothing behind."""
+    # Unlike `Path.exists`, this raises no error inside a folder that may not be entered.
+    existing = next(filter(os.path.exists, (folder, *folder.absolute().parents)))
+    if not existing.is_dir():
+        raise UserError(f"{existing} is a file; name a folder with {flag}")
+    try:  # Only trying tells, since modes do not bind root or a network's server.
+        (probe := scratch_name(existing)).mkdir()
+    except OSError as error:
+        raise UserError(
+            f"cannot write in {existing} ({error.strerror}); name another folder with {flag}"
+        ) from None
+    delete(probe)
 
 
 def _replace(scratch: Path, path: Path, permissions: dict[Path, Permissions]) -> None:
