@@ -8,5 +8,6 @@ from depcnn_jax import load_config
 def get_config(recipe: str = "pair_blend") -> ConfigDict:
     config = load_config(f"pair_classify:{recipe}")
     config.task, config.train.goal = "pair_regress", "r2"
+    config.data.label_scale = "auto"
     config.model.symmetric = True  # As similarity is.
     return config

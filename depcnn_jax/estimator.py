@@ -12,7 +12,7 @@ import weakref
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence, Set
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from jaxtyping import Float
@@ -37,6 +37,7 @@ from depcnn_jax.settings import RunSettings
 from depcnn_jax.support.errors import UserError, brief, check_choice
 from depcnn_jax.tasks.multilabel import MultiLabel
 from depcnn_jax.tasks.probabilities import ProbabilityTask
+from depcnn_jax.tasks.regress import Regress
 from depcnn_jax.text.example import Example
 from depcnn_jax.text.normalize import normalize
 from depcnn_jax.text.parsers.base import checked_types
@@ -299,9 +300,9 @@ class TextRegressor(RegressorMixin, _TextEstimator):
         return float(r2_score(numbers, self.predict(X)[has_number], sample_weight=weights))
 
     def predict(self, X: Iterable[Text]) -> Float[np.ndarray, " texts"]:
-        """An empty text gets the mean of the training labels."""
+        """An empty text gets the mean of the training labels, taken on their scale."""
         check_is_fitted(self)
-        mean = self.model_.fitted_task.to_dict()["mean"]
+        mean = cast(Regress, self.model_.fitted_task).usual_label
         numbers = (result["prediction"] for result in self.model_.predict(X))
         return np.array([mean if number is None else number for number in numbers], float)
 

@@ -67,6 +67,7 @@ CHANGED_DEFAULTS = [
     ChangedDefaults(3, f"({_PAPERS}|sst5_nodes):.*", {"train.epochs": 30}),
     ChangedDefaults(3, f"{_PAPERS}:(?!({_SET_A_PATIENCE})$).*", {"train.patience": 0}),
     ChangedDefaults(3, f"{_FOR_USERS}:.*", {"data.assignment": "dealt", "data.refit": False}),
+    ChangedDefaults(4, "(.*regress|sick_relatedness):.*", {"data.label_scale": "linear"}),
 ]
 DEFAULTS_VERSION = max(change.version for change in CHANGED_DEFAULTS)
 

@@ -39,6 +39,7 @@ class DataSettings:
     check_labels: bool = False
     exact_labels: bool = False
     decimal_mark: str = ""
+    label_scale: str = "linear"
     train_only_column: str = ""
     split: str = "row"
     assignment: str = "dealt"

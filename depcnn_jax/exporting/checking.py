@@ -143,7 +143,8 @@ def _failure(fault: str) -> UserError:
 def _difference(model: Model, found: Result, wanted: Result) -> float:
     def numbers(result: Result) -> list[float]:
         if isinstance(task := model.fitted_task, NumberDecoder):
-            return [] if result["prediction"] is None else [result["prediction"] / task.scale]
+            number = result["prediction"]
+            return [] if number is None else [float(task.transformed(number)) / task.scale]
         return list((result["probabilities"] or {}).values())
 
     if len(ours := numbers(found)) != len(theirs := numbers(wanted)):

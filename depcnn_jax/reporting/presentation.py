@@ -35,6 +35,7 @@ _NUMBER_RANGES: Mapping[str, Range] = {
     "spearman": (-1, 1),
     "r2": (-math.inf, 1),
     "mae": (0, math.inf),
+    "within_twofold": PROPORTION,
 }
 _PREDICT_PAIRS = "{depcnn} predict {model} --input=PAIRS.csv  # with the columns text1 and text2"
 
@@ -237,17 +238,29 @@ class _LabelSets(_Probabilities):
 class _Numbers(Presentation):
     ranges = _NUMBER_RANGES
 
-    def row_scores(self, results: PerExampleResults) -> tuple[str, Sequence[float]]:
-        predictions = [
-            self.task.mean if predicted is None else predicted for predicted in results.guesses
+    def summary(self, metrics: Mapping[str, Any]) -> list[str]:
+        if (share := metrics["test"].get("within_twofold")) is None:
+            return []
+        return [
+            "The labels are on a log scale, and so are pearson and r2; data.label_scale sets that.",
+            f"Of the test predictions, {share:.1%} are within a factor of two of their label.",
         ]
+
+    def row_scores(self, results: PerExampleResults) -> tuple[str, Sequence[float]]:
+        predictions = [self.task.usual_label if each is None else each for each in results.guesses]
+        if self.task.log_unit:
+            is_near = self.task.within_twofold(predictions, results.labels)
+            return "within_twofold", is_near.astype(float).tolist()
         return "mae", np.abs(np.subtract(results.labels, predictions)).tolist()
 
     def report_section(self, results: PerExampleResults) -> tuple[str, dict[str, Any]]:
         pairs = zip(results.labels, results.guesses, strict=True)
         points = [(label, predicted) for label, predicted in pairs if predicted is not None]
         shown = points[:: math.ceil(len(points) / _MOST_PLOTTED)]
-        return "numbers.html", {"points": shown, "limits": (np.min(shown), np.max(shown))}
+        if unit := self.task.log_unit:
+            shown = np.log10(np.maximum(shown, unit)).tolist()
+        limits = np.min(shown), np.max(shown)
+        return "numbers.html", {"points": shown, "limits": limits, "is_log": bool(unit)}
 
 
 _PRESENTATIONS: dict[type, type[Presentation]] = {

@@ -44,7 +44,6 @@ class Task(Decoder):
         stratified: Whether splits spread each label evenly, as suits classes.
         label_kind: `CLASSES`, `SETS` or `NUMBERS`, or "" for labels of another kind.
         outcomes_are_proportions: Whether `outcomes` lie from 0 to 1, as Wilson's interval needs.
-        explained_as: What `explained` returns, in words.
         encoders: How many encoders the texts are divided among.
         labels_nodes: Whether the loss is taken at each node, against `node_targets`.
         options: Which of the config keys that only some tasks take are this one's.
@@ -56,7 +55,6 @@ class Task(Decoder):
 
     label_kind: ClassVar[str] = ""
     outcomes_are_proportions: ClassVar[bool] = False
-    explained_as: ClassVar[str] = "the largest of the network's outputs"
     encoders: ClassVar[int] = 1
     labels_nodes: ClassVar[bool] = False
     scores_by_query: ClassVar[bool] = False
@@ -148,6 +146,11 @@ class Task(Decoder):
         return self
 
     # Explanations.
+
+    @property
+    def explained_as(self) -> str:
+        """What `explained` returns, in words."""
+        return "the largest of the network's outputs"
 
     def explained(
         self, logits: Float[Array, "examples outputs"], final: Float[Array, "examples outputs"]

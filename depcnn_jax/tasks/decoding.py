@@ -152,21 +152,39 @@ class SetDecoder(ProbabilityDecoder):
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class NumberDecoder(Decoder):
-    """Undoes the standardisation of a number.
+    """Undoes the standardisation of a number, and its logarithm if it has one.
 
     Attributes:
-        mean: With `scale`, standardises the training labels.
+        log_unit: The size below which a log scale turns linear, or 0 for a linear scale.
+        mean: With `scale`, standardises the `transformed` training labels.
         limits: The least and the greatest training or dev label, which predictions stay within.
     """
 
+    log_unit: float = 0.0
     mean: float = 0.0
     scale: float = 1.0
     limits: tuple[float, float] = (-LARGEST_NUMBER, LARGEST_NUMBER)
 
+    def transformed(self, numbers: Any) -> Float[np.ndarray, "*shape"]:
+        """Puts labels or predictions on the scale on which they are learnt and scored.
+
+        Well above the unit, arcsinh is the logarithm plus a constant. Unlike that, it takes 0 too.
+        """
+        numbers = np.asarray(numbers, float)
+        return np.arcsinh(numbers / self.log_unit) if self.log_unit else numbers
+
     def predictions(self, logits: Logits) -> Float[np.ndarray, " examples"]:
-        # Six places of the spread keep what float32 knows, without the noise of its conversion.
+        # Six digits keep what float32 knows, without the noise of its conversion.
         numbers = self.mean + self.scale * np.nan_to_num(logits[:, 0]).astype(float)
+        if self.log_unit:
+            numbers = self.log_unit * np.sinh(numbers.clip(*self.transformed(self.limits)))
+            return np.clip([float(f"{number:.6g}") for number in numbers], *self.limits)
         return np.clip(numbers.round(6 - int(np.floor(np.log10(self.scale)))), *self.limits)
+
+    @property
+    def usual_label(self) -> float:
+        """The mean of the training labels, taken on their scale."""
+        return float(self.log_unit * np.sinh(self.mean)) if self.log_unit else self.mean
 
     def decode(self, logits: Logits) -> dict[str, Any]:
         return {"prediction": self.predictions(logits)}

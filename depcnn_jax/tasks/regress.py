@@ -1,41 +1,49 @@
 """A number for a text, or for a pair of texts."""
 
+import functools
 import logging
 from collections.abc import Sequence
 from typing import Self
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from depcnn_jax.data.labels import NUMBERS, as_number
 from depcnn_jax.evaluation.metrics import Values, pearson_pseudo_values, regression_scores
 from depcnn_jax.files.label_numbers import is_ambiguous
-from depcnn_jax.settings import BLEND, SVMS
-from depcnn_jax.support.errors import UserError
+from depcnn_jax.settings import BLEND, SVMS, RunSettings
+from depcnn_jax.support.errors import UserError, check_choice
 from depcnn_jax.tasks.base import Logits, Scores, Task, register_task
 from depcnn_jax.tasks.decoding import LARGEST_NUMBER, NumberDecoder
 from depcnn_jax.text.example import Example
 
 log = logging.getLogger(__name__)
 
+_AUTO, _LINEAR, _LOG = "auto", "linear", "log"
 _ENOUGH_TO_COMPARE = 10
 
 
 @register_task("regress")
 class Regress(Task, NumberDecoder):
-    """Learns the standardised label, by its squared error.
+    """Learns the standardised label or its logarithm, by the squared error.
 
     Attributes:
+        label_scale: What `data.label_scale` asked for. `log_unit` tells what came of it.
         decimal_comma: Whether the training file shows that a comma marks a fraction.
     """
 
+    label_scale: str = _LINEAR
     decimal_comma: bool = False
 
     goals = ("pearson", "spearman", "r2")
     label_kind = NUMBERS
-    explained_as = "the predicted number"
     learners = (*SVMS, BLEND)
+
+    @classmethod
+    def from_settings(cls, settings: RunSettings) -> Self:
+        check_choice("data.label_scale", settings.data.label_scale, (_AUTO, _LINEAR, _LOG))
+        return cls(label_scale=settings.data.label_scale)
 
     def infer_label_format(self, examples: Sequence[Example]) -> Self:
         return self.replace(decimal_comma=any("," in example.label for example in examples))
@@ -60,27 +68,41 @@ class Regress(Task, NumberDecoder):
                 "other row; add rows with other numbers, or name another data.label_column"
             )
         labels = _labels(examples)
-        squares = (labels - np.median(labels)) ** 2
-        outlier = examples[squares.argmax()]
-        others = np.delete(labels, squares.argmax())
-        if len(others) >= _ENOUGH_TO_COMPARE and squares.max() > 0.8 * squares.sum():
-            if np.isclose(outlier.label, others.sum(), rtol=1e-3):
-                raise UserError(
-                    f"{outlier.where}: the label is the total of the others; delete that row"
-                )
+        row = _outlier(labels)
+        if row is not None and np.isclose(labels[row], np.delete(labels, row).sum(), rtol=1e-3):
+            raise UserError(
+                f"{examples[row].where}: the label is the total of the others; delete that row"
+            )
+        task = self
+        if self.label_scale == _LOG or (self.label_scale == _AUTO and _spans_magnitudes(labels)):
+            task = self.replace(log_unit=abs(labels[labels != 0]).min() / 2)
+        if (row := _outlier(task.transformed(labels))) is not None:
             message = "%s: the label %g is so far from the others that it outweighs them all"
-            log.warning(message, outlier.where, outlier.label)
-        return self
+            log.warning(message, examples[row].where, labels[row])
+        return task
 
     def fit(self, examples: Sequence[Example]) -> Self:
         labels = _labels(examples)
-        scale = labels.std() if np.ptp(labels) else 1.0
-        return self.replace(mean=labels.mean(), scale=scale, limits=[labels.min(), labels.max()])
+        values = self.transformed(labels)
+        scale = values.std() if np.ptp(values) else 1.0
+        return self.replace(mean=values.mean(), scale=scale, limits=[labels.min(), labels.max()])
 
     def warm_start(self, earlier: Self) -> Self:
+        """The earlier model's logits have their meaning only on its own scale."""
+        theirs = _LOG if earlier.log_unit else _LINEAR
+        if self.label_scale not in (_AUTO, theirs):
+            raise UserError(
+                f"the model of init_from has a {theirs} scale, and data.label_scale is "
+                f"{self.label_scale}; set it to {_AUTO}, or leave out init_from and use all rows"
+            )
+        if self.log_unit and not earlier.log_unit:
+            _warn_of_linear_scale(earlier)
         limits = [*self.limits, *earlier.limits]
         return self.replace(
-            mean=earlier.mean, scale=earlier.scale, limits=[min(limits), max(limits)]
+            log_unit=earlier.log_unit,
+            mean=earlier.mean,
+            scale=earlier.scale,
+            limits=[min(limits), max(limits)],
         )
 
     def choose_thresholds(self, examples: Sequence[Example], logits: Logits) -> Self:
@@ -89,7 +111,7 @@ class Regress(Task, NumberDecoder):
         return self.replace(limits=[min(labels), max(labels)])
 
     def targets(self, examples: Sequence[Example]) -> Values:
-        return ((_labels(examples) - self.mean) / self.scale).astype(np.float32)
+        return ((self.transformed(_labels(examples)) - self.mean) / self.scale).astype(np.float32)
 
     def loss(
         self, logits: Float[Array, "examples 1"], targets: Float[Array, " examples"]
@@ -103,20 +125,42 @@ class Regress(Task, NumberDecoder):
         variance = 2 * self.loss(logits, targets).sum() / max(len(targets), 1)
         return len(targets) * jnp.log(variance + 1e-6) / 2
 
+    @property
+    def explained_as(self) -> str:
+        if self.log_unit:
+            return "the natural logarithm of the predicted number, so that 0.69 doubles it"
+        return "the predicted number"
+
     def explained(
         self, logits: Float[Array, "examples 1"], final: Float[Array, "examples 1"]
     ) -> Float[Array, " examples"]:
         return self.scale * logits[:, 0]
 
     def scores(self, examples: Sequence[Example], logits: Logits) -> Scores:
-        return regression_scores(self.predictions(logits), _labels(examples))
+        """`mae` is in the label's own units on either scale."""
+        predictions, labels = self.predictions(logits), _labels(examples)
+        scores = regression_scores(self.transformed(predictions), self.transformed(labels))
+        if self.log_unit:
+            scores["mae"] = float(abs(predictions - labels).mean())
+            scores["within_twofold"] = float(self.within_twofold(predictions, labels).mean())
+        return scores
+
+    def within_twofold(self, predictions: Values, labels: Values) -> Bool[np.ndarray, " examples"]:
+        """On a log scale, marks the predictions that lie from half their label to twice it."""
+        return abs(self.transformed(predictions) - self.transformed(labels)) <= np.log(2)
+
+    def predicted_and_true(
+        self, examples: Sequence[Example], logits: Logits
+    ) -> tuple[Values, Values]:
+        """Returns both on the scale on which they are scored."""
+        return self.transformed(self.predictions(logits)), self.transformed(_labels(examples))
 
     def outcomes(self, examples: Sequence[Example], logits: Logits) -> list[float]:
-        return pearson_pseudo_values(self.predictions(logits), _labels(examples)).tolist()
+        return pearson_pseudo_values(*self.predicted_and_true(examples, logits)).tolist()
 
     def errors(self, examples: Sequence[Example], logits: Logits) -> Int[np.ndarray, " wrong"]:
         """The largest come first."""
-        misses = np.abs(self.predictions(logits) - _labels(examples))
+        misses = np.abs(np.subtract(*self.predicted_and_true(examples, logits)))
         return np.argsort(-misses, kind="stable")[: np.count_nonzero(misses)]
 
 
@@ -129,3 +173,35 @@ class PairRegress(Regress):
 
 def _labels(examples: Sequence[Example]) -> Values:
     return np.array([example.label for example in examples], float)
+
+
+def _spans_magnitudes(labels: Values) -> bool:
+    """Tells whether labels are amounts, such as prices or counts, whose errors count as ratios.
+
+    Zeros and a few negative amounts, such as refunds, do not decide it, and nor do stray values.
+    """
+    is_proportion = 0.5 < labels.max() <= 1  # Then 0.001 is hardly further from 0.1 than 0.01 is.
+    if is_proportion or np.mean(labels < 0) > 0.05:
+        return False
+    amounts = np.sort(labels[labels > 0])
+    strays = max(len(amounts) // 100, 1)
+    if len(amounts := amounts[strays:-strays]) < 2:
+        return False
+    # Labels that are spread evenly from 0 up span about a hundredfold too, but have no long tail.
+    has_long_tail = amounts.mean() > 1.5 * np.median(amounts)
+    return bool(amounts[-1] / amounts[0] >= (100 if has_long_tail else 1000))
+
+
+def _outlier(values: Values) -> int | None:
+    """Returns the place of a value that outweighs all the others in the squared error."""
+    squares = (values - np.median(values)) ** 2
+    is_found = len(values) > _ENOUGH_TO_COMPARE and squares.max() > 0.8 * squares.sum()
+    return int(squares.argmax()) if is_found else None
+
+
+@functools.lru_cache(1)  # A run fits its task several times.
+def _warn_of_linear_scale(earlier: Regress) -> None:
+    log.warning(
+        "The labels span orders of magnitude, but the model of init_from keeps its linear scale, "
+        "on which small ones are far off; leave out init_from, and train on all rows"
+    )
