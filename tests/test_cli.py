@@ -218,7 +218,7 @@ def test_a_bad_last_row_is_found_first_and_loses_no_output(cli, workdir, tmp_pat
     monkeypatch.setenv("HOME", str(tmp_path))
     assert_refused(cli(*arguments, "--input=~/a.txt", "--output=a.txt"), "is the input too")
     assert_refused(cli(*arguments, "--input=~/a.txt", "--output=~/out.jsonl"), "line 5001")
-    assert_refused(cli(*arguments, "--output=gone/out.jsonl"), "a folder that exists")
+    assert_refused(cli(*arguments, "--output=a.txt/out.jsonl"), "a.txt is a file")
     assert (tmp_path / "out.jsonl").read_text() == "earlier"
 
 

@@ -16,7 +16,7 @@ from depcnn_jax.jobs.provenance import SOURCE, versions
 from depcnn_jax.reporting import comparison, figures
 from depcnn_jax.run import complete_run, with_networks_trained
 from depcnn_jax.support.errors import UserError, brief, check_choice
-from depcnn_jax.support.storage import write_json, write_text
+from depcnn_jax.support.storage import check_writable, write_json, write_text
 from depcnn_jax.tasks import TASKS
 
 log = logging.getLogger(__name__)
@@ -68,6 +68,7 @@ def compare(
         part = "dev"
     scores = list(dict.fromkeys(filter(None, map(str.strip, score.split(",")))))
     records = RunRecords(Path(workdir).expanduser(), part)
+    check_writable(records.folder, "--workdir")
     search = Search(trials, search_seed)
     planner = functools.partial(plan, config, vary, changes or {}, seeds, scores, search)
     cells = _under_stored_defaults(planner, records)

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import logging
-import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -194,11 +193,8 @@ class Workdir:
 
     @hosts.on_first
     def _check_place(self) -> None:
-        existing = next(p for p in (self.path, *self.path.absolute().parents) if p.exists())
-        if not existing.is_dir():
-            raise UserError(f"{existing} is a file; name a folder with --workdir")
-        if not self._is_finished() and not os.access(existing, os.W_OK):
-            raise UserError(f"cannot write in {existing}; name another folder with --workdir")
+        if not self._is_finished():
+            storage.check_writable(self.path, "--workdir")
 
     @hosts.on_first
     def _is_finished(self) -> bool:
