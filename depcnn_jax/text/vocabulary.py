@@ -95,6 +95,11 @@ class Vocabulary:
         """The width of the word vectors."""
         return self.embedder.dim
 
+    @property
+    def readable_words(self) -> list[str]:
+        """The words that are not hidden."""
+        return [word for word in self.words if word and not word.startswith(HIDDEN)]
+
     def lookup(
         self, words: Sequence[str]
     ) -> tuple[Int[np.ndarray, " words"], Float[np.ndarray, "words dim"]]:

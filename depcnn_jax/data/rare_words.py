@@ -1,0 +1,61 @@
+"""Keeps the words that only one text has out of the vectors that a model stores.
+
+A sum of word vectors can be solved for its words, since the table is stored beside it. So whatever
+is fitted to mean vectors and then saved is fitted to `without_rare_words(texts)`.
+"""
+
+import collections
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from depcnn_jax.data.dataset import unit_rows
+from depcnn_jax.data.preprocessor import Texts
+from depcnn_jax.text.copies import rare_words
+from depcnn_jax.text.tree import Tree
+from depcnn_jax.text.vocabulary import Vocabulary
+
+_LEAST_COSINE = 0.3  # A word that is less like the rare one would only add noise.
+_MOST_STAND_INS = 5000
+_WORDS_AT_ONCE = 2000
+
+
+def without_rare_words(texts: Texts, public: Iterable[str] = ()) -> Texts:
+    """Replaces each word that only one text has by the most similar common word, or by none.
+
+    A word is also common if the vocabulary shows it, as it does those of a model that is continued.
+    A text that had no rare word is passed on as the same tree.
+
+    Args:
+        public: More words that are no secret, such as those of the classes' names.
+    """
+    vocabulary = texts.preprocessor.vocabulary
+    trees = [tree for example in texts.trees for tree in example]
+    known = {word.lower() for word in (*public, *vocabulary.readable_words)}
+    rare = rare_words(trees) - known
+    counts = collections.Counter(word for tree in trees for word in tree.word_set - rare)
+    common = sorted(known | counts.keys(), key=lambda word: (-counts[word], word))
+    stand_ins = _most_similar(sorted(rare), common[:_MOST_STAND_INS], vocabulary)
+
+    def replaced(tree: Tree) -> Tree:
+        if rare.isdisjoint(tree.word_set):
+            return tree
+        words = (stand_ins.get(word.lower(), word) for word in tree.tokens)
+        return Tree.chain(tuple(filter(None, words)))
+
+    return Texts([tuple(map(replaced, example)) for example in texts.trees], texts.preprocessor)
+
+
+def _most_similar(
+    words: Sequence[str], choices: Sequence[str], vocabulary: Vocabulary
+) -> dict[str, str]:
+    """Gives each word the nearest of the choices, or "" if none is near."""
+    choices = ["", *choices]
+    directions = unit_rows(vocabulary.lookup(choices)[1])
+    nearest: list[int] = []
+    for start in range(0, len(words), _WORDS_AT_ONCE):
+        _, vectors = vocabulary.lookup(words[start : start + _WORDS_AT_ONCE])
+        cosines = unit_rows(vectors) @ directions.T
+        cosines[:, 0] = _LEAST_COSINE
+        nearest.extend(np.argmax(cosines, 1))
+    return {word: choices[place] for word, place in zip(words, nearest, strict=True)}
