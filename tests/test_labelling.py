@@ -1,6 +1,7 @@
 """`audit` and `suggest`, and the sheets that they write."""
 
 import csv
+import functools
 import json
 from pathlib import Path
 
@@ -8,10 +9,11 @@ import numpy as np
 import openpyxl
 import pytest
 from helpers import made_up, questions, small_config, write_csv
+from traffic import Traffic, relabelled, write_pool, write_rows
 
 import depcnn_jax as dj
 from depcnn_jax.evaluation import label_errors
-from depcnn_jax.labelling.selection import Shortlist, representatives
+from depcnn_jax.labelling.selection import least_certain, representatives, sample
 from depcnn_jax.tasks import TASKS
 from depcnn_jax.text.tree import as_string
 
@@ -19,11 +21,10 @@ ROWS = [(as_string(question.text), question.label) for question in questions()]
 HEADER = ["text", "label"]
 
 
-def audit(folder, rows, task="classify", recipe="blend"):
+def audit(folder, rows, task="classify", recipe="blend", folds=2):
     config = dj.load_config(f"{task}:{recipe}")
-    config.data.update(
-        folds=2, train=write_csv(folder / "a.csv", [*TASKS[task].roles, "label"], rows)
-    )
+    path = write_csv(folder / "a.csv", [*TASKS[task].roles, "label"], rows)
+    config.data.update(folds=folds, train=path)
     return dj.audit(config)
 
 
@@ -76,6 +77,66 @@ def test_a_misspelt_class_and_a_row_that_is_only_for_training_are_judged_too(tmp
     assert config.data.test == "unread.csv"
 
 
+def ranked(found):
+    """The places in the file of the rows, as the sheet orders them."""
+    return [row["row"] - 2 for row in found["rows"]]
+
+
+@pytest.mark.parametrize(("rare", "wrong"), [(40, 20), (8, 4)])
+def test_being_rare_is_not_suspicious(tmp_path, rare, wrong):
+    traffic = Traffic(0)
+    rows = relabelled(traffic.messages(refund=wrong), "card")
+    rows += traffic.messages(card=400 - rare - wrong, refund=rare)
+    found = audit(tmp_path, rows, folds=5)
+    assert sorted(ranked(found)[:wrong]) == [*range(wrong)]
+    assert {row["suggestion"] for row in found["rows"][:wrong]} == {"refund"}
+    assert wrong <= found["suspects"] <= wrong + 1 and found["overlapping_classes"] == []
+
+
+def test_a_rare_label_that_is_left_out_comes_before_those_that_are_given(tmp_path):
+    traffic = Traffic(0)
+    frauds = traffic.several_topics(12, ["card", "fraud"], 2)
+    rows = [*relabelled(frauds[:4], "card"), *frauds[4:], *traffic.messages(card=120, refund=120)]
+    found = audit(tmp_path, rows, "multilabel")
+    assert sorted(ranked(found)[:4]) == [0, 1, 2, 3] and 0 < found["suspects"] <= 4
+    assert found["rows"][0]["suggestion"] == "card;fraud"
+
+
+def test_balancing_by_hand():
+    """The model gives rows of the rare class 0.4, whatever their label, and others 0.05."""
+    labels = np.repeat([1, 0, 0], [100, 10, 890])
+    match = np.repeat([0.4, 0.4, 0.05], [100, 10, 890])
+    rows = label_errors.balanced_classes(np.c_[1 - match, match], labels, 0 * labels, ["0", "1"])
+    odds = [0.6 / 0.4 * 88.5 / 911.5, 0.4 / 0.6 * 921.5 / 98.5, 0.05 / 0.95 * 921.5 / 98.5]
+    suspicion = label_errors.class_suspicion(rows, labels)[[0, 100, 110]]
+    assert suspicion / (1 - suspicion) == pytest.approx(odds)
+
+
+def test_a_stock_message_counts_once_and_its_copies_outvote_one_of_them(tmp_path):
+    """Neither it nor the one fraud is like any text that its model has learnt."""
+    traffic = Traffic(0)
+    rows = traffic.stock(1, "card") + relabelled(traffic.messages(login=2), "refund")
+    rows += traffic.repeated(traffic.messages(card=10), 3) + traffic.stock(60)
+    rows += traffic.messages(card=70, refund=70, login=70, fraud=1)
+    found = audit(tmp_path, rows)
+    assert sorted(ranked(found)[:3]) == [0, 1, 2] and found["suspects"] == 3
+    assert {row["suggestion"] for row in found["rows"][:3]} == {"agent", "login"}
+    assert found["overlapping_classes"] == []
+
+
+def test_a_wrong_stock_message_casts_no_doubt_on_its_likes(tmp_path):
+    traffic = Traffic(0)
+    rows = [(f"my refund is missing for order {100_000 + n}", "card") for n in range(40)]
+    found = audit(tmp_path, rows + traffic.messages(card=120, refund=40))
+    assert ranked(found)[:40] == [*range(40)] and found["suspects"] == 40
+    assert found["overlapping_classes"] == []
+
+
+def test_a_small_price_that_is_tenfold_comes_before_a_large_one_that_is_a_little_off(tmp_path):
+    found = audit(tmp_path, [("selling a pencil", 60), *Traffic(0).prices(180)], "regress")
+    assert ranked(found)[0] == 0 and found["rows"][0]["suggestion"] < 6
+
+
 def test_two_names_for_one_class_are_named(tmp_path):
     rng = np.random.default_rng(0)
     rows = [(t, rng.choice(["spot", label]) if label == "place" else label) for t, label in ROWS]
@@ -111,11 +172,15 @@ def test_the_sheet_has_every_row_and_column_and_no_formula(cli):
     assert (status, log.count("\n")) == (1, 1) and Path("in.csv").read_bytes() == original
 
 
-def test_a_shortlist_keeps_the_lowest_values_and_one_item_a_key():
-    shortlist = Shortlist(3)
-    for key, value in [(1, 0.5), (2, 0.9), (1, 0.1), (3, 0.7), (4, 0.2), (5, 0.8)]:
-        shortlist.add(key, value, (key, value))
-    assert shortlist.items() == [(4, 0.2), (1, 0.5), (3, 0.7)]
+def test_a_sample_keeps_the_first_item_of_the_lowest_keys():
+    keyed = [(5, "a"), (9, "b"), (5, "c"), (7, "d"), (2, "e"), (9, "f"), (8, "g")]
+    assert sample(keyed, 3) == ["e", "a", "d"]
+
+
+def test_each_region_gives_the_same_part_of_its_rows_and_the_least_certain():
+    rows = np.repeat([[0.0], [1]], [90, 10], axis=0)
+    certainties = np.r_[np.linspace(0.5, 1, 90), np.linspace(0, 0.1, 10)]
+    assert sorted(least_certain(rows, certainties, 10)) == [*range(9), 90]
 
 
 def test_each_cluster_gives_its_middle_row():
@@ -154,14 +219,91 @@ def test_a_model_picks_new_rows_that_it_is_unsure_of_and_the_sheet_can_be_traine
     tops = np.sort([[*row["probabilities"].values()] for row in dj.load("run").predict(new)])
     leads = dict(zip(new, tops[:, -1] - tops[:, -2], strict=True))
     picked = [leads[row["text"]] for row in read("next.csv")]
-    assert len(picked) == 4 and max(picked) <= sorted(leads.values())[39]
+    assert len(picked) == 4 and max(picked) < np.median([*leads.values()])
+    assert np.mean(picked) < np.mean([*leads.values()]) / 3
 
     assert cli("suggest", *flags, "--count=1000")[0] == 0
     sheet = read("next.csv")
     assert sorted(row["text"] for row in sheet) == new
+    sheet.sort(key=lambda row: int(row["row"]))
     filled = [(row | {"label": ROWS[int(row["row"]) - 1][1]}).values() for row in sheet]
     config.data.train = write_csv("next.csv", [*sheet[0]], filled)
     assert dj.train_and_evaluate(config, "next")["test"]["accuracy"] > 0.8
+
+
+TOPICS = ("card", "refund", "delivery", "login")
+
+
+def rows_for(task, traffic, count):
+    if task == "regress":
+        return traffic.prices(count)
+    if task == "duplicates":
+        return traffic.pairs(count, TOPICS)
+    return traffic.messages(**dict.fromkeys(TOPICS, count // 4))
+
+
+@pytest.fixture(scope="module")
+def model_for(tmp_path_factory):
+    """Gives a task's model. With so few rows, a blend of single texts trains no network."""
+
+    @functools.cache
+    def model(task):
+        recipe = "svm_tfidf" if task == "duplicates" else "blend"
+        config, folder = dj.load_config(f"{task}:{recipe}"), tmp_path_factory.mktemp(task)
+        rows = rows_for(task, Traffic(1), 80)
+        if task == "multilabel":
+            rows += Traffic(1).several_topics(10, TOPICS, 2)
+        config.data.train = write_rows(folder / "train.csv", rows)
+        dj.train_and_evaluate(config, folder / "run")
+        return dj.load(folder / "run")
+
+    return model
+
+
+@pytest.mark.parametrize("task", [None, "classify", "multilabel", "regress", "duplicates"])
+@pytest.mark.parametrize(("shape", "size"), [("junk", 54), ("strays", 54), ("stock", 136)])
+def test_odd_rows_take_about_their_share_of_the_picks(tmp_path, model_for, task, shape, size):
+    traffic = Traffic(0)
+    usual, odd = rows_for(task, traffic, 544), getattr(traffic, shape)(size)
+    if task == "duplicates":
+        odd = [(usual[0 if shape == "stock" else n][0], *row) for n, row in enumerate(odd)]
+    picked = dj.suggest(task and model_for(task), write_pool(tmp_path / "a.csv", odd + usual), 10)
+    assert len(picked) == 10 and sum(row["row"] - 2 < size for row in picked) <= 2
+
+
+@pytest.mark.parametrize(("task", "no", "yes"), [(None, 0, 1), ("multilabel", "", "x")])
+def test_a_sheet_with_a_column_for_each_label_is_filled_in_those(
+    tmp_path, model_for, task, no, yes
+):
+    def cells(label):
+        return [yes if label == topic else no for topic in TOPICS]
+
+    rows = Traffic(0).shuffled(rows_for(task, Traffic(0), 120))
+    header, blank = ["text", *TOPICS], [""] * len(TOPICS)
+    pool = [(text, *(cells(label) if n < 70 else blank)) for n, (text, label) in enumerate(rows)]
+    path = write_csv(tmp_path / "pool.csv", header, pool)
+    dj.suggest(task and model_for(task), path, 40, tmp_path / "next.csv")
+    sheet = read(tmp_path / "next.csv")
+    assert [*sheet[0]] == [*header, "row"] and min(int(row["row"]) for row in sheet) >= 72
+
+    filled = [(row["text"], *cells(dict(rows)[row["text"]]), row["row"]) for row in sheet]
+    config = dj.load_config("multilabel:svm_tfidf")
+    config.data.train = write_csv(tmp_path / "next.csv", [*sheet[0]], filled)
+    dj.train_and_evaluate(config, tmp_path / "run")
+    assert sorted(dj.load(tmp_path / "run").classes) == sorted(TOPICS)
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "added"),
+    [
+        (["id", "card", "refund"], ["7", "", ""], []),
+        (["channel", "notes", "assignee"], ["mail", "", ""], ["label"]),
+        (["is_new", "is_paying"], ["1", "0"], ["label"]),
+    ],
+)
+def test_blank_columns_are_for_labels_only_if_the_pool_has_no_other(tmp_path, header, cells, added):
+    path = write_csv(tmp_path / "pool.csv", ["text", *header], [["hello", *cells]])
+    assert [*dj.suggest(None, path, 1)[0]] == ["text", *header, *added, "row"]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """`audit`: a file's rows, in order of how likely their labels are to be wrong."""
 
-import collections
 import copy
 import dataclasses
 import logging
@@ -14,20 +13,18 @@ from ml_collections import ConfigDict
 from depcnn_jax.config.checks import run_settings
 from depcnn_jax.data.sources import load_examples
 from depcnn_jax.data.splits import Splits
-from depcnn_jax.evaluation.label_errors import overlapping_classes
 from depcnn_jax.files import sheets
 from depcnn_jax.files.columns import NULL, MissingColumn, column_key
 from depcnn_jax.files.outputs import input_columns
 from depcnn_jax.files.reader import Layout, complete, is_complete, read_examples
 from depcnn_jax.files.sheets import Sheet, SheetRow
 from depcnn_jax.fitting.inputs import Inputs
-from depcnn_jax.labelling.out_of_fold import Judgements, judge_labels
+from depcnn_jax.labelling.out_of_fold import Judgements, judge_labels, places_of_copies
 from depcnn_jax.settings import RunSettings
 from depcnn_jax.support.errors import UserError
 from depcnn_jax.tasks import TASKS, Task
 from depcnn_jax.tasks.checks import check_label_kind, hint_for_columns
 from depcnn_jax.tasks.multilabel import MultiLabel
-from depcnn_jax.text.copies import text_key
 from depcnn_jax.text.example import Example
 from depcnn_jax.text.tree import as_string
 
@@ -74,7 +71,7 @@ def audit(
         "rows": sheet.records(),
         "suspects": int((judgements.suspicion > 0.5).sum()),
         "conflicts": conflicts,
-        "overlapping_classes": _overlapping(inputs.task, inputs.given.train, judgements),
+        "overlapping_classes": list(judgements.overlapping_classes),
     }
 
 
@@ -138,14 +135,8 @@ def _inputs(settings: RunSettings, examples: Sequence[Example]) -> Inputs:
 def _conflicts(inputs: Inputs, numbers: Sequence[int]) -> list[dict[str, Any]]:
     """Returns each text that has different labels, with the rows of each label."""
     task, examples = inputs.task, inputs.given.train
-    is_symmetric = task.is_symmetric(inputs.settings.model)
-    places_by_text = collections.defaultdict(list)
-    for place, example in enumerate(examples):
-        keys = list(map(text_key, example.texts))
-        places_by_text[tuple(sorted(keys) if is_symmetric else keys)].append(place)
-
     conflicts = []
-    for places in places_by_text.values():
+    for places in places_of_copies(inputs):
         copies = [examples[place] for place in places]
         if len(copies) > 1 and _disagree(task, copies):
             conflicts.append(
@@ -187,13 +178,3 @@ def _sheet(
         rows.append((example, [number, suggestion, suspicion[place], rivals.get(number)]))
     rows += [(example, [number, None, None, None]) for number, example in unjudged]
     return Sheet(input_columns(row.example for row in [*judged, *unjudged]), _ADDED, rows)
-
-
-def _overlapping(
-    task: Task, examples: Sequence[Example], judgements: Judgements
-) -> list[dict[str, Any]]:
-    if judgements.probabilities is None:
-        return []
-    classes, targets = task.to_dict()["classes"], task.targets(examples)
-    has_label = targets == 1 if targets.ndim == 2 else np.eye(len(classes), dtype=bool)[targets]
-    return overlapping_classes(judgements.probabilities, has_label, classes)

@@ -1,5 +1,6 @@
 """Judges each label by a model that has learnt neither its row nor any copy of it."""
 
+import collections
 import itertools
 import logging
 from collections.abc import Sequence
@@ -7,6 +8,8 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Int
+from scipy.special import logit
 
 from depcnn_jax.data.splits import Splits
 from depcnn_jax.evaluation import label_errors
@@ -18,54 +21,115 @@ from depcnn_jax.reporting.presentation import presentation
 from depcnn_jax.settings import BLEND
 from depcnn_jax.tasks.base import Logits, Task
 from depcnn_jax.tasks.multilabel import MultiLabel
-from depcnn_jax.tasks.probabilities import ProbabilityTask
 from depcnn_jax.tasks.softmax import SoftmaxTask
+from depcnn_jax.text.copies import text_key
 from depcnn_jax.text.example import Example
 
 log = logging.getLogger(__name__)
 
+_LEAST = 1e-8  # Probabilities are rounded to eight places.
+_ANOTHER_LABEL = 0.25  # In targets, which for numbers are in standard deviations.
+
 
 class Judgements(NamedTuple):
-    """For each example, how doubtful its label is, and what its fold's model predicts.
+    """For each example, how doubtful its label is, and what its fold's model would give it.
 
     Attributes:
-        suggestions: The predictions, as a table spells them.
-        probabilities: By the classes or labels of the file, if the task has any.
+        suggestions: As a table spells them.
+        probabilities: As the models gave them, if the task has any.
     """
 
     suspicion: label_errors.Suspicion
     suggestions: Sequence[Any]
-    probabilities: Rows | None
+    probabilities: Rows | None = None
+    overlapping_classes: Sequence[dict[str, Any]] = ()
 
 
 def judge_labels(inputs: Inputs) -> Judgements:
-    """Cross-validates on the training rows."""
-    examples, task, folds = inputs.given.train, inputs.task, inputs.settings.data.folds
-    assigned = inputs.splitter.assign_folds(examples, folds)
+    """Cross-validates on the training rows. Copies with one label count as one row.
+
+    Otherwise a stock message would fill a fold, and outweigh its class in all the others.
+    """
+    examples = inputs.given.train
+    targets = inputs.task.fit(examples).targets(examples).reshape(len(examples), -1).astype(float)
+    # For each row, the first copy with its label, and the first with its copies' commonest label.
+    firsts, commonest = np.zeros((2, len(examples)), int)
+    for places in places_of_copies(inputs):
+        by_label = collections.defaultdict(list)
+        for place in places:
+            by_label[targets[place].tobytes()].append(place)
+        for same in by_label.values():
+            firsts[same] = same[0]
+        commonest[places] = max(by_label.values(), key=len)[0]
+
+    distinct, own = np.unique(firsts, return_inverse=True)
+    judged = _cross_validate(inputs, [examples[place] for place in distinct])
+
+    # Copies cannot vouch for a label, as one rule may have labelled them all, but can outvote one.
+    votes = np.bincount(firsts)
+    differs = (abs(targets - targets[commonest]) > _ANOTHER_LABEL).any(1)
+    support = np.where(differs, votes[firsts] / votes[commonest], 1)
+    return judged._replace(
+        suspicion=1 - (1 - judged.suspicion[own]) * support,
+        suggestions=[judged.suggestions[n] for n in np.where(support < 1, own[commonest], own)],
+        probabilities=None if judged.probabilities is None else judged.probabilities[own],
+    )
+
+
+def places_of_copies(inputs: Inputs) -> list[list[int]]:
+    """Returns the places of the training rows that have each text, or each pair of texts."""
+    is_symmetric = inputs.task.is_symmetric(inputs.settings.model)
+    places_by_text = collections.defaultdict(list)
+    for place, example in enumerate(inputs.given.train):
+        keys = list(map(text_key, example.texts))
+        places_by_text[tuple(sorted(keys) if is_symmetric else keys)].append(place)
+    return list(places_by_text.values())
+
+
+def _cross_validate(inputs: Inputs, examples: Sequence[Example]) -> Judgements:
+    # A model that continues another has that one's classes too.
+    task, count = inputs.fit_task(examples), inputs.settings.data.folds
+    folds = inputs.splitter.assign_folds(examples, count)
     suggestions = np.empty(len(examples), object)
     probabilities, losses = np.zeros((len(examples), task.outputs)), np.zeros(len(examples))
-    for fold in range(folds):
-        log.info("Fold %d of %d", fold + 1, folds)
-        is_held_out = assigned == fold
+    for fold in range(count):
+        log.info("Fold %d of %d", fold + 1, count)
+        is_held_out = folds == fold
         rest = list(itertools.compress(examples, ~is_held_out))
         held_out = list(itertools.compress(examples, is_held_out))
         fitted_task, logits = _held_out_logits(inputs, rest, held_out)
-        suggestions[is_held_out] = presentation(fitted_task).prediction_cells(logits)
-        if isinstance(fitted_task, ProbabilityTask):
-            # A model that continues another has that one's classes first.
-            columns = fitted_task.class_ids(task.to_dict()["classes"])
-            probabilities[is_held_out] = fitted_task.probabilities(logits)[:, columns]
+        if isinstance(fitted_task, SoftmaxTask | MultiLabel):
+            probabilities[is_held_out] = fitted_task.probabilities(logits)
         else:
             targets: Any = fitted_task.targets(held_out)
             losses[is_held_out] = fitted_task.loss(jnp.asarray(logits), targets)
+            suggestions[is_held_out] = presentation(fitted_task).prediction_cells(logits)
 
+    if isinstance(task, SoftmaxTask | MultiLabel):
+        return _by_probabilities(task, examples, probabilities, folds)
+    return Judgements(label_errors.loss_suspicion(losses), suggestions.tolist())
+
+
+def _by_probabilities(
+    task: SoftmaxTask | MultiLabel,
+    examples: Sequence[Example],
+    probabilities: Rows,
+    folds: Int[np.ndarray, " examples"],
+) -> Judgements:
+    """Judges as if all labels were equally common."""
+    targets: Any = task.targets(examples)
+    clipped = probabilities.clip(_LEAST, 1 - _LEAST)
     if isinstance(task, SoftmaxTask):
-        suspicion = label_errors.class_suspicion(probabilities, task.targets(examples))
-    elif isinstance(task, MultiLabel):
-        suspicion = label_errors.set_suspicion(probabilities, task.targets(examples))
+        balanced = label_errors.balanced_classes(clipped, targets, folds, task.classes)
+        suspicion, logits = label_errors.class_suspicion(balanced, targets), np.log(balanced)
+        has_label = targets[:, None] == np.arange(task.outputs)
     else:
-        return Judgements(label_errors.loss_suspicion(losses), suggestions.tolist(), None)
-    return Judgements(suspicion, suggestions.tolist(), probabilities)
+        balanced = label_errors.balanced_sets(clipped, targets)
+        suspicion, logits = label_errors.set_suspicion(balanced, targets), logit(balanced)
+        has_label, task = targets == 1, task.replace(thresholds=[0.5] * task.outputs)
+    overlapping = label_errors.overlapping_classes(balanced, has_label, task.classes)
+    suggestions = presentation(task).prediction_cells(logits)
+    return Judgements(suspicion, suggestions, probabilities, overlapping)
 
 
 def _held_out_logits(

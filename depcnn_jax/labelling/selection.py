@@ -2,14 +2,13 @@
 
 import heapq
 import warnings
-from collections.abc import Sequence
-from typing import Generic, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from depcnn_jax.data.dataset import unit_rows
-from depcnn_jax.data.preprocessor import Texts
 from depcnn_jax.inference.model import Model
 from depcnn_jax.matching import similarity
 from depcnn_jax.tasks.base import Logits
@@ -18,48 +17,48 @@ from depcnn_jax.tasks.softmax import SoftmaxTask
 from depcnn_jax.text.tree import Text
 
 _T = TypeVar("_T")
+_REGIONS = 20
 
 
-class Shortlist(Generic[_T]):
-    """Keeps a stream's items with the lowest values, and of those with one key the first."""
-
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self._heap: list[tuple[float, int]] = []  # The highest value is on top.
-        self._items: dict[int, _T] = {}
-
-    def add(self, key: int, value: float, item: _T) -> None:
-        if key in self._items:
-            return
-        self._items[key] = item
-        heapq.heappush(self._heap, (-value, key))
-        if len(self._heap) > self._size:
-            del self._items[heapq.heappop(self._heap)[1]]
-
-    def items(self) -> list[_T]:
-        """Returns them with the lowest value first."""
-        return [self._items[key] for _, key in sorted(self._heap, reverse=True)]
+def sample(keyed: Iterable[tuple[int, _T]], size: int) -> list[_T]:
+    """Returns the first item of each of a stream's lowest keys. With hashes, that is a draw."""
+    heap: list[int] = []  # Negated, so that the highest key is on top.
+    items: dict[int, _T] = {}
+    for key, item in keyed:
+        if key not in items:
+            items[key] = item
+            heapq.heappush(heap, -key)
+            if len(heap) > size:
+                del items[-heapq.heappop(heap)]
+    return [items[key] for key in sorted(items)]
 
 
-def has_certainty(model: Model) -> bool:
-    return isinstance(model.fitted_task, SoftmaxTask | MultiLabel) or bool(model.familiarity)
-
-
-def certainty(model: Model, texts: Texts, logits: Logits) -> Float[np.ndarray, " examples"]:
+def certainty(task: SoftmaxTask | MultiLabel, logits: Logits) -> Float[np.ndarray, " examples"]:
     """Returns values that are lowest where a label would teach the model the most.
 
     For classes, that is the lead of the likeliest over the next. For a set, it is the same lead
-    for the label that is nearest its threshold. A number has no such measure, and goes by the
-    text's familiarity.
+    for the label that is nearest its threshold.
     """
-    task = model.fitted_task
-    if isinstance(task, SoftmaxTask):
-        second, first = np.partition(task.probabilities(logits), -2, axis=1)[:, -2:].T
-        return first - second
     if isinstance(task, MultiLabel):
         return abs(task.probabilities(logits) - np.array([task.thresholds])).min(1)
-    assert model.familiarity
-    return model.familiarity(task, texts, logits)
+    second, first = np.partition(task.probabilities(logits), -2, axis=1)[:, -2:].T
+    return first - second
+
+
+def least_certain(
+    rows: Float[np.ndarray, "rows width"], certainties: Float[np.ndarray, " rows"], count: int
+) -> Int[np.ndarray, " count"]:
+    """Returns the places of the least certain rows, taking the same part of each region of `rows`.
+
+    A model is least sure of junk and of texts from no class, which would otherwise be all of them.
+    """
+    regions, _ = _clusters(rows, min(_REGIONS, len(rows)))
+    standing = np.zeros(len(rows))
+    for region in np.unique(regions):
+        places = np.flatnonzero(regions == region)
+        places = places[np.argsort(certainties[places], kind="stable")]
+        standing[places] = (np.arange(len(places)) + 0.5) / len(places)
+    return np.argsort(standing, kind="stable")[:count]
 
 
 def vectors(
@@ -80,16 +79,23 @@ def vectors(
 
 def representatives(rows: Float[np.ndarray, "rows width"], count: int) -> Int[np.ndarray, " count"]:
     """Returns, in rising order, the places of the rows nearest the centres of `count` clusters."""
-    from sklearn.cluster import KMeans  # It takes a second to import.
-    from sklearn.exceptions import ConvergenceWarning
-
     if len(rows) <= count:
         return np.arange(len(rows))
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        clusters = KMeans(count, n_init=1, max_iter=20, random_state=0).fit(rows)
-    distances = np.linalg.norm(rows - clusters.cluster_centers_[clusters.labels_], axis=1)
+    clusters, distances = _clusters(rows, count)
     nearest_first = np.argsort(distances.round(5), kind="stable")
-    chosen = nearest_first[np.unique(clusters.labels_[nearest_first], return_index=True)[1]]
+    chosen = nearest_first[np.unique(clusters[nearest_first], return_index=True)[1]]
     # Texts with the same words can have one vector, and then there are too few clusters.
     others = np.setdiff1d(np.arange(len(rows)), chosen)[: count - len(chosen)]
     return np.union1d(chosen, others)
+
+
+def _clusters(
+    rows: Float[np.ndarray, "rows width"], count: int
+) -> tuple[Int[np.ndarray, " rows"], Float[np.ndarray, " rows"]]:
+    """Returns each row's cluster by k-means, and its distance from the centre."""
+    from sklearn.cluster import KMeans  # It takes a second to import.
+    from sklearn.exceptions import ConvergenceWarning
+
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        fitted = KMeans(count, n_init=1, max_iter=20, random_state=0).fit(rows)
+    return fitted.labels_, np.linalg.norm(rows - fitted.cluster_centers_[fitted.labels_], axis=1)

@@ -11,7 +11,7 @@ import numpy as np
 
 from depcnn_jax.data.fingerprints import LearntRows, row_fingerprints
 from depcnn_jax.files import sheets
-from depcnn_jax.files.columns import MissingColumn, column_key, is_null
+from depcnn_jax.files.columns import MissingColumn, column_key
 from depcnn_jax.files.outputs import input_columns
 from depcnn_jax.files.reader import Layout, read_examples
 from depcnn_jax.files.sheets import Record, Sheet, SheetRow
@@ -23,27 +23,23 @@ from depcnn_jax.inference.files import (
 )
 from depcnn_jax.inference.folder import as_model
 from depcnn_jax.inference.model import Model
-from depcnn_jax.labelling.selection import (
-    Shortlist,
-    certainty,
-    has_certainty,
-    representatives,
-    vectors,
-)
+from depcnn_jax.labelling import selection
+from depcnn_jax.labelling.pool_labels import has_label, label_columns
 from depcnn_jax.matching.matchers import parser_of
 from depcnn_jax.support.errors import UserError
 from depcnn_jax.support.progress import progress
 from depcnn_jax.tasks.base import ROLES
+from depcnn_jax.tasks.multilabel import MultiLabel
+from depcnn_jax.tasks.softmax import SoftmaxTask
 from depcnn_jax.text.example import Example, plain
-from depcnn_jax.text.tree import chunks
+from depcnn_jax.text.tree import as_string, chunks
 
 log = logging.getLogger(__name__)
 
 MAX_COUNT = 5000
 _CANDIDATES_A_ROW = 10
-_MOST_CANDIDATES = 20_000  # With no model, so many rows stand for a larger file.
-
-_Chunk = tuple[list[SheetRow], list[int]]  # Some rows, and their fingerprints.
+_MOST_CANDIDATES = 20_000  # So many rows stand for a larger file.
+_SAMPLED_A_ROW = 20  # With a large count, a model must still have rows to choose from.
 
 
 def suggest(
@@ -78,19 +74,34 @@ def suggest(
     if parser and model is None:
         raise UserError("--parser is for a --model, and without one none is used; leave it out")
     loaded = None if model is None else as_model(model, parser)
-    label_column = reading.pop("label_column", "label")  # The pool need not have it yet.
+    label_column = reading.pop("label_column", None)  # The pool need not have it yet.
     layout = layout_for(loaded, reading) if loaded else _layout_without_a_model(path, reading)
     layout = dataclasses.replace(layout, keep_fields=True)
-    if column_key(label_column) in (column_key(layout.columns[role]) for role in layout.roles):
-        raise UserError(f"the column {label_column!r} holds texts; name another --label_column")
+    text_columns = [layout.columns[role] for role in layout.roles]
+    if column_key(label_column or "label") in map(column_key, text_columns):
+        raise UserError(
+            f"the column {label_column or 'label'!r} holds texts; name another --label_column"
+        )
 
-    shortlist = _shortlist(loaded, _pool(loaded, path, layout, label_column), count)
-    if not shortlist:
+    def read() -> Iterator[SheetRow]:
+        examples = checked_examples([parser_of(loaded)], path, layout)
+        return sheets.numbered(examples, layout.format_of(path))
+
+    def labels_in(rows: Iterable[SheetRow]) -> list[str]:
+        task, examples = loaded and loaded.fitted_task, (row.example for row in rows)
+        return [label_column] if label_column else label_columns(examples, layout, task)
+
+    # Reading is quick beside the model, so a fault in the last row is found before the slow work.
+    labels = labels_in(read()) if is_rereadable(path) else []
+    total, labelled = _survey(read(), labels) if labels else (None, LearntRows())
+    rows = _candidates(loaded, _new_rows(loaded, read(), total, labelled), count)
+    if not rows:
         raise UserError(f"{path} has no new text to label; give a file with other rows")
-    if len(shortlist) < count:
+    if len(rows) < count:
         log.warning("%s has fewer than %d new and distinct rows, so all are picked", path, count)
-    places = representatives(vectors(loaded, [row.example.texts for row in shortlist]), count)
-    sheet = _sheet([shortlist[place] for place in places], label_column)
+    vectors = selection.vectors(loaded, [row.example.texts for row in rows])
+    picked = [rows[place] for place in selection.representatives(vectors, count)]
+    sheet = _sheet(picked, labels or labels_in(rows))
     if form:
         sheet.write(target, form)
     log.info("Rows picked for labelling: %d", len(sheet.rows))
@@ -112,15 +123,10 @@ def _layout_without_a_model(path: str, reading: Mapping[str, str]) -> Layout:
     return layout
 
 
-def _pool(model: Model | None, path: str, layout: Layout, label_column: str) -> Iterator[_Chunk]:
-    """Yields the rows that could be picked, a chunk at a time."""
-
-    def read() -> Iterator[SheetRow]:
-        examples = checked_examples([parser_of(model)], path, layout)
-        return sheets.numbered(examples, layout.format_of(path))
-
-    # Reading is quick beside the model, so a fault in the last row is found before the slow work.
-    total, labelled = _survey(read(), label_column) if is_rereadable(path) else (None, LearntRows())
+def _new_rows(
+    model: Model | None, pool: Iterable[SheetRow], total: int | None, labelled: LearntRows
+) -> Iterator[tuple[int, SheetRow]]:
+    """Yields the rows that could be picked, each after its fingerprint."""
     known = {"that have a label, or a copy with one": labelled}
     if model:
         known["that the model has learnt"] = model.learnt
@@ -128,7 +134,7 @@ def _pool(model: Model | None, path: str, layout: Layout, label_column: str) -> 
 
     skipped = collections.Counter[str]()
     with progress("Rows of the pool", total) as advance:
-        for chunk in chunks(read(), lambda row: "".join(cell for _, cell in row.example.fields)):
+        for chunk in chunks(pool, lambda row: "".join(cell for _, cell in row.example.fields)):
             rows = [row for row in chunk if _has_text(row.example)]
             skipped["with no text"] += len(chunk) - len(rows)
             keys = row_fingerprints(row.example for row in rows)
@@ -137,24 +143,22 @@ def _pool(model: Model | None, path: str, layout: Layout, label_column: str) -> 
                 is_skipped = is_free & record.has_fingerprints(keys)
                 skipped[reason] += int(is_skipped.sum())
                 is_free &= ~is_skipped
-            if is_free.any():
-                yield list(itertools.compress(rows, is_free)), keys[is_free].tolist()
+            yield from itertools.compress(zip(keys.tolist(), rows, strict=True), is_free)
             advance(len(chunk))
     for reason, number in (+skipped).items():
         log.info("Skipped rows %s: %s", reason, f"{number:,}")
 
 
-def _survey(rows: Iterable[SheetRow], label_column: str) -> tuple[int, LearntRows]:
+def _survey(rows: Iterable[SheetRow], labels: Sequence[str]) -> tuple[int, LearntRows]:
     """Counts a pool's rows, and records those with a label, unless every text has one."""
-    total, has_unlabelled, key = 0, False, column_key(label_column)
+    total, has_unlabelled, keys = 0, False, set(map(column_key, labels))
 
     def labelled() -> Iterator[Example]:
         nonlocal total, has_unlabelled
         for _, example in rows:
             total += 1
             advance(1)
-            cells = (cell for name, cell in example.fields if column_key(name) == key)
-            if any(cell.strip() and not is_null(cell) for cell in cells):
+            if has_label(example, keys):
                 yield example
             elif not has_unlabelled:
                 has_unlabelled = _has_text(example)
@@ -168,26 +172,29 @@ def _has_text(example: Example) -> bool:
     return all(map(plain, example.texts))
 
 
-def _shortlist(model: Model | None, pool: Iterable[_Chunk], count: int) -> list[SheetRow]:
-    """Returns the distinct rows that the model is least sure of, or with none a random sample."""
-    if model and not has_certainty(model):
-        model = None
-    size = min(_CANDIDATES_A_ROW * count, _MOST_CANDIDATES) if model else _MOST_CANDIDATES
-    shortlist = Shortlist[SheetRow](size)
-    for rows, keys in pool:
-        values = _certainties(model, rows) if model else keys  # A hash is as good as a draw.
-        for key, value, row in zip(keys, values, rows, strict=True):
-            shortlist.add(key, value, row)
-    return shortlist.items()
+def _candidates(
+    model: Model | None, pool: Iterable[tuple[int, SheetRow]], count: int
+) -> list[SheetRow]:
+    """Returns a random sample of the distinct rows, or those of it that the model is unsure of."""
+    if not model or not isinstance(task := model.fitted_task, SoftmaxTask | MultiLabel):
+        return selection.sample(pool, _MOST_CANDIDATES)
+    rows = selection.sample(pool, max(_SAMPLED_A_ROW * count, _MOST_CANDIDATES))
+    size = min(_CANDIDATES_A_ROW * count, _MOST_CANDIDATES)
+    if len(rows) <= size:
+        return rows
+
+    examples, certainties = [row.example.texts for row in rows], []
+    with progress("Rows scored", len(rows)) as advance:
+        for chunk in chunks(examples, lambda texts: "".join(map(as_string, texts))):
+            logits = model.logits(model.preprocessor.read(model.parser.parse_groups(chunk)))
+            certainties += np.nan_to_num(selection.certainty(task, logits), nan=np.inf).tolist()
+            advance(len(chunk))
+    places = selection.least_certain(selection.vectors(None, examples), np.array(certainties), size)
+    return [rows[place] for place in places]
 
 
-def _certainties(model: Model, rows: Sequence[SheetRow]) -> list[float]:
-    texts = model.preprocessor.read(model.parser.parse_groups([r.example.texts for r in rows]))
-    return np.nan_to_num(certainty(model, texts, model.logits(texts)), nan=np.inf).tolist()
-
-
-def _sheet(rows: Sequence[SheetRow], label_column: str) -> Sheet:
+def _sheet(rows: Sequence[SheetRow], labels: Sequence[str]) -> Sheet:
     columns = input_columns(row.example for row in rows)
-    if column_key(label_column) not in (column_key(name) for name, _ in columns):
-        columns.append((label_column, 0))
+    present = {column_key(name) for name, _ in columns}
+    columns += [(name, 0) for name in labels if column_key(name) not in present]
     return Sheet(columns, ["row"], [(example, [number]) for number, example in rows])
