@@ -132,9 +132,13 @@ def test_a_wrong_stock_message_casts_no_doubt_on_its_likes(tmp_path):
     assert found["overlapping_classes"] == []
 
 
-def test_a_small_price_that_is_tenfold_comes_before_a_large_one_that_is_a_little_off(tmp_path):
-    found = audit(tmp_path, [("selling a pencil", 60), *Traffic(0).prices(180)], "regress")
-    assert ranked(found)[0] == 0 and found["rows"][0]["suggestion"] < 6
+def test_wrong_prices_come_first_and_a_stock_message_like_no_other_is_no_suspect(tmp_path):
+    """The pencil's error is small beside a house's, but it is thirtyfold."""
+    traffic = Traffic(0)
+    rows = [("selling a pencil", 60), *traffic.stock(1, 9000), *traffic.stock(45, 3)]
+    found = audit(tmp_path, rows + traffic.prices(180), "regress")
+    assert sorted(ranked(found)[:2]) == [0, 1]
+    assert not {*ranked(found)[: found["suspects"]]} & {*range(2, 47)}
 
 
 def test_two_names_for_one_class_are_named(tmp_path):

@@ -17,6 +17,7 @@ from depcnn_jax.evaluation.label_sets import Rows
 from depcnn_jax.fitting.fit import fit_model
 from depcnn_jax.fitting.inputs import Inputs, Part
 from depcnn_jax.inference.model import Model
+from depcnn_jax.labelling.selection import vectors
 from depcnn_jax.reporting.presentation import presentation
 from depcnn_jax.settings import BLEND
 from depcnn_jax.tasks.base import Logits, Task
@@ -24,10 +25,14 @@ from depcnn_jax.tasks.multilabel import MultiLabel
 from depcnn_jax.tasks.softmax import SoftmaxTask
 from depcnn_jax.text.copies import text_key
 from depcnn_jax.text.example import Example
+from depcnn_jax.text.identifiers import mask_identifiers
+from depcnn_jax.text.tree import as_string
 
 log = logging.getLogger(__name__)
 
 _LEAST = 1e-8  # Probabilities are rounded to eight places.
+_STOCK_ROWS, _STOCK_SHARE = 5, 0.02  # A stock message has at least so many copies.
+_RELATED = 0.5  # The least cosine of two texts about one thing.
 _ANOTHER_LABEL = 0.25  # In targets, which for numbers are in standard deviations.
 
 
@@ -63,14 +68,18 @@ def judge_labels(inputs: Inputs) -> Judgements:
         commonest[places] = max(by_label.values(), key=len)[0]
 
     distinct, own = np.unique(firsts, return_inverse=True)
-    judged = _cross_validate(inputs, [examples[place] for place in distinct])
+    rows, votes = [examples[place] for place in distinct], np.bincount(firsts)
+    judged = _cross_validate(inputs, rows)
+    # A model can only guess at a text like no other, and a stock one would give it many suspects.
+    is_stock = votes[distinct] >= max(_STOCK_ROWS, _STOCK_SHARE * len(examples))
+    suspicion = judged.suspicion.copy()
+    suspicion[_unrelated(rows, commonest[distinct], np.flatnonzero(is_stock))] /= 2
 
     # Copies cannot vouch for a label, as one rule may have labelled them all, but can outvote one.
-    votes = np.bincount(firsts)
     differs = (abs(targets - targets[commonest]) > _ANOTHER_LABEL).any(1)
     support = np.where(differs, votes[firsts] / votes[commonest], 1)
     return judged._replace(
-        suspicion=1 - (1 - judged.suspicion[own]) * support,
+        suspicion=1 - (1 - suspicion[own]) * support,
         suggestions=[judged.suggestions[n] for n in np.where(support < 1, own[commonest], own)],
         probabilities=None if judged.probabilities is None else judged.probabilities[own],
     )
@@ -84,6 +93,21 @@ def places_of_copies(inputs: Inputs) -> list[list[int]]:
         keys = list(map(text_key, example.texts))
         places_by_text[tuple(sorted(keys) if is_symmetric else keys)].append(place)
     return list(places_by_text.values())
+
+
+def _unrelated(
+    examples: Sequence[Example],
+    texts: Int[np.ndarray, " examples"],
+    among: Int[np.ndarray, " some"],
+) -> Int[np.ndarray, " fewer"]:
+    """Returns those of some places whose example is like no other. `texts` is alike for copies."""
+    if not len(among):
+        return among
+    points = vectors(
+        None, [[mask_identifiers(as_string(t), "") for t in e.texts] for e in examples]
+    )
+    cosines = points[among] @ points.T / len(examples[0].texts)
+    return among[cosines.max(1, where=texts[among, None] != texts, initial=0) < _RELATED]
 
 
 def _cross_validate(inputs: Inputs, examples: Sequence[Example]) -> Judgements:
