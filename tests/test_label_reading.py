@@ -23,9 +23,9 @@ from depcnn_jax.data.splits import Splitter
 from depcnn_jax.files.reader import Layout, read_examples
 from depcnn_jax.fitting.fit import fit_model
 from depcnn_jax.fitting.inputs import Inputs
-from depcnn_jax.inference.files import evaluate_file
 from depcnn_jax.inference.folder import save
 from depcnn_jax.linear.classifiers import Rows, svm
+from depcnn_jax.release.file_scores import evaluate_file
 from depcnn_jax.tasks.classify import Classify
 from depcnn_jax.tasks.multilabel import MultiLabel
 

@@ -1,4 +1,4 @@
-"""Prediction, scoring and explanation on files."""
+"""Prediction and explanation on files."""
 
 import collections
 import dataclasses
@@ -14,15 +14,14 @@ import numpy as np
 
 from depcnn_jax.files import outputs
 from depcnn_jax.files.columns import HEAD
-from depcnn_jax.files.reader import Layout, complete, read_examples
-from depcnn_jax.inference.familiarity import DriftCheck
+from depcnn_jax.files.reader import Layout, read_examples
 from depcnn_jax.inference.model import MAX_EXPLAINED, Model
 from depcnn_jax.inference.predictor import ResultOptions, likeliest
 from depcnn_jax.reporting.explanations import Explanations
 from depcnn_jax.reporting.presentation import presentation
 from depcnn_jax.support.errors import UserError, check_choice, located
 from depcnn_jax.support.storage import json_line
-from depcnn_jax.tasks.base import Logits, Result, Task
+from depcnn_jax.tasks.base import Result, Task
 from depcnn_jax.tasks.checks import with_a_known_label
 from depcnn_jax.text.example import Example
 from depcnn_jax.text.lines import would_wait
@@ -30,7 +29,6 @@ from depcnn_jax.text.parsers.base import Parser
 
 log = logging.getLogger(__name__)
 
-_ROWS_AT_ONCE = 1000
 _ADDED_FIELDS = ("familiarity", "length", "depth", "reason", "corrections", "model_id")
 
 
@@ -91,64 +89,6 @@ def table_columns(
     known = read_examples(path, layout, need_labels=False) if is_rereadable(path) else head
     columns = outputs.input_columns(known) or [(layout.columns[role], 0) for role in layout.roles]
     return columns, itertools.chain(head, examples)
-
-
-def evaluate_file(model: Model, path: str, layout: Layout) -> dict[str, float]:
-    """Scores the model on those labelled records of a file that it has not learnt.
-
-    Returns:
-        The scores, the number of `examples` that they are of, and of `learnt_rows_left_out`.
-        A model that abstains is scored as if it did not, and adds `answered` and `answered_error`.
-    """
-    task, drift = model.fitted_task, DriftCheck()
-    counts = {"examples": 0, "learnt_rows_left_out": 0}
-    records = read_checked([model.parser], path, layout, labelled_for=task)
-    labelled = task.read_labels(complete(records, path))
-
-    def unlearnt() -> Iterator[Example]:
-        at_once = None if task.scores_by_query else _ROWS_AT_ONCE  # A query's rows may lie apart.
-        while examples := list(itertools.islice(labelled, at_once)):
-            is_learnt = model.learnt.has(examples, task.scores_by_query)
-            counts["learnt_rows_left_out"] += int(is_learnt.sum())
-            counts["examples"] += int((~is_learnt).sum())
-            yield from itertools.compress(examples, ~is_learnt)
-        if not counts["examples"]:
-            raise UserError(
-                f"the model has learnt every row of {path}, so no score there would hold for new "
-                "texts; give it rows that it was not trained on"
-            )
-
-    behind, ahead = itertools.tee(unlearnt())
-    answers = collections.Counter[bool]()  # By whether they are right.
-
-    def chunks() -> Iterator[tuple[list[Example], Logits]]:
-        for texts, logits in model.stream_logits(example.texts for example in ahead):
-            if model.familiarity:
-                drift.add(model.familiarity(task, texts, logits).tolist())
-            examples = list(itertools.islice(behind, len(logits)))
-            if model.abstention:
-                is_answered = [r["prediction"] is not None for r in model.results(texts, logits)]
-                answers.update(task.is_right(examples, logits)[is_answered].tolist())
-            yield examples, logits
-
-    scores = task.scores_in_chunks(chunks(), path)
-    message = "Model %s was scored on %d rows; %d more, which it has learnt, were left out"
-    log.info(message, model.id, *counts.values())
-    warn_of_unrecorded_rows(model)
-    drift.warn()
-    if model.abstention:
-        scores["answered"] = answers.total() / counts["examples"]
-        scores["answered_error"] = answers[False] / max(answers.total(), 1)
-    return scores | counts
-
-
-def warn_of_unrecorded_rows(model: Model) -> None:
-    if not model.learnt.is_complete:
-        log.warning(
-            "Model %s, or an ancestor, was saved with no record of the rows that it learnt, so "
-            "these scores hold only if the file has none of them",
-            model.id,
-        )
 
 
 def layout_for(model: Model, reading: Mapping[str, str]) -> Layout:

@@ -11,11 +11,12 @@ import numpy as np
 from depcnn_jax.data.splits import copy_groups
 from depcnn_jax.evaluation.noninferiority import Gains, f1_bound, jackknife, r2_gains
 from depcnn_jax.files import outputs, sheets
-from depcnn_jax.inference.files import evaluate_file, layout_for
+from depcnn_jax.inference.files import layout_for
 from depcnn_jax.inference.folder import as_model
 from depcnn_jax.inference.model import Model
 from depcnn_jax.release.changes import changed_rows, worse_classes
-from depcnn_jax.release.scoring import Scored, score_rows, unlearnt_rows
+from depcnn_jax.release.file_scores import evaluate_file
+from depcnn_jax.release.scoring import Scored, score_name, score_rows, unlearnt_rows
 from depcnn_jax.reporting.pages import render
 from depcnn_jax.support.errors import UserError
 from depcnn_jax.tasks.base import Task
@@ -71,7 +72,7 @@ def evaluate(
     new, old = (score_rows(model, rows) for model in models)
 
     changes = changed_rows(rows, new, old)
-    result = _decision(gains_of(new, old), _score_name(new.task), margin, len(rows))
+    result = _decision(gains_of(new, old), score_name(new.task), margin, len(rows))
     result |= {"examples": len(rows), "learnt_rows_left_out": left_out}
     for side, each, scored in zip(("new", "old"), models, (new, old), strict=True):
         scores = scored.task.scores_in_chunks(
@@ -119,11 +120,6 @@ def gains_of(new: Scored, old: Scored) -> Gains:
     return gains.grouped(groups) if len(ours) == len(groups) else gains  # Or they are by query.
 
 
-def _score_name(task: Task) -> str:
-    """A correlation would pass a model whose every number is too high."""
-    return "r2" if isinstance(task, Regress) else task.goals[0]
-
-
 def _f1_bound(new: Scored, old: Scored) -> float:
     predictions = (s.task.scored_predictions(s.examples, s.logits) for s in (new, old))
     predicted = [len(names or ()) for sets in predictions for names in sets]
@@ -141,7 +137,7 @@ def _jackknifed(scored: Scored, groups: np.ndarray) -> np.ndarray:
 
 def _check_comparable(new: Task, old: Task) -> None:
     def kind(task: Task) -> tuple:
-        return task.roles, task.label_kind, _score_name(task)
+        return task.roles, task.label_kind, score_name(task)
 
     if kind(new) != kind(old):
         raise UserError(

@@ -11,12 +11,13 @@ from jaxtyping import Float
 
 from depcnn_jax.files.reader import Layout, complete, is_complete
 from depcnn_jax.files.sheets import SheetRow, numbered
-from depcnn_jax.inference.files import read_checked, warn_of_unrecorded_rows
+from depcnn_jax.inference.files import read_checked
 from depcnn_jax.inference.model import Model
 from depcnn_jax.support.errors import UserError
 from depcnn_jax.support.progress import progress
 from depcnn_jax.tasks.base import Logits, Task
 from depcnn_jax.tasks.checks import with_a_known_label
+from depcnn_jax.tasks.regress import Regress
 from depcnn_jax.text.example import Example
 
 log = logging.getLogger(__name__)
@@ -67,3 +68,17 @@ def score_rows(model: Model, rows: Sequence[SheetRow]) -> Scored:
             advance(len(chunk))
     rated = np.concatenate(familiarity) if familiarity else None
     return Scored(task, examples, np.concatenate(logits), rated)
+
+
+def score_name(task: Task) -> str:
+    """Names the score that decides. A correlation would pass numbers that are all too high."""
+    return "r2" if isinstance(task, Regress) else task.goals[0]
+
+
+def warn_of_unrecorded_rows(model: Model) -> None:
+    if not model.learnt.is_complete:
+        log.warning(
+            "Model %s, or an ancestor, was saved with no record of the rows that it learnt, so "
+            "these scores hold only if the file has none of them",
+            model.id,
+        )
