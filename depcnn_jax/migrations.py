@@ -68,6 +68,7 @@ CHANGED_DEFAULTS = [
     ChangedDefaults(3, f"{_PAPERS}:(?!({_SET_A_PATIENCE})$).*", {"train.patience": 0}),
     ChangedDefaults(3, f"{_FOR_USERS}:.*", {"data.assignment": "dealt", "data.refit": False}),
     ChangedDefaults(4, "(.*regress|sick_relatedness):.*", {"data.label_scale": "linear"}),
+    ChangedDefaults(4, ".*:(svm_tfidf|svm_chars)", {"review.baseline": False}),
 ]
 DEFAULTS_VERSION = max(change.version for change in CHANGED_DEFAULTS)
 
@@ -103,6 +104,17 @@ def _base_defaults(version: int) -> Values:
         if change.version > version and change.configs == EVERY_CONFIG:
             values |= change.earlier
     return values
+
+
+def earlier_parser(values: Values, version: int) -> str:
+    """Returns the parser that `auto` stood for in a version, if today it stands for another.
+
+    This is no entry of `CHANGED_DEFAULTS`, since stored runs are named by the value `auto`.
+    """
+    reads_dependencies = values["model.encoder"] in ("dtbcnn", "tree_lstm")
+    is_auto = values["parser"] == "auto" and not values["init_from"]
+    has_network = values["learner"] in ("network", "blend")
+    return "chain" if version < 4 and is_auto and has_network and reads_dependencies else ""
 
 
 def naming_keys(values: Values, *left_out: str) -> Values:
@@ -156,7 +168,7 @@ def workdir_description(stored: dict[str, Any]) -> dict[str, Any]:
 
 def per_example_results(stored: dict[str, list]) -> dict[str, list]:
     """Upgrades `evidence.json`."""
-    return {"depths": [], "columns": []} | stored
+    return {"depths": [], "columns": [], "text_ids": []} | stored
 
 
 def checkpoint_arrays(stored: dict[str, Any], format: int) -> dict[str, Any]:

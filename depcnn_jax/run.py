@@ -21,7 +21,7 @@ from depcnn_jax.fitting.fitted import score
 from depcnn_jax.fitting.inputs import Inputs
 from depcnn_jax.fitting.networks import TrainingFailed, training_loops, trains_a_network
 from depcnn_jax.inference.model import Model
-from depcnn_jax.jobs.defaults import stored_defaults_version, with_defaults_of
+from depcnn_jax.jobs.defaults import settings_in, stored_defaults_version, with_defaults_of
 from depcnn_jax.jobs.lock import start_watching
 from depcnn_jax.jobs.workdir import Workdir
 from depcnn_jax.support import hosts
@@ -49,7 +49,8 @@ def train_and_evaluate(config: ConfigDict, workdir: str | os.PathLike) -> dict[s
     start, path = time.perf_counter(), Path(workdir).expanduser()
     defaults_version = hosts.on_first(stored_defaults_version)(path)
     with hosts.together():
-        settings = run_settings(with_defaults_of(defaults_version, config, warn=True))
+        config = with_defaults_of(defaults_version, config, warn=True)
+        settings = settings_in(defaults_version, config)
     folder = Workdir(path, settings, defaults_version)
     folder.check()  # Refuses another run's folder before any data is read.
     with hosts.together():
@@ -122,6 +123,8 @@ def _train_and_score(run: Run, part: str, reading_seconds: float) -> None:
 
         # Compare with the baseline, explain the worst errors, and write the report.
         metrics = scores | fitted.choices
+        if part == "test":
+            metrics |= results.repeat_metrics(inputs, model, logits)
         if len(trainings) > 1:
             metrics["members"] = results.member_metrics(inputs, fitted, train, dev, test)
         per_example = results.analyse_errors(inputs, fitted, train, dev, scored, logits)

@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 # The values of `learner`.
-NETWORK, BLEND = "network", "blend"
-SVMS = ("svm", "svm_tags", "svm_tfidf", "svm_chars")
+NETWORK, BLEND, SVM_CHARS = "network", "blend", "svm_chars"
+SVMS = ("svm", "svm_tags", "svm_tfidf", SVM_CHARS)
 TEXT_BASELINES = (*SVMS, "naive_bayes", "paragraph_vectors")
 PAIR_BASELINES = (*TEXT_BASELINES, "word_count")
 BASELINES = (*PAIR_BASELINES, "svm_questions")
@@ -43,6 +43,7 @@ class DataSettings:
     train_only_column: str = ""
     split: str = "row"
     assignment: str = "dealt"
+    whole_test: bool = False
     refit: bool = False
     folds: int = 0
     fold: int = -1

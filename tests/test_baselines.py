@@ -18,6 +18,7 @@ from helpers import (
 
 import depcnn_jax as dj
 from depcnn_jax.config.checks import run_settings
+from depcnn_jax.fitting.baseline import fit_svm_chars
 from depcnn_jax.fitting.fit import fit_baseline
 from depcnn_jax.fitting.inputs import Inputs, Part
 from depcnn_jax.inference.model import Model
@@ -51,7 +52,11 @@ class fit:
         inputs = mock.Mock(settings=RunSettings())
         inputs.blank_model.return_value = Model(task, get_parser("chain"), preprocessor)
         parts = part(train, labels, weights), part(*dev or (train, labels))
-        self.model, self.dev_logits, choices, *_ = fit_baseline(name, inputs, *parts)
+        if name == "svm_chars":
+            fitted = fit_svm_chars(inputs.blank_model(), *parts, refit=False)
+        else:
+            fitted = fit_baseline(name, inputs, *parts)
+        self.model, self.dev_logits, choices, _ = fitted
         self.setting = choices["setting"]
 
     def logits(self, examples):

@@ -149,7 +149,7 @@ def test_the_scores_are_written_before_the_baseline_is_fitted(tmp_path, monkeypa
 
     config = dj.load_config("quickstart:svm")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(results, "fit_baseline", interrupted)
+        patch.setattr(results, "baseline_outcomes", interrupted)
         dj.train_and_evaluate(config, tmp_path)
     early, metrics = read_json(tmp_path / "scores.json"), dj.train_and_evaluate(config, tmp_path)
     assert early == {"dev": metrics["dev"], "test": metrics["test"]}

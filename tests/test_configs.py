@@ -70,6 +70,11 @@ def test_a_shipped_config_imports_only_public_names(name):
         ("classify", {}, "chain"),
         ("classify", {"learner": "svm_tags"}, "stanza:en"),
         ("classify", {"model.encoder": "ctbcnn"}, "stanza:en"),
+        ("classify:dtbcnn", {}, "stanza:en"),
+        ("multilabel:tree_lstm", {}, "stanza:en"),
+        ("duplicates", {"model.encoder": "dtbcnn"}, "stanza:en"),
+        ("classify:dtbcnn", {"learner": "svm"}, "chain"),
+        ("classify:depcnn", {}, "chain"),
         ("duplicates", {"task": "rank"}, "chain"),
     ],
 )

@@ -96,8 +96,8 @@ def test_each_member_is_refitted_and_no_weights_stay_unasked(config_with, tmp_pa
     assert not [*(tmp_path / "no").rglob("checkpoints")]
 
 
-@pytest.mark.parametrize(("refit", "right"), [(True, 1.0), (False, 0.0)])
-def test_the_baseline_learns_the_same_rows(config_with, tmp_path, monkeypatch, refit, right):
+@pytest.mark.parametrize("refit", [True, False])
+def test_the_baseline_learns_held_out_dev_rows(config_with, tmp_path, monkeypatch, refit):
     """Only dev tells what `zebra` means, and the commonest class is another."""
     config = config_with({"review.baseline": True, "data.refit": refit})
     train, dev, test = splits = Inputs(run_settings(config)).splits()
@@ -112,4 +112,4 @@ def test_the_baseline_learns_the_same_rows(config_with, tmp_path, monkeypatch, r
     )
     monkeypatch.setattr(Inputs, "splits", lambda *_, **__: splits)
     dj.train_and_evaluate(config, tmp_path / "run")
-    assert read_json(tmp_path / "run" / "evidence.json")["baseline"] == [right]
+    assert read_json(tmp_path / "run" / "evidence.json")["baseline"] == [1.0]

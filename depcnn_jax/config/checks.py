@@ -36,6 +36,7 @@ log = logging.getLogger(__name__)
 
 AUTO = "auto"  # As a parser: none, unless the model cannot do without one.
 
+_NEED_DEPENDENCIES = ("dtbcnn", "tree_lstm")  # On chains they are a plain CNN and LSTM.
 _TAGGED = ("svm_tags", "svm_questions")
 _ENCODER_SIZES = ("model.width", "model.maps", "model.levels")  # Each is of one encoder.
 _CHOICES = {
@@ -107,6 +108,7 @@ def run_settings(config: ConfigDict) -> RunSettings:
     encoder = ENCODERS[settings.model.encoder]
     if settings.parser == AUTO:
         is_needed = encoder.trees != "dependency" or settings.learner in _TAGGED
+        is_needed |= settings.has_network and settings.model.encoder in _NEED_DEPENDENCIES
         settings = dataclasses.replace(
             settings, parser=RunSettings.parser if is_needed else "chain"
         )

@@ -55,7 +55,6 @@ _TRANSFORMER = {
     "train.goal": "likelihood",
     "train.min_delta": 0.002,
 }
-_LIKE_THE_BASELINE = ("svm_tfidf", "svm_chars")  # Each would be held against its like.
 RECIPES: dict[str, dict[str, Any]] = {
     "blend": _BLEND,
     "pair_blend": _PAIR_BLEND,
@@ -77,8 +76,5 @@ RECIPES: dict[str, dict[str, Any]] = {
     **{name: {**_GATED, "model.encoder": name} for name in ("gru", "lstm", "bilstm")},
     "tree_lstm": {**_TREES, **_GATED, "model.encoder": "tree_lstm"},
     **{name: {**_OTHERS, "model.encoder": name, **sizes} for name, sizes in _SIZES.items()},
-    **{
-        name: {"learner": name, "review.baseline": name not in _LIKE_THE_BASELINE}
-        for name in BASELINES
-    },
+    **{name: {"learner": name} for name in BASELINES},
 }

@@ -171,7 +171,11 @@ class _Groups:
 
 
 def without_learnt_rows(
-    given: Splits, inherited: LearntRows, drops_repeats: bool, by_query: bool = False
+    given: Splits,
+    inherited: LearntRows,
+    drops_repeats: bool,
+    by_query: bool = False,
+    whole_test: bool = False,
 ) -> Splits:
     """Keeps what a model has learnt, or will learn, out of the parts that it is scored on.
 
@@ -180,6 +184,7 @@ def without_learnt_rows(
         drops_repeats: Whether rows of given parts that training has too are left out. A benchmark's
             published parts stay whole.
         by_query: Whether a query's candidates are left out together, as ranking needs.
+        whole_test: Whether a given test part keeps every row all the same.
     """
     is_learnt = inherited.has(given.train)
     train = [
@@ -199,13 +204,15 @@ def without_learnt_rows(
             log.warning("That is all its rows, so a part of the training file takes its place")
         return kept
 
-    dev, test = (without(rows, inherited, "init_from has learnt them") for rows in given[1:])
-    in_train = LearntRows().extended(train)
+    in_train = LearntRows().extended(train if drops_repeats else ())
+
+    def unlearnt(rows: Sequence[Example]) -> Sequence[Example]:
+        rows = without(rows, inherited, "init_from has learnt them")
+        return without(rows, in_train, "training has them too")
+
+    dev, test = unlearnt(given.dev), given.test if whole_test else unlearnt(given.test)
     if drops_repeats:
-        dev, test = (without(rows, in_train, "training has them too") for rows in (dev, test))
         dev = without(dev, LearntRows().extended(test), "test has them, and must choose nothing")
-    elif repeats := in_train.has([*dev, *test]).sum():
-        log.info("Rows of the published dev and test parts that training has too: %d", repeats)
     return Splits(train, dev, test)
 
 

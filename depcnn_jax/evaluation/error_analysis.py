@@ -34,6 +34,7 @@ class PerExampleResults:
         errors: The explanations of the worst errors, with their rows as the file has them.
         depths: The depth of each example's deepest tree.
         columns: Its cells in the columns that `review.by` names.
+        text_ids: A hash of its first text, which the copies of that text share.
     """
 
     labels: list[Any]
@@ -47,6 +48,7 @@ class PerExampleResults:
     errors: list[dict[str, Any]]
     depths: list[int]
     columns: list[dict[str, str]]
+    text_ids: list[int]
 
     @classmethod
     def join(cls, folds: Sequence[Self]) -> Self:

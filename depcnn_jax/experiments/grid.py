@@ -8,7 +8,6 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from depcnn_jax.config.checks import run_settings
 from depcnn_jax.config.loading import (
     changed_config,
     default_config,
@@ -19,7 +18,7 @@ from depcnn_jax.config.loading import (
 from depcnn_jax.experiments.records import PlannedRun
 from depcnn_jax.experiments.search import Search
 from depcnn_jax.fitting.inputs import Inputs, plugins
-from depcnn_jax.jobs.defaults import with_defaults_of
+from depcnn_jax.jobs.defaults import settings_in, with_defaults_of
 from depcnn_jax.models.encoder import ENCODERS, encoder_keys
 from depcnn_jax.settings import BLEND, NETWORK, ModelSettings, RunSettings
 from depcnn_jax.support.errors import UserError, check_choice, located
@@ -85,7 +84,7 @@ def plan(
         raise UserError(f"the tasks {' and '.join(tasks)} have no score in common; compare one")
     for score in scores:
         check_choice("score", score, TASKS[tasks[0]].goals)
-    all_settings = list(map(run_settings, configs))
+    all_settings = [settings_in(defaults_version, config) for config in configs]
     _check_not_inherited(vary, configs, all_settings)
     places = [_places(settings, seeds) for settings in all_settings]
     _check_size(sum(map(len, places)))
@@ -209,7 +208,7 @@ def _config(
             name, {k: v for k, v in keys.items() if k in cell_keys or k not in known}
         )
         config = with_defaults_of(defaults_version, config)
-        return config, run_settings(config)
+        return config, settings_in(defaults_version, config)
 
 
 def _places(settings: RunSettings, seeds: int | None) -> list[tuple[int, int]]:

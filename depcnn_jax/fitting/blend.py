@@ -69,13 +69,9 @@ def fit_blend(
         fitted_task=task.choose_thresholds(dev.examples, total) if dev.examples else task,
         components=[c.with_weight(weights[c.name]) for c in components if c.name in weights],
     )
-    baseline = blank.replace(
-        fitted_task=task.calibrate(dev.examples, dev_logits["ngrams"]) if dev.examples else task,
-        components=[c.with_weight(1.0) for c in components if c.name == "ngrams"],
-    )
     setting = {key: value for fit in fits for key, value in fit.setting.items()}
     choices = trained.choices | {"setting": setting, "shares": weights}
-    return Fitted(model, total, choices, trained.trainings, baseline)
+    return Fitted(model, total, choices, trained.trainings)
 
 
 def continue_blend(

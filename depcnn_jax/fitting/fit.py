@@ -1,18 +1,18 @@
 """From the training and dev parts to a calibrated model: networks, a linear model, or both."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from depcnn_jax.data.labels import SETS
+from depcnn_jax.fitting.baseline import fit_svm_chars
 from depcnn_jax.fitting.fitted import Fitted, calibrated
 from depcnn_jax.fitting.inputs import Inputs, Part
 from depcnn_jax.fitting.networks import fit_networks, has_unjudged_labels, refit_networks
 from depcnn_jax.inference.familiarity import Familiarity
-from depcnn_jax.linear.features import Features
-from depcnn_jax.linear.model import Coefficients, LinearModel
-from depcnn_jax.settings import BLEND, NETWORK
+from depcnn_jax.linear.model import LinearModel
+from depcnn_jax.settings import BLEND, NETWORK, SVM_CHARS
 from depcnn_jax.support.forks import refuse_forked_process
 from depcnn_jax.support.progress import progress
 from depcnn_jax.training.progress import Checkpointer
@@ -46,6 +46,8 @@ def fit_model(
 
         fit = blend.continue_blend if continued else blend.fit_blend
         fitted = fit(inputs, train, dev, checkpointers)
+    elif learner == SVM_CHARS:
+        fitted = fit_svm_chars(inputs.blank_model(train), train, dev, inputs.learns_dev)
     else:
         fitted = fit_baseline(learner, inputs, train, chooser)
 
@@ -62,26 +64,19 @@ def fit_model(
     return fitted._replace(model=fitted.model.replace(learnt=inputs.inherited_rows.extended(seen)))
 
 
-def fit_baseline(name: str, inputs: Inputs, train: Part, dev: Part, refit: bool = False) -> Fitted:
-    """Fits a linear baseline with each value of its setting, and keeps the best on dev.
-
-    Args:
-        refit: Whether it is then fitted again with that value, on train and dev together.
-    """
+def fit_baseline(name: str, inputs: Inputs, train: Part, dev: Part) -> Fitted:
+    """Fits a linear baseline with each value of its setting, and keeps the best on dev."""
     from depcnn_jax.linear.baselines.catalog import baseline_named  # These import scikit-learn.
     from depcnn_jax.linear.classifiers import Rows
 
     blank = inputs.blank_model(train)
     task, baseline = blank.fitted_task, baseline_named(name, blank.fitted_task.is_for_pairs())
 
-    def features_and_classifier(part: Part) -> tuple[Features, Callable[[float], Coefficients]]:
-        features = baseline.features(part.texts, task.outputs, inputs.settings.seed)
-        targets = task.targets(part.examples)
-        weights = task.weights(targets) * part.sample_weights
-        rows = Rows(features(part.texts), targets, weights, task.outputs, task.label_kind)
-        return features, baseline.classifier(rows)
-
-    features, fit = features_and_classifier(train)
+    features = baseline.features(train.texts, task.outputs, inputs.settings.seed)
+    targets = task.targets(train.examples)
+    weights = task.weights(targets) * train.sample_weights
+    rows = Rows(features(train.texts), targets, weights, task.outputs, task.label_kind)
+    fit = baseline.classifier(rows)
     dev_rows = features(dev.texts)
 
     def tried(value: float) -> tuple[float, float, LinearModel]:
@@ -96,9 +91,6 @@ def fit_baseline(name: str, inputs: Inputs, train: Part, dev: Part, refit: bool 
     with progress(f"Fits of {name}", len(baseline.values)) as advance:
         _, best_value, linear = max(map(tried, baseline.values), key=lambda trial: trial[0])
     model, dev_logits = calibrated(blank.replace(components=[linear]), dev)
-    if refit:
-        features, fit = features_and_classifier(train.joined(dev))
-        model = model.replace(components=[LinearModel(features, fit(best_value), name=name)])
     return Fitted(model, dev_logits, {"setting": {baseline.setting: best_value}})
 
 

@@ -18,14 +18,12 @@ class Fitted(NamedTuple):
         choices: What dev chose, for `metrics.json`: the `epoch`, a `setting`, a blend's `shares`.
             It also has any `warning` about the encoder.
         trainings: The training of each of its networks.
-        baseline: The linear model that it is held against, if that was fitted on the way.
     """
 
     model: Model
     dev_logits: Logits
     choices: dict[str, Any]
     trainings: Sequence[TrainResult] = ()
-    baseline: Model | None = None
 
 
 def calibrated(model: Model, dev: Part) -> tuple[Model, Logits]:

@@ -20,7 +20,7 @@ from depcnn_jax.fitting.unrecorded_rows import with_possibly_learnt_rows_pinned
 from depcnn_jax.inference import folder
 from depcnn_jax.inference.model import Model
 from depcnn_jax.models.encoder import ENCODERS
-from depcnn_jax.settings import BLEND, NETWORK, POOLED, RunSettings
+from depcnn_jax.settings import BLEND, NETWORK, POOLED, SVM_CHARS, RunSettings
 from depcnn_jax.support.errors import located
 from depcnn_jax.support.registry import Plugin, Registry
 from depcnn_jax.support.storage import digest
@@ -81,6 +81,7 @@ class Inputs:
     Attributes:
         task: The task, which has collected the classes and is yet to be fitted to a split.
         base_model: The model of `init_from`, if there is one.
+        whole: The parts with all their rows. `given` lacks those that must not be scored.
     """
 
     def __init__(self, settings: RunSettings, given: Splits | None = None) -> None:
@@ -131,8 +132,9 @@ class Inputs:
             data.seed, data.split, task.stratified, data.assignment, data.exact_labels
         )
         is_hashed = data.assignment == "hashed"
+        self.whole = self.given
         self.given = without_learnt_rows(
-            self.given, self.inherited_rows, is_hashed, task.scores_by_query
+            self.whole, self.inherited_rows, is_hashed, task.scores_by_query, data.whole_test
         )
         if is_hashed and self.continued_model and not self.inherited_rows.is_complete:
             pinned = with_possibly_learnt_rows_pinned(
@@ -168,7 +170,8 @@ class Inputs:
     @property
     def learns_dev(self) -> bool:
         """Whether the model ends by learning its dev rows, as a blend's linear components do."""
-        return self.refits_networks or (self.settings.learner == BLEND and not self.given.dev)
+        is_refitted = self.settings.learner in (BLEND, SVM_CHARS)
+        return self.refits_networks or (is_refitted and not self.given.dev)
 
     def fit_task(self, train: Sequence[Example]) -> Task:
         task, earlier = self.task.fit(train), self.continued_model
@@ -247,7 +250,7 @@ class Inputs:
     def prepare(self) -> Splits:
         """Puts all that any run on these inputs reads into the cache. Returns what was parsed."""
         data, given = self.settings.data, self._with_phrases(self.given)
-        parsed = self.parse(given)
+        parsed = self.parse(given._replace(test=self.whole.test))
         if embedder_class(self._vectors).reads_training_texts:
             for fold in data.folds_to_run:
                 self.encode(self.with_settings(self.settings.at_fold(fold)).splits())

@@ -50,11 +50,14 @@ class LinearFit(NamedTuple):
     dev_logits: Logits
 
 
-def fit_linear_components(task: Task, train: Part, dev: Part, refit: bool) -> list[LinearFit]:
+def fit_linear_components(
+    task: Task, train: Part, dev: Part, refit: bool, only: str = ""
+) -> list[LinearFit]:
     """Chooses each component's setting and weight, and fits it. Class names are learnt as rows.
 
     Args:
         refit: Whether the components that are returned learn from dev's rows too.
+        only: The one component to fit, if not all.
     """
     rows = train.joined(dev).with_class_names(task)
     targets = task.targets(rows.examples)
@@ -74,6 +77,7 @@ def fit_linear_components(task: Task, train: Part, dev: Part, refit: bool) -> li
 
     is_for_classes_of_pairs = task.is_for_pairs() and task.label_kind == CLASSES
     prior = _FOR_CLASSES_OF_PAIRS if is_for_classes_of_pairs else _PRIOR_WEIGHTS[task.label_kind]
+    prior = {only: prior[only]} if only else prior
     learnable_trees = list(itertools.compress(rows.texts.trees, is_learnable))
     learnable_texts = Texts(learnable_trees, train.texts.preprocessor)
 

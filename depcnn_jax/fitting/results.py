@@ -1,6 +1,7 @@
 """How good a fitted model is: its scores, its errors and its baseline, for one split or folds."""
 
 import dataclasses
+import itertools
 import logging
 import statistics
 from collections.abc import Callable, Iterable, Sequence
@@ -8,21 +9,24 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from jaxtyping import Bool
 
+from depcnn_jax.data.fingerprints import fingerprints
 from depcnn_jax.evaluation.error_analysis import PerExampleResults
-from depcnn_jax.fitting.fit import fit_baseline
+from depcnn_jax.fitting.baseline import baseline_outcomes
 from depcnn_jax.fitting.fitted import Fitted, calibrated, score
 from depcnn_jax.fitting.inputs import Inputs, Part
 from depcnn_jax.fitting.networks import with_networks
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inference.predictor import ResultOptions
-from depcnn_jax.tasks.base import Logits, Result
+from depcnn_jax.settings import SVM_CHARS
+from depcnn_jax.tasks.base import Logits, Result, Scores
+from depcnn_jax.text.copies import text_key
 from depcnn_jax.text.example import Example
 from depcnn_jax.text.tree import as_string, tree_stats
 
 log = logging.getLogger(__name__)
 
-_BASELINE = "svm_chars"
 _EXPLAINED_NODES = 20_000  # No more errors are begun past this, so long texts hold up no run.
 _EXPLAINED_BY_A_TRANSFORMER = 150
 
@@ -67,6 +71,39 @@ def member_metrics(
     return members
 
 
+def repeat_metrics(inputs: Inputs, model: Model, logits: Logits) -> dict[str, Any]:
+    """Counts the rows that the given dev and test files lost, and the test rows that were learnt.
+
+    Scoring those would flatter a model that has them by heart, and leaving them out would hide
+    that it learnt a wrong label. So the file is scored both ways.
+
+    Args:
+        logits: Those of the run's test part.
+    """
+    whole, given, task = inputs.whole, inputs.given, model.fitted_task
+    left_out = {"dev": len(whole.dev) - len(given.dev), "test": len(whole.test) - len(given.test)}
+    metrics: dict[str, Any] = {"left_out": left_out} if whole.dev or whole.test else {}
+    if left_out["test"]:
+        kept = set(map(id, given.test))
+        is_learnt = np.array([id(example) not in kept for example in whole.test])
+        learnt = [example.texts for example in itertools.compress(whole.test, is_learnt)]
+        texts = model.preprocessor.read(model.parser.parse_groups(learnt, cache=True))
+        # If the file lost every row, `logits` are of rows that were held out in its place.
+        kept_first = np.concatenate([logits[: len(given.test)], model.logits(texts)])
+        logits = kept_first[np.argsort(np.argsort(is_learnt, kind="stable"))]
+    else:
+        is_learnt = model.learnt.has(whole.test, task.scores_by_query)
+
+    def scores(is_scored: Bool[np.ndarray, " examples"]) -> Scores:
+        examples = list(itertools.compress(whole.test, is_scored))
+        return task.scores_in_chunks([(examples, logits[is_scored])]) if examples else {}
+
+    if is_learnt.any():
+        both_ways = {"with": scores(np.ones_like(is_learnt)), "without": scores(~is_learnt)}
+        metrics["learnt_test_rows"] = {"rows": int(is_learnt.sum()), **both_ways}
+    return metrics
+
+
 def analyse_errors(
     inputs: Inputs, fitted: Fitted, train: Part, dev: Part, scored: Part, logits: Logits
 ) -> PerExampleResults:
@@ -89,16 +126,9 @@ def analyse_errors(
     explanations = model.explain_trees([scored.texts.trees[n] for n in worst])
 
     baseline_scores: Sequence[float] = []
-    if review.baseline and _BASELINE in task.learners:
-        baseline = fitted.baseline
-        if not baseline or has_learnt_them:
-            log.info("Fitting TF-IDF of words and characters with a linear SVM, for comparison")
-            # It learns from as many rows as the model that is scored.
-            refit = inputs.learns_dev and bool(dev.examples) and scored is not dev
-            chooser = dev if dev.examples else train
-            baseline = fit_baseline(_BASELINE, inputs, train, chooser, refit).model
-        baseline_logits = baseline.logits(scored.texts)
-        baseline_scores = baseline.fitted_task.outcomes(scored.examples, baseline_logits)
+    if review.baseline and SVM_CHARS in task.learners:
+        log.info("Fitting TF-IDF of words and characters with a linear SVM, for comparison")
+        baseline_scores = baseline_outcomes(inputs, train, dev, scored)
 
     dev_scores = task.outcomes(dev.examples, fitted.dev_logits) if dev.examples else []
     confidence, sizes = task.confidence(logits), list(map(tree_stats, scored.texts.trees))
@@ -109,6 +139,7 @@ def analyse_errors(
         lengths=[size["length"] for size in sizes],
         depths=[size["depth"] for size in sizes],
         columns=[dict(example.fields) for example in scored.examples if review.columns],
+        text_ids=fingerprints(text_key(example.text) for example in scored.examples).tolist(),
         outcomes=list(map(float, task.outcomes(scored.examples, logits))),
         dev_outcomes=list(map(float, dev_scores)),
         identities=[dev.identity, scored.identity],

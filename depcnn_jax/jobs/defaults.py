@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 import logging
 import re
 from pathlib import Path
@@ -9,9 +10,11 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from depcnn_jax import migrations
+from depcnn_jax.config.checks import run_settings
 from depcnn_jax.config.loading import flatten, load_config, split_name
 from depcnn_jax.config.tracking import default_origins
 from depcnn_jax.migrations import DEFAULTS_VERSION
+from depcnn_jax.settings import RunSettings
 from depcnn_jax.support.storage import digest, read_json
 
 log = logging.getLogger(__name__)
@@ -45,6 +48,13 @@ def with_defaults_of(version: int, config: ConfigDict, warn: bool = False) -> Co
     config = copy.deepcopy(config)
     config.update_from_flattened_dict(changed)
     return config
+
+
+def settings_in(version: int, config: ConfigDict) -> RunSettings:
+    """Returns the settings that a config from `with_defaults_of` had in that version."""
+    settings = run_settings(config)
+    parser = migrations.earlier_parser(flatten(config), version)
+    return dataclasses.replace(settings, parser=parser) if parser else settings
 
 
 def default_workdir(name: str, config: ConfigDict) -> Path:

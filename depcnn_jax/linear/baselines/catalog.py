@@ -63,7 +63,6 @@ _FOR_TEXTS = {
     "svm": Baseline(_bag("unigrams"), svm, "C", (0.003, 0.01, 0.03, 0.1, 0.3, 1.0)),
     "svm_tags": Baseline(_bag("tags"), svm, "C", (0.003, 0.01, 0.03, 0.1, 0.3, 1.0)),
     "svm_tfidf": Baseline(_bag("bigrams", tfidf=True), svm, "C", (0.1, 0.3, 1.0, 3.0)),
-    "svm_chars": NGRAMS,
     "svm_questions": Baseline(_questions, svm, "C", (0.01, 0.03, 0.1, 0.3, 1.0)),
     "naive_bayes": Baseline(_bag("unigrams"), _BAYES, "alpha", (0.03, 0.1, 0.3, 1.0, 3.0)),
     "paragraph_vectors": Baseline(_paragraphs, svm, "C", (0.1, 0.3, 1.0, 3.0, 10.0)),
