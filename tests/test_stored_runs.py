@@ -29,7 +29,7 @@ ARCHIVES = {
 
 
 def cases(kind):
-    return [(archive, name) for archive, expected in ARCHIVES.items() for name in expected[kind]]
+    return [(archive, name) for archive, found in ARCHIVES.items() for name in found.get(kind, ())]
 
 
 STOPPED = [
@@ -104,6 +104,13 @@ def test_a_comparison_keeps_its_runs(expected, name, cli, epochs):
     assert [cell["runs"] for cell in cells] == case["runs"]
 
 
+@pytest.mark.parametrize(("archive", "name"), cases("copies"))
+def test_a_calibrated_copy_answers_and_abstains_as_it_did(expected, name):
+    case = expected["copies"][name]
+    assert {row["prediction"] is None for row in case["predictions"]} == {True, False}
+    assert_predicts_as_it_did(name, case)
+
+
 @pytest.mark.parametrize(("archive", "name"), cases("estimators"))
 def test_a_pickled_estimator_predicts_as_it_did(expected, name):
     case, fitted = expected["estimators"][name], pickle.loads(Path(f"{name}.pickle").read_bytes())
@@ -113,7 +120,7 @@ def test_a_pickled_estimator_predicts_as_it_did(expected, name):
 @pytest.mark.parametrize("archive", ARCHIVES)
 def test_every_shipped_default_is_known_as_each_release_had_it(archive):
     """A default that changes with no entry in `migrations.CHANGED_DEFAULTS` fails here."""
-    version = int(archive.removeprefix("format"))
+    version = int(archive.removeprefix("format").partition("-")[0])
     for name, stored in ARCHIVES[archive]["defaults"].items():
         values = flatten(with_defaults_of(version, dj.load_config(name)))
         reads = ["bare_words", "words"][stored.get("data.edition", 1) - 1]

@@ -1,9 +1,9 @@
 """The tiny inputs that both kinds of archive are made from, and the making of an archive."""
 
-import argparse
 import contextlib
 import csv
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,6 +22,12 @@ def write_inputs() -> None:
     tables: dict[str, list[tuple]] = {
         "texts.csv": [("text", "label"), *LABELLED],
         "dev.csv": [("text", "label"), *((f"{text} owl", label) for text, label in LABELLED)],
+        "more.csv": [("text", "label"), *((f"{text} now", label) for text, label in LABELLED[:16])],
+        "sample.csv": [
+            ("text", "label"),
+            *((f"{text} {thing}", label) for text, label in LABELLED for thing in THINGS[:3]),
+            *((f"{thing} {thing} of an owl", "other") for thing in THINGS),
+        ],
         "pairs.csv": [("text1", "text2", "label"), *pairs],
         "sets.csv": [("text", "label"), *((t, f"{x};{t[-1]}" * ("a" in t)) for t, x in LABELLED)],
         "numbers.csv": [("text", "label"), *((text, len(text) / 2) for text, _ in LABELLED)],
@@ -56,13 +62,11 @@ def write_transformer(folder: str, texts: list[str], **options: Any) -> None:
 
 
 @contextlib.contextmanager
-def new_archive(usage: str) -> Iterator[None]:
-    """Enters a folder that has the inputs, and zips it to the path on the command line."""
-    options = argparse.ArgumentParser(description=usage)
-    options.add_argument("archive", type=Path)
-    archive = options.parse_args().archive.absolute()
+def new_archive(archive: Path) -> Iterator[None]:
+    """Enters a folder that has the inputs, and zips it to a path where there is no file yet."""
+    archive = archive.absolute()
     if archive.exists():
-        options.error(f"{archive} exists; name a new one")
+        sys.exit(f"{archive} exists; name a new one")
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         write_inputs()
         yield

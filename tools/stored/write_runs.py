@@ -1,12 +1,13 @@
 """Runs small commands, and archives the folders that they leave with the results that they gave.
 
-    python tools/stored/write_runs.py tests/stored/runs/NAME.zip
+    python tools/stored/write_runs.py tests/stored/runs/NAME.zip [CASE ...]
 
 tests/test_stored_runs.py types the same commands into every later version. PYTHONPATH can point
 at an earlier release, whose archive leaves out what it cannot run. Add an archive at each release
-that changes a format or a default, and never replace one.
+that changes a format or a default, and never replace one. Naming cases leaves out the others.
 """
 
+import argparse
 import contextlib
 import hashlib
 import importlib.metadata
@@ -46,6 +47,7 @@ ON_TEXTS = "data.train=texts.csv data.dev=dev.csv"
 ON_PAIRS = "data.train=pairs.csv data.dev=pairs.csv model.hidden=2"
 RANKED = f"{ON_PAIRS} data.query_column=text1 data.candidate_column=text2"
 TREC = f"{STEADY} {ON_FILE} data.train=texts.csv data.test=texts.csv job.checkpoint_epochs=99"
+TUNED = f"{SHORT} vectors=hf:e5-tiny transformer.dropout=0.0 train.patience=0"
 SST = f"{STEADY} {ON_FILE} model.hidden=2 data.train=sst.trees data.dev=sst.trees data.test="
 
 # Each run's config and keys. Those that end in `auto` are given no workdir.
@@ -62,10 +64,9 @@ RUNS = {
     "folds": ("classify:cnn", f"{SHORT} {ON_FILE} data.train=texts.csv data.folds=2"),
     "ensemble": ("classify:cnn", f"{SHORT} {ON_FILE} data.train=texts.csv ensemble=2"),
     "transformer": ("classify:cnn", f"{SHORT} {ON_TEXTS} parser=chain vectors=hf:e5-tiny"),
-    "tuned": (
-        "classify:transformer",
-        f"{SHORT} {ON_TEXTS} vectors=hf:e5-tiny transformer.dropout=0.0 train.patience=0",
-    ),
+    "tuned": ("classify:transformer", f"{TUNED} {ON_TEXTS}"),
+    "refit": ("classify:transformer", f"{TUNED} data.train=sample.csv transformer.learning_rate=0.02"),
+    "continued": ("classify:transformer", f"{TUNED} data.train=more.csv init_from=runs/refit"),
     "stanza": (
         "classify:depcnn",
         f"{SHORT} {ON_TEXTS} parser=stanza:stanza/en vectors=vectors.txt",
@@ -75,13 +76,17 @@ RUNS = {
     "trec_auto": ("trec", TREC),
     "sst5_auto": ("sst5:dtbcnn", SST),
 }
-# These are also stored as SIGTERM leaves them in their second epoch.
-STOPPED = ("blend", "folds", "ensemble", "transformer", "tuned", "stanza", "sst5_auto")
+# These are also stored as SIGTERM leaves them in the second epoch after the log has said so much.
+STOPPED = dict.fromkeys(("blend", "folds", "ensemble", "transformer", "tuned", "stanza"), "")
+STOPPED |= {"sst5_auto": "", "continued": "", "refit": "Refitting"}
 COMPARISONS = {
     "trec": ("trec", "recipe=cnn,depcnn", TREC),
     "pooling": ("sst5:dtbcnn", "model.pooling=global,k_slot", SST),
     "recipes": ("duplicates", "recipe=depcnn,best", f"{SHORT} {ON_PAIRS} {ON_FILE}"),
     "stanza": (RUNS["stanza"][0], "model.hidden=0,2", RUNS["stanza"][1]),
+    "classes": ("classify", "recipe=svm_chars,blend,dtbcnn", f"{SHORT} data.train=sample.csv"),
+    "sets": ("multilabel", "recipe=svm_chars,blend", f"{SHORT} data.train=sets.csv"),
+    "numbers": ("regress", "recipe=svm_chars,blend", f"{SHORT} data.train=numbers.csv"),
 }
 CONFIGS = sorted(path.stem for path in Path(dj.__file__).parent.parent.glob("configs/*.py"))
 
@@ -107,11 +112,12 @@ def read_json(path: Path) -> Any:
 
 
 @contextlib.contextmanager
-def stopped_in_epoch_2() -> Iterator[None]:
-    handle = logging.StreamHandler.handle
+def stopped_in_epoch_2(after: str) -> Iterator[None]:
+    handle, messages = logging.StreamHandler.handle, []
 
     def handle_and_stop(handler: Any, record: logging.LogRecord) -> Any:
-        if record.getMessage().startswith("Epoch 2:"):
+        messages.append(record.getMessage())
+        if messages[-1].startswith("Epoch 2:") and any(m.startswith(after) for m in messages):
             signal.raise_signal(signal.SIGTERM)
         return handle(handler, record)
 
@@ -132,7 +138,7 @@ def run(name: str, config: str, keys: str) -> dict[str, Any] | None:
     texts: Any = PAIRS if "pairs.csv" in keys else TEXTS
     texts = ["(x (x where is) (x the owl))"] if config == "classify_nodes" else texts
     if name in STOPPED:
-        with stopped_in_epoch_2():
+        with stopped_in_epoch_2(STOPPED[name]):
             depcnn([*flags(config, keys), f"--workdir=stopped/{name}"])
     return {
         "command": command,
@@ -152,6 +158,17 @@ def comparison(name: str, config: str, vary: str, keys: str) -> dict[str, Any] |
     for path in {*workdir.iterdir()} - {workdir / "runs.jsonl"}:
         shutil.rmtree(path) if path.is_dir() else path.unlink()
     return {"command": [*command, "--seeds=1"], "runs": runs}
+
+
+def calibrated() -> dict[str, Any]:
+    """Stores a copy of a blend that abstains."""
+    if not hasattr(dj, "calibrate"):
+        return {}
+    with tempfile.TemporaryDirectory() as workdir:
+        depcnn([*flags(*RUNS["blend"]), f"--workdir={workdir}"])
+        dj.calibrate(workdir, "sample.csv", 0.1, "calibrated", out_of_scope="other")
+    texts = [*TEXTS, "owl of an owl"]
+    return {"calibrated": {"texts": texts, "predictions": dj.load("calibrated").predict(texts)}}
 
 
 def tiny_subword_table(folder: Path) -> dict[str, Path]:
@@ -215,15 +232,25 @@ def without_installed_files() -> dict[str, str]:
 
 
 def main() -> None:
-    with new_archive(__doc__):
+    options = argparse.ArgumentParser(description=__doc__)
+    options.add_argument("archive", type=Path)
+    options.add_argument("cases", nargs="*")
+    arguments = options.parse_args()
+
+    def is_wanted(name: str) -> bool:
+        return name in arguments.cases or not arguments.cases
+
+    with new_archive(arguments.archive):
         write_transformer("e5-tiny", [*TEXTS, "query:"], initializer_range=0.5)
-        write_stanza(Path("stanza"))
-        runs = {name: run(name, *case) for name, case in RUNS.items()}
-        comparisons = {name: comparison(name, *case) for name, case in COMPARISONS.items()}
+        if is_wanted("stanza"):
+            write_stanza(Path("stanza"))
+        runs = {name: run(name, *case) for name, case in RUNS.items() if is_wanted(name)}
+        comparisons = {n: comparison(n, *case) for n, case in COMPARISONS.items() if is_wanted(n)}
         expected = {
             "runs": {name: case for name, case in runs.items() if case},
             "comparisons": {name: case for name, case in comparisons.items() if case},
-            "estimators": estimators(),
+            "estimators": estimators() if is_wanted("estimators") else {},
+            "copies": calibrated() if is_wanted("calibrated") else {},
             "defaults": shipped_defaults(),
             "stanza": importlib.metadata.version("stanza"),
             "from_wordllama": without_installed_files(),

@@ -6,6 +6,7 @@ tests/test_stored.py holds every later version to each archive there. Add one wh
 and never replace one that a release has had.
 """
 
+import argparse
 import math
 import os
 import pickle
@@ -137,7 +138,9 @@ def estimator() -> dict[str, Any]:
 
 
 def main() -> None:
-    with new_archive(__doc__):
+    options = argparse.ArgumentParser(description=__doc__)
+    options.add_argument("archive", type=Path)
+    with new_archive(options.parse_args().archive):
         write_transformer("transformer", TEXTS)
         write_wordnet(Path("wordnet"))
         os.environ["WNSEARCHDIR"] = "wordnet"
