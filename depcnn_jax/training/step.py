@@ -92,7 +92,8 @@ def make_train_step(
 
 def _summed(one_pass: Callable[..., PyTree], batch: StepInputs, key: PRNGKeyArray) -> PyTree:
     """Adds up the loss and the gradients of each micro-batch, and holds only one's activations."""
-    micro_batches = batch, jax.random.split(key, len(batch[2]))
+    # Fused with the hashing that made the key, the split never ends on a CPU.
+    micro_batches = batch, jax.random.split(jax.lax.optimization_barrier(key), len(batch[2]))
     first = jax.tree.map(lambda array: array[0], micro_batches)
     zeros = optax.tree.zeros_like(jax.eval_shape(one_pass, *first))
 
