@@ -69,6 +69,8 @@ CHANGED_DEFAULTS = [
     ChangedDefaults(3, f"{_FOR_USERS}:.*", {"data.assignment": "dealt", "data.refit": False}),
     ChangedDefaults(4, "(.*regress|sick_relatedness):.*", {"data.label_scale": "linear"}),
     ChangedDefaults(4, ".*:(svm_tfidf|svm_chars)", {"review.baseline": False}),
+    ChangedDefaults(4, EVERY_CONFIG, {"transformer.prompt": "by_name"}),
+    ChangedDefaults(4, ".*:transformer", {"transformer.best_window": False}),
 ]
 DEFAULTS_VERSION = max(change.version for change in CHANGED_DEFAULTS)
 

@@ -18,6 +18,9 @@ BASELINES = (*PAIR_BASELINES, "svm_questions")
 
 POOLED = "pooled"  # The encoder that takes a transformer's own vector for a text.
 
+# Values of `transformer.prompt`: what the model's files say, and stored runs' guess from its name.
+AUTO_PROMPT, PROMPT_BY_NAME = "auto", "by_name"
+
 
 @dataclasses.dataclass(frozen=True)
 class DataSettings:
@@ -109,7 +112,9 @@ class TransformerSettings:
 
     tune: bool = False
     joint: bool = False
+    best_window: bool = False
     reads: str = "text"
+    prompt: str = AUTO_PROMPT
     learning_rate: float = 0.0
     dropout: float = 0.1
     remat: bool = False

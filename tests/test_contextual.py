@@ -12,7 +12,7 @@ import torch
 import transformers
 from helpers import awkward_trees, probabilities, questions, small_config
 from numpy.testing import assert_allclose
-from tiny_transformers import DIM, WINDOW, save_tiny
+from tiny_transformers import DIM, WINDOW, as_sentence_encoder, save_tiny
 
 import depcnn_jax as dj
 from depcnn_jax.settings import TransformerSettings
@@ -31,8 +31,8 @@ def folders(tmp_path_factory):
     }
 
 
-def opened(folder, reads="words"):
-    return open_embedder(f"hf:{folder}", transformer=TransformerSettings(reads=reads))
+def opened(folder, reads="words", **options):
+    return open_embedder(f"hf:{folder}", transformer=TransformerSettings(reads=reads, **options))
 
 
 def states_of(embedder, *texts):
@@ -104,14 +104,18 @@ def test_a_generic_tokenizer_gets_its_spaces_unless_it_is_to_get_bare_words(
     assert_allclose(states_of(type(embedder).load(tmp_path, DIM), text), old, atol=1e-5)
 
 
-def test_e5_reads_its_prefix_and_so_does_its_saved_model(folders, cache, tmp_path):
+@pytest.mark.parametrize("prompt", ["auto", "query: ", "by_name"])
+def test_it_reads_its_prompt_and_so_does_its_saved_model(folders, prompt, cache, tmp_path):
     folder, text = shutil.copytree(folders["wordpiece"], tmp_path / "my-e5-small"), ("Why", "not")
-    (embedder := opened(folder)).save(tmp_path)
+    if prompt == "auto":
+        as_sentence_encoder(folder, {"pooling_mode": "mean"}, WINDOW)
+        write_json(folder / "config_sentence_transformers.json", {"prompts": {"query": "query: "}})
+    (embedder := opened(folder, prompt=prompt)).save(tmp_path)
     for each in (embedder, type(embedder).load(tmp_path, DIM)):
         assert_allclose(
             states_of(each, text), by_hand(folder, ("query", ":", *text))[2:], atol=1e-5
         )
-    plain = opened(folders["wordpiece"])  # The same files, and so the same identity.
+    plain = opened(folder, prompt="" if prompt == "auto" else "auto")
     assert_allclose(states_of(plain, text), by_hand(folder, text), atol=1e-5)
 
 

@@ -302,7 +302,12 @@ def test_a_model_with_a_parser_brings_it_and_takes_trees_without_it(stanza_model
 @pytest.mark.parametrize(
     ("family", "task", "transformer", "settings"),
     [
-        ("mpnet", "classify", {"tune": True}, {"encoder": "pooled", "members": 2}),
+        (
+            "mpnet",
+            "classify",
+            {"tune": True, "best_window": True},
+            {"encoder": "pooled", "members": 2},
+        ),
         ("bert", "rank", {"joint": True}, {"encoder": "pooled"}),
         ("modernbert", "duplicates", {"tune": True}, {"encoder": "cnn"}),
         ("roberta", "classify", {}, {"encoder": "cnn"}),

@@ -70,7 +70,7 @@ def test_states_logits_and_gradients_equal_pytorchs(family, tmp_path):
     gradients = shutil.copytree(folder, tmp_path / "gradients")
     by_name = {name: weight.grad for name, weight in theirs.named_parameters()}
     save_file({k: v for k, v in by_name.items() if v is not None}, gradients / "model.safetensors")
-    wanted = checkpoints.read_weights(gradients, checkpoints.describe(gradients))
+    wanted = checkpoints.read_weights(str(gradients), checkpoints.describe(str(gradients)))
     found = traverse_util.flatten_dict(grads | {"classifier": head_grads}, sep="/")
     assert {*found, "table"} == set(wanted) and len(found) > 12
     for name, gradient in (found | {"table": table_grads}).items():
@@ -157,6 +157,8 @@ def test_older_and_smaller_checkpoints_give_the_same(bert, tmp_path):
     ]
     for shard in (0, 1):
         save_file(dict(renamed[shard::2]), folder / f"model-{shard}.safetensors")
+    places = {name: f"model-{n % 2}.safetensors" for n, (name, _) in enumerate(renamed)}
+    write_json(folder / "model.safetensors.index.json", {"weight_map": places})
     assert (dj.load_transformer(str(folder)).embed(TEXTS) == wanted).all()
 
 
@@ -164,11 +166,11 @@ def test_older_and_smaller_checkpoints_give_the_same(bert, tmp_path):
     ("change", "message"),
     [
         ({"model_type": "t5"}, "is of the type t5, so it cannot run in Flax; name a BERT, "),
-        ({"position_embedding_type": "relative_key"}, "another kind of position"),
+        ({"position_embedding_type": "relative_key"}, "position_embedding_type='relative_key' in"),
         ({"auto_map": {"AutoModel": "theirs.Model"}}, "code of its own"),
         ({"hidden_act": "mish"}, "the activation mish"),
         ({"intermediate_size": 47}, r"intermediate.dense has the shape \(.*48"),
-        ({"num_hidden_layers": 2}, r"cannot read .*encoder\.layer\.1"),
+        ({"num_hidden_layers": 2}, r"lacks weights .* such as encoder\.layer\.1"),
     ],
 )
 def test_what_would_be_computed_wrongly_is_refused(bert, tmp_path, change, message):

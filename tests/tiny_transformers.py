@@ -21,22 +21,26 @@ FAMILIES = {
     "distilbert": (hf.BertTokenizer, hf.DistilBertConfig, _SIZES | {"hidden_dim": 48}),
     "mpnet": (hf.MPNetTokenizer, hf.MPNetConfig, _BERT),
     "modernbert": (hf.RobertaTokenizer, hf.ModernBertConfig, _MODERN),
+    "camembert": (hf.CamembertTokenizer, hf.CamembertConfig, _ROBERTA),
     "gpt2": (hf.GPT2Tokenizer, hf.GPT2Config, _SIZES),
 }
 
 
 @functools.cache
-def _tokenizer(kind):
-    sentences = [" ".join(["", *question.text.words]) for question in questions()]
+def _tokenizer(kind, texts=()):
+    sentences = texts or [" ".join(["", *question.text.words]) for question in questions()]
     if kind is hf.MPNetTokenizer:  # PyTorch's model takes the piece with the id 1 as padding.
         return _tokenizer(hf.RobertaTokenizer)
     return kind().train_new_from_iterator(sentences, 500, show_progress=False)
 
 
-def save_tiny(folder, family="bert", window=WINDOW, labels=(), noise=0.1, **changes):
-    """With `labels`, it is a sequence classifier. Noise leaves no bias at 0, and no scale at 1."""
+def save_tiny(folder, family="bert", window=WINDOW, labels=(), noise=0.1, texts=(), **changes):
+    """With `labels`, it is a sequence classifier. Noise leaves no bias at 0, and no scale at 1.
+
+    The tokenizer learns from any `texts`, and else from the quickstart's questions.
+    """
     kind, config, sizes = FAMILIES[family]
-    tokenizer = _tokenizer(kind)
+    tokenizer = _tokenizer(kind, tuple(texts))
     tokenizer.model_max_length = window
     tokenizer.save_pretrained(folder)
     sizes = sizes | {"vocab_size": len(tokenizer), "pad_token_id": tokenizer.pad_token_id} | changes

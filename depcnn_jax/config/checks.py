@@ -253,7 +253,8 @@ def _transformer(
             )
         return ours
     joint = theirs["joint"] if keeps_head else ours.joint
-    return dataclasses.replace(ours, tune=ours.tune or theirs["tune"], joint=joint)
+    kept = {key: getattr(ours, key) or theirs.get(key, False) for key in ("tune", "best_window")}
+    return dataclasses.replace(ours, joint=joint, **kept)
 
 
 def _model(ours: ModelSettings, theirs: ModelSettings, keeps_head: bool) -> ModelSettings:

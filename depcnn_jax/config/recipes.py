@@ -40,6 +40,7 @@ _TRANSFORMER = {
     "vectors": "hf:sentence-transformers/all-MiniLM-L6-v2",
     "parser": "auto",
     "transformer.tune": True,
+    "transformer.best_window": True,
     "model.encoder": POOLED,
     "model.max_length": 10_000,
     "model.plain_spelling": True,

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -23,6 +23,10 @@ from depcnn_jax.transformer.pieces import Sequences
 if TYPE_CHECKING:
     from depcnn_jax.transformer.pretrained import Pretrained
 
+# What the head reads of a long example: the mean of a transformer's windows, or else each window.
+# The example then has the logits of the window that matches best, or each label's largest logit.
+Windows = Literal["mean", "best_match", "best_by_label"]
+
 
 @dataclasses.dataclass(frozen=True)
 class Preprocessor:
@@ -38,6 +42,7 @@ class Preprocessor:
         labels_nodes: Whether the task has a label on each node.
         transformer: The `transformer.*` config keys.
         spelling: What typos are judged by, if not by the subword tokenizer that is at hand.
+        windows: How a long example's windows give its logits.
     """
 
     settings: ModelSettings
@@ -49,6 +54,7 @@ class Preprocessor:
     labels_nodes: bool = False
     transformer: TransformerSettings = dataclasses.field(default_factory=TransformerSettings)
     spelling: Spelling | None = None
+    windows: Windows = "mean"
 
     @property
     def pretrained(self) -> "Pretrained | None":
@@ -103,8 +109,9 @@ class Preprocessor:
         if not (pretrained := self.pretrained):
             return None
         passages = [list(map(passage, trees, max_lengths)) for trees in examples]
+        joint, crossed = self.transformer.joint, self.windows != "mean"
         return pretrained.tokenizer.sequences(
-            passages, pretrained.table, self.transformer.joint, self.symmetric
+            passages, pretrained.table, joint, self.symmetric, crossed
         )
 
     def corpus(self, trees: Sequence[Tree], max_length: int) -> Corpus:

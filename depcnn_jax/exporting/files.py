@@ -37,7 +37,7 @@ _VECTORS: dict[type[Embedder], str] = {
     PieceEmbedder: "pieces",
     FlaxEmbedder: "frozen",
 }
-_EXAMPLES = ("texts", "encoders", "symmetric", "labels_nodes")
+_EXAMPLES = ("texts", "encoders", "symmetric", "labels_nodes", "windows")
 
 
 def check_parts(model: Model) -> None:

@@ -88,7 +88,9 @@ def write_transformer(writer: GraphWriter, model: Model, pretrained: Pretrained)
         outputs["pooled"] = jnp.hstack(pooled)
         if networks and reads_one_sequence(model):
             packed = _without_words(pieces, preprocessor)
-            head = _after_the_layers(networks)
+            # A row is one window, whose logits are its own under any rule.
+            one_window = networks.network.clone(windows="mean")
+            head = _after_the_layers(dataclasses.replace(networks, network=one_window))
             outputs["logits"] = _forward(head, None, members, [jnp.hstack(states)], packed)
         return outputs
 

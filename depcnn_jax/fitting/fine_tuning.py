@@ -1,5 +1,6 @@
 """Where the fine-tuning of a pretrained transformer starts: its weights, a head and a rate."""
 
+import dataclasses
 import logging
 from collections.abc import Sequence
 from typing import Any
@@ -17,11 +18,12 @@ from depcnn_jax.data.preprocessor import Preprocessor
 from depcnn_jax.fitting.inputs import Part
 from depcnn_jax.inference.networks import Networks
 from depcnn_jax.models.layers import Head
-from depcnn_jax.models.network import TRANSFORMER, Network, Params, init_params
+from depcnn_jax.models.network import TRANSFORMER, Network, Params, init_params, of_best_windows
 from depcnn_jax.models.pooled import Pooled
 from depcnn_jax.tasks.base import Task
 from depcnn_jax.tasks.matching import MatchTask
 from depcnn_jax.tasks.softmax import SoftmaxTask
+from depcnn_jax.text.tree import Tree
 from depcnn_jax.training.trainer import TrainingSet
 
 log = logging.getLogger(__name__)
@@ -83,7 +85,14 @@ def _linear_probe(
     """Fits the head to the task's loss on some examples, with the transformer as it is."""
     log.info("Fitting a head to the pretrained transformer")
     rows = np.sort(np.random.default_rng(seed).permutation(len(data.targets))[:_PROBED_EXAMPLES])
-    dataset = train.texts.preprocessor.encode([train.texts.trees[row] for row in rows])
+    preprocessor, owners = train.texts.preprocessor, np.arange(len(rows))
+    dataset = preprocessor.encode([train.texts.trees[row] for row in rows])
+    features = dataset.features
+    if network.windows != "mean" and (sequences := dataset.sequences):
+        owners = owners.repeat(np.diff(sequences.example_bounds))
+        if len(owners) > len(rows):  # The head reads each window, and none of its words.
+            wordless = preprocessor.encode([[Tree((), ())] * preprocessor.texts] * len(owners))
+            dataset = dataclasses.replace(wordless, sequences=sequences.by_window())
     networks = Networks(network=network.without_dropout(), members=[params])
     [texts] = networks.encoded(dataset)
     weights = (data.task.weights(data.targets) * data.weights)[rows]
@@ -94,7 +103,9 @@ def _linear_probe(
     @jax.value_and_grad
     def objective(flat: Array, texts: Sequence[Array]) -> Array:
         head = unravel(flat)
-        logits: Any = network.head.apply({"params": head}, texts, dataset.features)
+        logits: Any = network.head.apply({"params": head}, texts, features[owners])
+        if len(owners) > len(rows):
+            logits = of_best_windows(logits, jnp.asarray(owners), len(rows), network.windows)
         matrices = [array for array in jax.tree.leaves(head) if array.ndim > 1]
         penalty = _PROBE_PENALTY * texts[0].shape[1] * optax.tree.norm(matrices, squared=True) / 2
         return (data.task.loss(logits, targets) @ weights + penalty) / len(rows)

@@ -130,12 +130,9 @@ def _attribute(
         is_link = (pieces.links.words >= 0).astype(float)
         links_of_piece = jax.ops.segment_sum(is_link, pieces.links.pieces, len(vectors[0]))
 
-    def from_words(net: Network, words: Sequence[Array], features: Array) -> Array:
-        return net.head(net.encode(words, packed), features)
-
     def explained(embedded: Sequence[Sequence[Array]], features: Array, rest: Array) -> Array:
         pairs = zip(variables, embedded, strict=True)
-        logits = _mean([network.apply(*pair, features, method=from_words) for pair in pairs])
+        logits = _mean([network.apply(*pair, packed, features, method="logits") for pair in pairs])
         return task.explained(weight * logits + rest, actual).sum()
 
     def at_scale(scale: Float[Array, ""]) -> Any:

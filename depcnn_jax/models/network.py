@@ -9,15 +9,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from depcnn_jax.data.batch import SMALL, Batch
 from depcnn_jax.data.dataset import Packed, Room, distinct_vectors
-from depcnn_jax.data.preprocessor import Preprocessor
+from depcnn_jax.data.preprocessor import Preprocessor, Windows
 from depcnn_jax.models.encoder import Encoder, build_encoder
 from depcnn_jax.models.layers import Head
 from depcnn_jax.models.pooled import Pooled
 from depcnn_jax.models.recursive import at_roots
+from depcnn_jax.ops.pooling import maxima
 from depcnn_jax.text.tree import Tree
 from depcnn_jax.transformer.modules import Transformer, word_states
 
@@ -74,6 +75,7 @@ class Network(nn.Module):
         query_encoder: In ranking, reads the queries. `encoder` reads every other text.
         labels_nodes: Whether the head reads node vectors. A text then has its root's.
         transformer: Reads pieces, and gives the encoders a vector for each use of a word.
+        windows: How a long example's windows give its logits, if the transformer is pooled.
     """
 
     embedding: Embedding
@@ -82,12 +84,38 @@ class Network(nn.Module):
     query_encoder: Encoder | None = None
     labels_nodes: bool = False
     transformer: Transformer | None = None
+    windows: Windows = "mean"
 
     def __call__(
         self, vectors: Sequence[Float[Array, "distinct dim"]], packed: Packed, train: bool = False
     ) -> Float[Array, "examples outputs"]:
-        texts = self.encode(self.embed(vectors, packed), packed, train)
-        return self.head(texts, packed.features, train)
+        return self.logits(self.embed(vectors, packed), packed, packed.features, train)
+
+    def logits(
+        self,
+        embedded: Sequence[Float[Array, "distinct width"]],
+        packed: Packed,
+        features: Float[Array, "examples features"],
+        train: bool = False,
+    ) -> Float[Array, "examples outputs"]:
+        """Does all that comes after `embed`."""
+        if not (further := self._room_for_further_windows(packed)):
+            return self.head(self.encode(embedded, packed, train), features, train)
+        assert packed.pieces
+        pieces, windows = packed.pieces, features.shape[0] + further
+        owners = jax.ops.segment_max(pieces.texts.ravel(), pieces.segments.ravel(), windows)
+        owners = jnp.maximum(owners, -1)
+        by_window = packed.replace(pieces=pieces.replace(texts=pieces.segments))
+        texts = self._pooled(embedded[0], by_window, windows, train)
+        logits = self.head(texts, features[owners], train)
+        return of_best_windows(logits, owners, features.shape[0], self.windows)
+
+    def _room_for_further_windows(self, packed: Packed) -> int:
+        """Each window of a long example is full, so a narrower row holds none."""
+        if self.windows == "mean" or not (self.transformer and packed.pieces):
+            return 0
+        rows, width = packed.pieces.segments.shape
+        return rows * (width // self.transformer.architecture.window)
 
     def node_logits(
         self, vectors: Sequence[Float[Array, "distinct dim"]], packed: Packed, train: bool = False
@@ -128,7 +156,7 @@ class Network(nn.Module):
     ) -> list[Float[Array, "examples encoded"]]:
         """Returns the vectors of the examples' first texts, and of their second ones if any."""
         if self.transformer and isinstance(self.encoder, Pooled):
-            return self._pooled(embedded[0], packed, train)
+            return self._pooled(embedded[0], packed, packed.features.shape[0], train)
         words = self.in_context(embedded, packed, train)
         texts: list[Array] = []
         for encoder, rows, batch in zip(
@@ -143,13 +171,13 @@ class Network(nn.Module):
         return texts
 
     def _pooled(
-        self, vectors: Float[Array, "pieces dim"], packed: Packed, train: bool
-    ) -> list[Float[Array, "examples pooled"]]:
+        self, vectors: Float[Array, "pieces dim"], packed: Packed, rows: int, train: bool
+    ) -> list[Float[Array, "rows pooled"]]:
         """The texts of a joint pair both get the vector of the whole."""
         assert self.transformer and packed.pieces
         examples, width = packed.features.shape[0], packed.pieces.width
         states = self.transformer(vectors, packed.pieces, train)
-        pooled = self.transformer.pool(states, packed.pieces, examples * width)
+        pooled = self.transformer.pool(states, packed.pieces, rows * width)
         if not self.transformer.architecture.labels:  # So the head compares by cosine.
             pooled *= jax.lax.rsqrt(jnp.mean(pooled**2, 1, keepdims=True) + 1e-12)
         texts = sum(batch.texts for batch in packed.batches) // examples
@@ -215,6 +243,21 @@ class Network(nn.Module):
         return total
 
 
+def of_best_windows(
+    logits: Float[Array, "windows outputs"],
+    owners: Int[Array, " windows"],
+    examples: int,
+    rule: Windows,
+) -> Float[Array, "examples outputs"]:
+    """Gives each example its logits from those of its windows. A spare window's owner is -1."""
+    counts = jax.ops.segment_sum(jnp.ones_like(owners), owners, examples)[:, None]
+    best = maxima(logits, owners, examples)
+    if rule == "best_match":  # A window that does not match says nothing against one that does.
+        log_odds = maxima(logits - logits[:, :1], owners, examples)
+        best = jnp.where(counts > 1, log_odds, best)
+    return jnp.where(counts > 0, best, 0)
+
+
 def build_network(preprocessor: Preprocessor, head: nn.Module) -> Network:
     """Builds the network that reads a preprocessor's output, and ends in a task's head."""
     settings = preprocessor.settings
@@ -232,7 +275,8 @@ def build_network(preprocessor: Preprocessor, head: nn.Module) -> Network:
         transformer = Transformer(pretrained.architecture, dropout, options.remat)
     if options.joint and isinstance(encoder, Pooled) and isinstance(head, Head):
         head = head.clone(symmetric=True, bilinear=False, differences=False)  # One vector is all.
-    return Network(embedding, encoder, head, query_encoder, preprocessor.labels_nodes, transformer)
+    nodes, windows = preprocessor.labels_nodes, preprocessor.windows
+    return Network(embedding, encoder, head, query_encoder, nodes, transformer, windows)
 
 
 def init_params(

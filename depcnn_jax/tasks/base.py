@@ -11,15 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
-from depcnn_jax.data.labels import NUMBERS, SETS
+from depcnn_jax.data.labels import CLASSES, NUMBERS, SETS
 from depcnn_jax.data.pair_features import Overlap
-from depcnn_jax.data.preprocessor import Preprocessor
+from depcnn_jax.data.preprocessor import Preprocessor, Windows
 from depcnn_jax.files.reader import Layout
 from depcnn_jax.models.layers import Head
-from depcnn_jax.settings import ModelSettings, RunSettings, TransformerSettings, as_tuples
+from depcnn_jax.settings import POOLED, ModelSettings, RunSettings, TransformerSettings, as_tuples
 from depcnn_jax.support.errors import UserError, brief
 from depcnn_jax.support.registry import Registry
-from depcnn_jax.tasks.decoding import Decoder, Logits, Result, listed, plain
+from depcnn_jax.tasks.decoding import Decoder, Logits, MatchDecoder, Result, listed, plain
 from depcnn_jax.text.example import Example
 from depcnn_jax.text.tree import Tree, as_string, quote
 from depcnn_jax.text.vocabulary import Vocabulary
@@ -237,6 +237,16 @@ class Task(Decoder):
         kinds = {"label_sets": self.label_kind == SETS, "label_numbers": self.label_kind == NUMBERS}
         return Layout.of(self.roles, options, **kinds, **others)
 
+    def _windows(self, settings: ModelSettings, transformer: TransformerSettings) -> Windows:
+        """One sentence can decide a label or a match. A number is taken to be of the whole text."""
+        reads_all_at_once = transformer.joint or not self.is_for_pairs()
+        is_wanted = transformer.best_window or self.scores_by_query
+        if not (settings.encoder == POOLED and reads_all_at_once and is_wanted):
+            return "mean"
+        if isinstance(self, MatchDecoder):
+            return "best_match"
+        return "best_by_label" if self.label_kind in (CLASSES, SETS) else "mean"
+
     def preprocessor(
         self,
         settings: ModelSettings,
@@ -252,6 +262,7 @@ class Task(Decoder):
             encoders=self.encoders,
             symmetric=self.is_symmetric(settings),
             labels_nodes=self.labels_nodes,
+            windows=self._windows(settings, transformer or TransformerSettings()),
             transformer=transformer or TransformerSettings(),
         )
 

@@ -24,7 +24,15 @@ POOLINGS = ("mean", "cls", "max", "lasttoken", "weightedmean", "mean_sqrt_len_to
 
 
 class Unsupported(UserError):
-    """A checkpoint is whole, and not of a kind that these modules can compute."""
+    """A checkpoint is whole, and not of a kind that these modules can compute.
+
+    Attributes:
+        remedy: What the user can do, if that is not just to name a model of another kind.
+    """
+
+    def __init__(self, reason: str, remedy: str = "") -> None:
+        super().__init__(reason)
+        self.remedy = remedy
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,11 +1,10 @@
 """Reads a Hugging Face checkpoint, with any sentence encoder's own length, pooling and prompt."""
 
 import dataclasses
-import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -14,19 +13,27 @@ from jaxtyping import Float
 from safetensors.numpy import load_file
 from tokenizers import BertWordPieceTokenizer, Tokenizer, normalizers
 
+from depcnn_jax.settings import AUTO_PROMPT, PROMPT_BY_NAME
+from depcnn_jax.support.errors import UserError
+from depcnn_jax.transformer import fields, hub
 from depcnn_jax.transformer.architecture import Architecture, Unsupported
-from depcnn_jax.transformer.families import Config, Family, family_of
+from depcnn_jax.transformer.families import Family, family_of, refuse_own_code
+from depcnn_jax.transformer.fields import Config, Fields
 from depcnn_jax.transformer.modules import parameter_shapes
 
-# What is downloaded: no code, and no pickle.
-DESCRIPTIONS = ["*config*.json", "modules.json", "tokenizer.json", "vocab.txt"]
-WEIGHTS = ["model*.safetensors", "*_Dense/model.safetensors"]
-
+_WEIGHTS, _PICKLE = "model.safetensors", "pytorch_model.bin"
+_SENTENCE_MODEL = "config_sentence_transformers.json"
+# Scores and cosines do not depend on a last Normalize, so it is left out.
+_KNOWN_MODULES = "Transformer( Pooling( Dense)*( Normalize)?)?"
+_WORD_PIECES = "((Distil)?BertTokenizer(Fast)?)?"  # Tokenizers' classes. BERT's may be unnamed.
+_IN_THE_CARD = r'[Ee]ach input text should start with "([^"\n]+)"'  # As E5 models have it.
 _USUAL_WINDOW = 512
 _LARGEST_WINDOW = 2048  # Attention's memory grows with the square of a window.
 _LEAST_WINDOW = 8
 _POOLING_KEYS = {"cls_token": "cls", "mean_tokens": "mean", "max_tokens": "max"}
 _POOLING_KEYS["weightedmean_tokens"] = "weightedmean"
+_NORMALIZER_KEYS = {"do_lower_case": "lowercase", "strip_accents": "strip_accents"}
+_NORMALIZER_KEYS["tokenize_chinese_chars"] = "handle_chinese_chars"
 
 Weights = dict[str, Float[np.ndarray, "..."]]
 
@@ -45,40 +52,36 @@ class Description(NamedTuple):
     dense_folders: Sequence[str]
 
 
-def describe(folder: Path) -> Description:
-    """Reads the small files, so that an `Unsupported` model is known before its weights come."""
-    config = _read(folder / "config.json")
+def describe(name: str, prompt: str = AUTO_PROMPT) -> Description:
+    """Reads the small files, so that an `Unsupported` model is known before its weights come.
+
+    Args:
+        name: The model's name on the hub, or its folder.
+        prompt: The value of `transformer.prompt`.
+    """
+    config = hub.read(name, "config.json")
+    refuse_own_code(name, config)
     family = family_of(config)
-    architecture, dense_folders = family.architecture(config), []
-    if any(
-        name.endswith("ForSequenceClassification") for name in config.get("architectures") or ()
-    ):
+    architecture, modules = family.architecture(config), _module_folders(name)
+    default = (
+        _default_prompt(_read(name, _SENTENCE_MODEL, fields.SENTENCE_MODEL)) if modules else ""
+    )
+    if prompt == PROMPT_BY_NAME:
+        prompt = default or prompt_by_name(name)
+    prompt = own_prompt(name) if prompt == AUTO_PROMPT else prompt
+
+    kinds = config.get("architectures") or ()
+    if modules[1:]:
+        architecture = _with_modules(architecture, name, modules[1:], prompt)
+    elif any(kind.endswith("ForSequenceClassification") for kind in kinds):
         names = config.get("id2label") or {"0": "LABEL_0", "1": "LABEL_1"}
         labels = tuple(str(names[str(number)]) for number in range(len(names)))
         architecture = dataclasses.replace(architecture, labels=labels, **family.head(config))
 
-    prompts = _read(folder / "config_sentence_transformers.json")
-    prompt = (prompts.get("prompts") or {}).get(prompts.get("default_prompt_name"), "")
-    for module in _read(folder / "modules.json") or ():
-        kind, options = (
-            module["type"].rpartition(".")[2],
-            _read(folder / module["path"] / "config.json"),
-        )
-        if kind == "Pooling" and (options.get("include_prompt", True) or not prompt):
-            architecture = dataclasses.replace(architecture, pooling=_pooling(options))
-        elif kind == "Dense" and options["bias"]:
-            activation = options["activation_function"].rpartition(".")[2].lower()
-            projections = (*architecture.projections, (options["out_features"], activation))
-            architecture = dataclasses.replace(architecture, projections=projections)
-            dense_folders.append(module["path"])
-        elif kind not in ("Transformer", "Normalize"):
-            raise Unsupported(f"has a {kind} module of another kind")
-
-    options, own = (
-        _read(folder / "tokenizer_config.json"),
-        _read(folder / "sentence_bert_config.json"),
-    )
-    usual = _LARGEST_WINDOW if (folder / "modules.json").exists() else _USUAL_WINDOW
+    options = _read(name, "tokenizer_config.json", fields.TOKENIZER)
+    options = {"tokenizer_class": config.get("tokenizer_class"), **options}
+    own = _read(name, "sentence_bert_config.json", fields.TRANSFORMER) if modules else {}
+    usual = _LARGEST_WINDOW if modules else _USUAL_WINDOW
     window = min(
         own.get("max_seq_length") or min(options.get("model_max_length") or usual, usual),
         architecture.window - family.first_position(config),
@@ -87,27 +90,41 @@ def describe(folder: Path) -> Description:
     if window < _LEAST_WINDOW:
         raise Unsupported(f"reads only {window} pieces at once")
     architecture = dataclasses.replace(architecture, window=int(window))
-    tokenizer = _tokenizer(folder, options, own.get("do_lower_case", False))
-    return Description(architecture, tokenizer, prompt, dense_folders)
+    tokenizer = _tokenizer(name, options, own.get("do_lower_case", False))
+    return Description(architecture, tokenizer, prompt, modules[2:])
 
 
-def read_weights(folder: Path, description: Description) -> Weights:
+def own_prompt(name: str) -> str:
+    """Returns what the model's files say that it reads before a text, or else before a query."""
+    if not hub.has(name, "modules.json"):
+        return ""
+    options = hub.read(name, _SENTENCE_MODEL)
+    if prompt := _default_prompt(options) or (options.get("prompts") or {}).get("query"):
+        return prompt
+    card = hub.fetch(name, "README.md").read_bytes() if hub.has(name, "README.md") else b""
+    stated = re.search(_IN_THE_CARD, card.decode(errors="replace"))
+    return stated[1] if stated else ""
+
+
+def prompt_by_name(name: str) -> str:
+    """Returns the prompt that the runs of earlier releases began with, and so must go on with."""
+    return "query: " if re.search(r"(^|[-_:])e5[-_]", Path(name).name.lower()) else ""
+
+
+def read_weights(name: str, description: Description) -> Weights:
     """Returns the `table`, any `classifier`, and the parameters of `Transformer` by their paths."""
-    config, architecture = _read(folder / "config.json"), description.architecture
+    config, architecture = hub.read(name, "config.json"), description.architecture
     family = family_of(config)
-    if not (files := sorted(folder.glob("model*.safetensors"))):
-        raise Unsupported("has no model.safetensors")
-    stored = {
-        _usual_name(name, family): array
-        for file in files
-        for name, array in load_file(file).items()
-    }
+    stored = {_usual_name(key, family): array for key, array in _stored_weights(name).items()}
     in_head = dict(family.in_head) if architecture.labels else {}
     for number, path in enumerate(description.dense_folders):
         in_head[f"projection{number}"] = f"{path}.linear"
-        stored |= {
-            f"{path}.{k}": v for k, v in load_file(folder / path / "model.safetensors").items()
-        }
+        stored |= {f"{path}.{k}": v for k, v in _stored_weights(name, f"{path}/").items()}
+
+    def weight(key: str) -> np.ndarray:
+        if key not in stored:
+            raise missing_weights(name, key)
+        return stored[key]
 
     shapes = traverse_util.flatten_dict(parameter_shapes(architecture))
     if architecture.labels:
@@ -116,20 +133,83 @@ def read_weights(folder: Path, description: Description) -> Weights:
             (architecture.pooled_dim, outputs), "f4"
         )
         shapes["classifier", "bias"] = jax.ShapeDtypeStruct((outputs,), "f4")
-    weights = {"table": stored[f"{family.others['table']}.weight"].astype(np.float32)}
+    weights = {"table": weight(f"{family.others['table']}.weight").astype(np.float32)}
     for path, wanted in shapes.items():
         names = _stored_modules(path, family, in_head)
         kind = "bias" if path[-1] == "bias" else "weight"
-        array = np.concatenate([stored[f"{name}.{kind}"] for name in names])
+        array = np.concatenate([weight(f"{module}.{kind}") for module in names])
         if path == ("positions",):
             array = array[family.first_position(config) :][: architecture.window]
         array = array.T if path[-1] == "kernel" else array
         if array.shape != wanted.shape:
             raise ValueError(f"{names[0]} has the shape {array.shape}, and not {wanted.shape}")
         weights["/".join(path)] = np.ascontiguousarray(array, np.float32)
-    if description.tokenizer.get_vocab_size() > len(weights["table"]):
+    if _largest_id(description.tokenizer) >= len(weights["table"]):
         raise ValueError("its tokenizer has more pieces than its table has vectors")
     return weights
+
+
+def missing_weights(name: str, first: str) -> UserError:
+    return UserError(
+        f"{name} lacks weights that its config.json calls for, such as {first}; copy the whole "
+        "model again, or name another"
+    )
+
+
+def _module_folders(name: str) -> list[str]:
+    """Returns the folders of a sentence encoder's transformer, pooling and dense layers."""
+    modules = [fields.MODULE.checked(m, "modules.json") for m in hub.read(name, "modules.json")]
+    kinds = [re.sub(r"^sentence_transformers\.(\w+\.)*", "", module["type"]) for module in modules]
+    if modules and not re.fullmatch(_KNOWN_MODULES, " ".join(kinds)):
+        raise Unsupported(f"has the modules {', '.join(kinds)}")
+    if modules and modules[0]["path"] not in ("", "."):
+        raise Unsupported(f"keeps its transformer in {modules[0]['path']}", "name that folder")
+    return [m["path"] for m, kind in zip(modules, kinds, strict=True) if kind != "Normalize"]
+
+
+def _with_modules(
+    architecture: Architecture, name: str, folders: Sequence[str], prompt: str
+) -> Architecture:
+    """Adds a sentence encoder's pooling, and its dense layers."""
+    pooling, *layers = (
+        _read(name, f"{folder}/config.json", fields.DENSE if place else fields.POOLING, True)
+        for place, folder in enumerate(folders)
+    )
+    if prompt and not pooling.get("include_prompt", True):
+        raise Unsupported(
+            "leaves its prompt out of its pooling", "set transformer.prompt to '', or name another"
+        )
+    activations = (re.sub(r"^torch\.nn\.(\w+\.)*", "", d["activation_function"]) for d in layers)
+    projections = zip((d["out_features"] for d in layers), map(str.lower, activations), strict=True)
+    return dataclasses.replace(
+        architecture, pooling=_pooling(pooling), projections=tuple(projections)
+    )
+
+
+def _default_prompt(options: Config) -> str:
+    return (options.get("prompts") or {}).get(options.get("default_prompt_name")) or ""
+
+
+def _stored_weights(name: str, folder: str = "") -> Weights:
+    """Reads the files that `transformers` would, and no other that lies beside them."""
+    files = [folder + _WEIGHTS]
+    if not hub.has(name, files[0]):
+        if index := hub.read(name, f"{files[0]}.index.json"):
+            files = [folder + shard for shard in sorted(set(index["weight_map"].values()))]
+        elif any(hub.has(name, folder + _PICKLE + end) for end in ("", ".index.json")):
+            library = "sentence-transformers" if hub.has(name, "modules.json") else "transformers"
+            raise Unsupported(
+                f"has its weights only as a pickle, {folder}{_PICKLE}",
+                f"load it and its tokenizer with {library}, call save_pretrained(FOLDER), which "
+                f"writes {_WEIGHTS}, and name that folder",
+            )
+    return {k: v for file in files for k, v in load_file(hub.fetch(name, file)).items()}
+
+
+def _largest_id(tokenizer: Tokenizer) -> int:
+    """No text gives a special piece, and CamemBERT's tokenizer has one that its table lacks."""
+    special = {id for id, token in tokenizer.get_added_tokens_decoder().items() if token.special}
+    return max(*set(tokenizer.get_vocab().values()) - special, *tokenizer.encode("a", "a").ids)
 
 
 def _stored_modules(path: tuple[str, ...], family: Family, in_head: dict[str, str]) -> list[str]:
@@ -154,28 +234,25 @@ def _pooling(options: Config) -> str:
     return modes if isinstance(modes, str) else "+".join(modes)
 
 
-def _tokenizer(folder: Path, options: Config, lowercase: bool) -> Tokenizer:
-    if (folder / "tokenizer.json").exists():
-        tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    elif (folder / "vocab.txt").exists() and options.get("tokenizer_class") in (
-        None,
-        "BertTokenizer",
-        "DistilBertTokenizer",
-    ):
-        word_pieces = BertWordPieceTokenizer(
-            str(folder / "vocab.txt"),
-            lowercase=options.get("do_lower_case", True),
-            strip_accents=options.get("strip_accents"),
-            handle_chinese_chars=options.get("tokenize_chinese_chars", True),
-        )
+def _tokenizer(name: str, options: Config, lowercase: bool) -> Tokenizer:
+    is_berts = re.fullmatch(_WORD_PIECES, options["tokenizer_class"] or "")
+    if hub.has(name, "tokenizer.json"):
+        tokenizer = Tokenizer.from_file(str(hub.fetch(name, "tokenizer.json")))
+    elif is_berts and hub.has(name, "vocab.txt"):
+        word_pieces = BertWordPieceTokenizer(str(hub.fetch(name, "vocab.txt")))
         tokenizer = Tokenizer.from_str(word_pieces.to_str())
     else:
         raise Unsupported("has no tokenizer.json")
+    # Where the two files disagree, `transformers` goes by tokenizer_config.json.
+    if is_berts and isinstance(tokenizer.normalizer, normalizers.BertNormalizer):
+        for key, switch in _NORMALIZER_KEYS.items():
+            if key in options:
+                setattr(tokenizer.normalizer, switch, options[key])
     if lowercase:
         steps = [normalizers.Lowercase(), tokenizer.normalizer]
         tokenizer.normalizer = normalizers.Sequence([step for step in steps if step])
     return tokenizer
 
 
-def _read(path: Path) -> Any:
-    return json.loads(path.read_bytes()) if path.exists() else {}
+def _read(name: str, file: str, known: Fields, required: bool = False) -> Config:
+    return known.checked(hub.read(name, file, required), file)

@@ -4,9 +4,10 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from depcnn_jax.support.errors import UserError
+from depcnn_jax.transformer import fields
 from depcnn_jax.transformer.architecture import Architecture, Unsupported
-
-Config = Mapping[str, Any]
+from depcnn_jax.transformer.fields import Config, Fields
 
 
 @dataclasses.dataclass(frozen=True)
@@ -15,7 +16,8 @@ class Family:
 
     Attributes:
         prefix: What a checkpoint with a head puts before the names of the encoder's weights.
-        architecture: Reads `config.json`.
+        known: The fields that `config.json` may have.
+        architecture: Reads that file.
         layer: The start of the names in each layer.
         in_layer: The dense layers and norms of a layer. Several are joined along their outputs.
         others: The rest of the encoder. `table` is that of the piece vectors.
@@ -25,6 +27,7 @@ class Family:
     """
 
     prefix: str
+    known: Fields
     architecture: Callable[[Config], Architecture]
     layer: str
     in_layer: Mapping[str, tuple[str, ...]]
@@ -35,8 +38,6 @@ class Family:
 
 
 def _bert(config: Config) -> Architecture:
-    if config.get("is_decoder") or config.get("position_embedding_type", "absolute") != "absolute":
-        raise Unsupported("is a decoder, or has another kind of position embedding")
     return Architecture(
         dim=config["hidden_size"],
         layers=config["num_hidden_layers"],
@@ -50,8 +51,7 @@ def _bert(config: Config) -> Architecture:
 
 
 def _mpnet(config: Config) -> Architecture:
-    buckets = config.get("relative_attention_num_buckets", 32)
-    return dataclasses.replace(_bert(config), token_types=0, relative_buckets=buckets)
+    return dataclasses.replace(_bert(config), token_types=0, relative_buckets=32)
 
 
 def _distilbert(config: Config) -> Architecture:
@@ -69,8 +69,10 @@ def _modernbert(config: Config) -> Architecture:
         "full_attention": {"rope_theta": config.get("global_rope_theta", 160_000)},
         "sliding_attention": {"rope_theta": config.get("local_rope_theta", 10_000)},
     }
-    if any(rotary[kind].get("rope_type", "default") != "default" for kind in kinds):
-        raise Unsupported("has scaled rotary positions")
+    if unknown := set(kinds) - {"sliding_attention", "full_attention"}:
+        raise Unsupported(f"has layers of the type {min(unknown)}")
+    for kind in kinds:
+        fields.ROTARY.checked(rotary[kind], "config.json")
     reach = config.get("local_attention", 128) // 2
     biases = {"attention": "attention", "feed_forward": "mlp", "norm": "norm"}
     biases["projection"] = "classifier"
@@ -104,6 +106,7 @@ def _modernbert_head(config: Config) -> dict[str, Any]:
 
 _BERT = Family(
     prefix="bert.",
+    known=fields.BERT,
     architecture=_bert,
     layer="encoder.layer",
     in_layer={
@@ -133,6 +136,7 @@ _ROBERTA = dataclasses.replace(
 _MPNET = dataclasses.replace(
     _ROBERTA,
     prefix="mpnet.",
+    known=fields.MPNET,
     architecture=_mpnet,
     in_layer={
         **_BERT.in_layer,
@@ -146,6 +150,7 @@ _MPNET = dataclasses.replace(
 _DISTILBERT = dataclasses.replace(
     _BERT,
     prefix="distilbert.",
+    known=fields.DISTILBERT,
     architecture=_distilbert,
     layer="transformer.layer",
     in_layer={
@@ -162,6 +167,7 @@ _DISTILBERT = dataclasses.replace(
 _MODERNBERT = dataclasses.replace(
     _BERT,
     prefix="model.",
+    known=fields.MODERNBERT,
     architecture=_modernbert,
     layer="layers",
     in_layer={
@@ -201,6 +207,14 @@ FAMILY_NAMES = "BERT, RoBERTa, XLM-R, DistilBERT, MPNet or ModernBERT"
 def family_of(config: Config) -> Family:
     if (kind := config.get("model_type")) not in FAMILIES:
         raise Unsupported(f"is of the type {kind}")
-    if "AutoModel" in config.get("auto_map", {}):  # Its type only says what its code began as.
-        raise Unsupported("comes with code of its own")
+    FAMILIES[kind].known.checked(config, "config.json")
     return FAMILIES[kind]
+
+
+def refuse_own_code(name: str, config: Config) -> None:
+    """Such a model's type only says what its code began as, in PyTorch too."""
+    if "AutoModel" in (config.get("auto_map") or {}):
+        raise UserError(
+            f"{name} comes with code of its own, which is never run; name a {FAMILY_NAMES} model "
+            "whose config.json has no auto_map"
+        )

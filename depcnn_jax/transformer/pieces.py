@@ -111,6 +111,13 @@ class Sequences:
         """The pieces of each example's longest sequence."""
         return np.maximum.reduceat(np.diff(self.bounds), self.example_bounds[:-1])
 
+    def by_window(self) -> "Sequences":
+        """Makes each sequence an example of its own, with no links to words."""
+        bounds = np.arange(len(self.bounds))
+        return dataclasses.replace(
+            self, sides=0 * self.sides, example_bounds=bounds, link_bounds=0 * bounds, width=1
+        )
+
     def batch(
         self,
         picks: Int[np.ndarray, "*batches examples"],

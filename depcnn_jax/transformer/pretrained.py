@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import json
 import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,11 +10,11 @@ from typing import Any
 import jax
 import numpy as np
 from flax import traverse_util
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
 
-from depcnn_jax.settings import as_tuples
+from depcnn_jax.settings import AUTO_PROMPT, PROMPT_BY_NAME, as_tuples
 from depcnn_jax.support.errors import UserError, unreadable
 from depcnn_jax.support.forks import refuse_forked_process
 from depcnn_jax.support.progress import progress
@@ -29,14 +28,14 @@ from depcnn_jax.support.storage import (
 )
 from depcnn_jax.transformer import checkpoints, hub
 from depcnn_jax.transformer.architecture import Architecture, Unsupported
-from depcnn_jax.transformer.families import FAMILY_NAMES, family_of
+from depcnn_jax.transformer.families import FAMILY_NAMES
 from depcnn_jax.transformer.modules import Transformer, word_states
 from depcnn_jax.transformer.pieces import Pieces, Sequences, Shape
 from depcnn_jax.transformer.tokenizing import Passage, PieceTokenizer
 
 log = logging.getLogger(__name__)
 
-_FORMAT = 1
+_FORMAT = 2
 _DESCRIPTION, _TOKENIZER = "transformer.json", "tokenizer.json"
 _TABLE, _WEIGHTS = "table.npy", "weights.safetensors"
 _DAMAGED = "delete it from the cache, or copy the whole model again"
@@ -93,23 +92,18 @@ class Pretrained:
 
     def embed(self, texts: Sequence[TextOrPair]) -> Float[np.ndarray, "texts pooled"]:
         """Returns each text's pooled vector, as `sentence-transformers` does before normalising."""
-        _refuse_one_string(texts)
-        vectors = np.zeros((len(texts), self.architecture.pooled_dim), np.float32)
-        with progress("Texts through the transformer", len(texts)) as advance:
-            for start in range(0, len(texts), _TEXTS_AT_ONCE):
-                sequences = self._sequences(texts[start : start + _TEXTS_AT_ONCE])
-                for picks, shape in sequences.in_order():
-                    pooled = self._run(_pooled, sequences, picks, shape, len(picks))
-                    vectors[start + picks[picks >= 0]] = pooled[picks >= 0]
-                    advance(int((picks >= 0).sum()))
-        return vectors
+        return self._pooled(texts, by_window=False)[0]
 
     def logits(self, texts: Sequence[TextOrPair]) -> Float[np.ndarray, "texts labels"]:
-        """Applies a sequence classifier's own head, such as a cross-encoder's to pairs."""
+        """Applies a sequence classifier's own head, such as a cross-encoder's to pairs.
+
+        A long text or pair has each label's largest logit in any window.
+        """
         if not self.architecture.labels:
             raise Unsupported("this transformer has no classifier; use a cross-encoder")
         classifier = self._on_device[1]
-        return self.embed(texts) @ classifier["kernel"] + classifier["bias"]
+        vectors, starts = self._pooled(texts, by_window=True)
+        return np.maximum.reduceat(vectors @ classifier["kernel"] + classifier["bias"], starts)
 
     def word_states(self, passages: Sequence[Passage]) -> Iterator[Float[np.ndarray, "words dim"]]:
         """Yields each text's words' vectors: the mean state of the pieces that they overlap."""
@@ -134,9 +128,27 @@ class Pretrained:
         params, classifier = self.read_weights()
         return jax.device_put(params), classifier
 
-    def _sequences(self, texts: Sequence[TextOrPair]) -> Sequences:
+    def _sequences(self, texts: Sequence[TextOrPair], crossed: bool = False) -> Sequences:
         examples = [[Passage(t)] if isinstance(t, str) else list(map(Passage, t)) for t in texts]
-        return self.tokenizer.sequences(examples, self.table, joint=True)
+        return self.tokenizer.sequences(examples, self.table, joint=True, crossed=crossed)
+
+    def _pooled(
+        self, texts: Sequence[TextOrPair], by_window: bool
+    ) -> tuple[Float[np.ndarray, "rows pooled"], Int[np.ndarray, " texts"]]:
+        """Returns a vector for each text, or for each of its windows, and each text's first row."""
+        _refuse_one_string(texts)
+        vectors, bounds = [np.zeros((0, self.architecture.pooled_dim), np.float32)], [0]
+        with progress("Texts through the transformer", len(texts)) as advance:
+            for start in range(0, len(texts), _TEXTS_AT_ONCE):
+                whole = self._sequences(texts[start : start + _TEXTS_AT_ONCE], crossed=by_window)
+                sequences = whole.by_window() if by_window else whole
+                ends = whole.example_bounds[1:] if by_window else np.arange(len(whole)) + 1
+                bounds += (bounds[-1] + ends).tolist()
+                for picks, shape in sequences.in_order():
+                    picked = picks >= 0
+                    vectors.append(self._run(_pooled, sequences, picks, shape, len(picks))[picked])
+                    advance(int(np.isin(picks[picked] + 1, ends).sum()))
+        return np.concatenate(vectors), np.array(bounds[:-1], int)
 
     def _run(
         self,
@@ -153,18 +165,25 @@ class Pretrained:
         return np.asarray(_apply(self.module, method, outputs, self.params, vectors, pieces))
 
 
-def load_transformer(name: str) -> Pretrained:
+def load_transformer(name: str, prompt: str = AUTO_PROMPT) -> Pretrained:
     """Opens a pretrained transformer, by its name on the Hugging Face hub or by its folder.
 
     It is downloaded and converted on first use. No code from the hub is ever run.
+
+    Args:
+        prompt: What it reads before each text. By default that is what its own files say.
     """
-    return open_pretrained(name, hub.identify(name))
+    pretrained = open_pretrained(name, hub.identify(name), prompt)
+    log_prompt(pretrained.tokenizer.prompt)
+    return pretrained
 
 
-def open_pretrained(name: str, identity: str) -> Pretrained:
+def open_pretrained(name: str, identity: str, prompt: str) -> Pretrained:
     """Opens the cache's copy, for which the model itself need not be at hand."""
-    prompt = "query: " if hub.is_e5(name) else ""
-    path = cache_dir("transformers") / digest([_FORMAT, identity, prompt])
+    key = [_FORMAT, identity, prompt]
+    if prompt == PROMPT_BY_NAME:  # An earlier release's run, whose checkpoints fit that copy.
+        key = [1, identity, checkpoints.prompt_by_name(name)]
+    path = cache_dir("transformers") / digest(key)
     if not path.exists():
         try:
             with atomic(path) as scratch:
@@ -176,6 +195,10 @@ def open_pretrained(name: str, identity: str) -> Pretrained:
     return Pretrained(path)
 
 
+def log_prompt(prompt: str) -> None:
+    log.info("The transformer reads %s before each text", repr(prompt) if prompt else "no prompt")
+
+
 def _refuse_one_string(texts: Sequence[TextOrPair]) -> None:
     if isinstance(texts, str):
         raise UserError("each character of a string would be a text; pass a list of texts")
@@ -184,20 +207,20 @@ def _refuse_one_string(texts: Sequence[TextOrPair]) -> None:
 def _convert(name: str, prompt: str, folder: Path) -> None:
     try:
         with unreadable(name, hub.REMEDY):
-            family_of(json.loads(hub.config_file(name).read_bytes()))  # This needs no network.
-            description = checkpoints.describe(hub.fetch(name, checkpoints.DESCRIPTIONS))
+            description = checkpoints.describe(name, prompt)
             log.info("Preparing the transformer %s; this is done once", name)
-            weights = checkpoints.read_weights(hub.fetch(name, checkpoints.WEIGHTS), description)
+            weights = checkpoints.read_weights(name, description)
     except Unsupported as reason:
-        raise Unsupported(
-            f"{name} {reason}, so it cannot run in Flax; name a {FAMILY_NAMES} model, or use "
-            "this one as frozen vectors, with transformer.tune and transformer.joint off"
-        ) from None
+        remedy = reason.remedy or (
+            f"name a {FAMILY_NAMES} model, or use this one as frozen vectors, with "
+            "transformer.tune and transformer.joint off"
+        )
+        raise Unsupported(f"{name} {reason}, so it cannot run in Flax; {remedy}") from None
     np.save(folder / _TABLE, weights.pop("table"))
     save_file(weights, folder / _WEIGHTS)
     description.tokenizer.save(str(folder / _TOKENIZER), pretty=False)
     architecture = dataclasses.asdict(description.architecture)
-    stored = {"architecture": architecture, "prompt": description.prompt or prompt}
+    stored = {"architecture": architecture, "prompt": description.prompt}
     write_json(folder / _DESCRIPTION, stored)
 
 

@@ -14,6 +14,7 @@ from depcnn_jax.transformer.pieces import Sequences
 
 Span = tuple[int, int]  # Of characters.
 _TEXTS_AT_ONCE = 4096  # The tokenizer's results take a kilobyte a text.
+_MOST_CROSSED = 4  # Without a limit, a pair's time would grow with the square of its length.
 
 
 class Passage(NamedTuple):
@@ -83,12 +84,15 @@ class PieceTokenizer:
         table: Float[np.ndarray, "vocabulary dim"],
         joint: bool = False,
         symmetric: bool = False,
+        crossed: bool = False,
     ) -> Sequences:
         """Tokenizes examples of one or two texts.
 
         Args:
             joint: Whether a pair is read as one sequence.
             symmetric: Sorts a joint pair's texts, so that their given order cannot matter.
+            crossed: Whether each window of a joint pair's longer text is read beside several of
+                the other's, and not only beside the one at the same place.
         """
         ids: list[int] = []
         token_types: list[int] = []
@@ -102,7 +106,7 @@ class PieceTokenizer:
                 order.sort(key=lambda side: example[side].text)
             groups = [order] if joint else [[side] for side in sorted(order)]
             for pooled, group in enumerate(groups):
-                for windows in self._windows([len(texts[side].ids) for side in group]):
+                for windows in self._windows([len(texts[side].ids) for side in group], crossed):
                     for slot in self._templates[len(group)]:
                         if slot.text is None:
                             ids.append(slot.id)
@@ -140,7 +144,7 @@ class PieceTokenizer:
                 words = overlapping(encoding.offsets, passage.spans, len(self.prompt))
                 yield _Tokenized(encoding.ids, words)
 
-    def _windows(self, lengths: Sequence[int]) -> list[Sequence[slice]]:
+    def _windows(self, lengths: Sequence[int], crossed: bool) -> list[Sequence[slice]]:
         """Returns, for each sequence, the part of each of its texts that it holds.
 
         In a pair, a short text is repeated beside every window of a long one.
@@ -153,8 +157,15 @@ class PieceTokenizer:
             first = min(lengths[0], max(room // 2, room - lengths[1]))
             rooms = [first, room - first]
         by_text = list(map(sliding_windows, lengths, rooms))
-        count = max(map(len, by_text))
-        return [[some[n * len(some) // count] for some in by_text] for n in range(count)]
+        if len(by_text) == 1:
+            return list(zip(*by_text, strict=True))
+        few, many = sorted(by_text, key=len)
+        pairs = [
+            (few[(place * len(few) // len(many) + shift) % len(few)], window)
+            for place, window in enumerate(many)
+            for shift in range(min(len(few), _MOST_CROSSED) if crossed else 1)
+        ]
+        return [pair if few is by_text[0] else pair[::-1] for pair in pairs]
 
     def _template(self, texts: int) -> list[_Slot]:
         """Reads the special pieces around one or two texts off the tokenizer's own output."""

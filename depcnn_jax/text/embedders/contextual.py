@@ -1,5 +1,6 @@
 """Contextual vectors: the last states of a frozen transformer, one for each word of a text."""
 
+import collections
 import itertools
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -120,6 +121,11 @@ class FlaxEmbedder(ContextualEmbedder):
         from depcnn_jax.transformer.pretrained import Pretrained  # An export has its own.
 
         return cls(Pretrained(folder / cls.stored_as), "", stored_notice(folder))
+
+    def log_coverage(self, counts: collections.Counter[str]) -> None:
+        from depcnn_jax.transformer.pretrained import log_prompt
+
+        log_prompt(self.transformer.tokenizer.prompt)
 
     def compute(self, trees: Sequence[Tree]) -> Iterable[States]:
         by_node = self.transformer.word_states(list(map(passage, trees)))

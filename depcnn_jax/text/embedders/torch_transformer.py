@@ -1,7 +1,9 @@
 """Frozen transformers of any architecture, run by PyTorch on a text's words one by one."""
 
+import collections
 import functools
 import logging
+import re
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,18 +13,20 @@ import numpy as np
 from jaxtyping import Float
 
 from depcnn_jax import migrations
+from depcnn_jax.settings import AUTO_PROMPT, PROMPT_BY_NAME
 from depcnn_jax.support import notices
 from depcnn_jax.support.errors import UserError, require, unreadable
 from depcnn_jax.support.storage import atomic, cache_dir, copy_folder, digest, read_json, write_json
 from depcnn_jax.text.embedders.base import VectorOptions
 from depcnn_jax.text.embedders.contextual import ContextualEmbedder, States
 from depcnn_jax.text.tree import Tree
-from depcnn_jax.transformer import hub
-from depcnn_jax.transformer.families import FAMILY_NAMES
+from depcnn_jax.transformer import checkpoints, hub
+from depcnn_jax.transformer.families import FAMILY_NAMES, refuse_own_code
+from depcnn_jax.transformer.pretrained import log_prompt
 
 log = logging.getLogger(__name__)
 
-_FORMAT = 1
+_FORMAT = 2
 _FOLDER = "transformer"
 _WINDOW = 512  # Pieces. Attention's cost grows with the square of this.
 _PIECES_PER_CALL = 2048
@@ -68,12 +72,12 @@ class TorchEmbedder(ContextualEmbedder):
         return TorchEmbedder, (self.path, self._identity, self._reading, self.notice)
 
     @classmethod
-    def is_cached(cls, identity: str) -> bool:
-        return _converted(identity).exists()
+    def is_cached(cls, identity: str, options: VectorOptions) -> bool:
+        return _converted(identity, options).exists()
 
     @classmethod
     def open(cls, name: str, identity: str, trees: Sequence[Tree], options: VectorOptions) -> Self:
-        if not (path := _converted(identity)).exists():
+        if not (path := _converted(identity, options)).exists():
             _check_installed(_ALTERNATIVE)
             log.info("Preparing the transformer %s; this is done once", name)
             try:
@@ -82,9 +86,13 @@ class TorchEmbedder(ContextualEmbedder):
             except OSError:
                 if not path.exists():  # Otherwise another job was quicker.
                     raise
-        reading = Reading()
+        prompt, reading = options.transformer.prompt, Reading()
+        if prompt == AUTO_PROMPT:
+            prompt = read_json(path / "sizes.json")["prompt"]
+        elif prompt == PROMPT_BY_NAME:
+            prompt = checkpoints.prompt_by_name(name)
         if options.transformer.reads != "bare_words":
-            reading = Reading(spaced=True, prefix=("query", ":") if hub.is_e5(name) else ())
+            reading = Reading(spaced=True, prefix=tuple(re.findall(r"\w+|\S", prompt)))
         return cls(path, f"{identity} {digest(reading)}", reading, hub.notice(name, identity))
 
     def save(self, folder: Path) -> None:
@@ -97,6 +105,9 @@ class TorchEmbedder(ContextualEmbedder):
         stored = migrations.transformer_sizes(read_json(folder / _FOLDER / "sizes.json"))
         reading = Reading(stored["spaced"], tuple(stored["prefix"]))
         return cls(folder / _FOLDER, "", reading, notices.stored_notice(folder))
+
+    def log_coverage(self, counts: collections.Counter[str]) -> None:
+        log_prompt(" ".join(self._reading.prefix))
 
     def compute(self, trees: Sequence[Tree]) -> list[States]:
         prefix = self._reading.prefix
@@ -116,13 +127,20 @@ class TorchEmbedder(ContextualEmbedder):
         return tokenizer, model, _space_before_words(tokenizer) if self._reading.spaced else ""
 
 
-def _converted(identity: str) -> Path:
-    return cache_dir("vectors") / digest([_FORMAT, identity])
+def _converted(identity: str, options: VectorOptions) -> Path:
+    """An earlier release's run goes on with the copy that its checkpoints fit."""
+    format = 1 if options.transformer.prompt == PROMPT_BY_NAME else _FORMAT
+    return cache_dir("vectors") / digest([format, identity])
 
 
 def _convert(name: str, revision: str, folder: Path) -> None:
     """Writes the tokenizer and the weights, as safetensors, into a new folder."""
     with unreadable(name, hub.REMEDY):
+        refuse_own_code(name, hub.read(name, "config.json"))
+        # Offline, `transformers` would take a file that was never fetched for an absent one.
+        for file in ("tokenizer_config.json", "tokenizer.json"):
+            hub.read(name, file)
+        prompt = checkpoints.own_prompt(name)
         options = {"revision": revision, "trust_remote_code": False}
         tokenizer, model = _load(hub.name_or_folder(name), **options)
         positions = getattr(model.config, "max_position_embeddings", _WINDOW)
@@ -132,7 +150,7 @@ def _convert(name: str, revision: str, folder: Path) -> None:
         [states] = _word_states(tokenizer, model, "", window, [("a",)])
     tokenizer.save_pretrained(folder)
     model.save_pretrained(folder)
-    write_json(folder / "sizes.json", {"dim": states.shape[1], "window": window})
+    write_json(folder / "sizes.json", {"dim": states.shape[1], "window": window, "prompt": prompt})
 
 
 def _check_installed(alternative: str) -> None:
@@ -145,7 +163,14 @@ def _load(name: str, **options: Any) -> tuple[Any, Any]:
 
     # Byte-level tokenizers would otherwise take each word for the middle of one.
     tokenizer = AutoTokenizer.from_pretrained(name, add_prefix_space=True, **options)
-    return tokenizer, AutoModel.from_pretrained(name, dtype="float32", **options).eval()
+    model, report = AutoModel.from_pretrained(
+        name, dtype="float32", output_loading_info=True, **options
+    )
+    # PyTorch draws at random whatever is missing. Only the encoder's last states are used.
+    unused = ("pooler.", *["decoder."] * model.config.is_encoder_decoder)
+    if missing := [key for key in report["missing_keys"] if not key.startswith(unused)]:
+        raise checkpoints.missing_weights(name, min(missing))
+    return tokenizer, model.eval()
 
 
 def _space_before_words(tokenizer: Any) -> str:

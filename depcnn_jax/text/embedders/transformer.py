@@ -16,7 +16,7 @@ from depcnn_jax.text.embedders.torch_transformer import TorchEmbedder
 from depcnn_jax.text.tree import Tree
 from depcnn_jax.transformer import hub
 from depcnn_jax.transformer.architecture import Unsupported
-from depcnn_jax.transformer.pretrained import Pretrained, open_pretrained
+from depcnn_jax.transformer.pretrained import Pretrained, log_prompt, open_pretrained
 
 log = logging.getLogger(__name__)
 
@@ -55,9 +55,13 @@ class PieceEmbedder(Embedder):
         if transformer.reads != "text":
             return TorchEmbedder.open(name, identity, trees, options)
         try:
-            pretrained = open_pretrained(name, identity)
+            pretrained = open_pretrained(name, identity, transformer.prompt)
+        except hub.Incomplete:
+            raise
         except UserError as error:
-            needs_torch = isinstance(error, Unsupported) or TorchEmbedder.is_cached(identity)
+            needs_torch = isinstance(error, Unsupported) or TorchEmbedder.is_cached(
+                identity, options
+            )
             if transformer.tune or transformer.joint or not needs_torch:
                 raise
             return TorchEmbedder.open(name, identity, trees, options)
@@ -73,6 +77,7 @@ class PieceEmbedder(Embedder):
         return cls(Pretrained(folder / cls.stored_as), stored_notice(folder))
 
     def log_coverage(self, counts: collections.Counter[str]) -> None:
+        log_prompt(self.pretrained.tokenizer.prompt)
         shares = self.pretrained.tokenizer.unknown_shares(list(counts))
         unknown = np.dot(shares, list(counts.values())) / max(counts.total(), 1)
         if unknown > 0.1:
