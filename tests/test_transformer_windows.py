@@ -25,11 +25,11 @@ from depcnn_jax.transformer.tokenizing import Passage, sliding_windows
 NAMES, WINDOW = ("delivery", "login", "fraud"), 32
 
 
-def on_traffic(folder, **options):
+def on_traffic(folder, window=WINDOW, **options):
     """Has a piece for each word of the traffic."""
     traffic = Traffic()
     texts = [text for text, _ in traffic.buried(traffic.messages(**dict.fromkeys(NAMES, 99)), 6)]
-    return f"hf:{save_tiny(folder, window=WINDOW, texts=texts, num_hidden_layers=1, **options)}"
+    return f"hf:{save_tiny(folder, window=window, texts=texts, num_hidden_layers=1, **options)}"
 
 
 @pytest.fixture(scope="module")
@@ -49,14 +49,14 @@ def encoder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def cross_encoder(tmp_path_factory):
-    return on_traffic(tmp_path_factory.mktemp("cross"), labels=["score"], noise=0.3)
+    return on_traffic(tmp_path_factory.mktemp("cross"), 128, labels=["score"], noise=0.3)
 
 
-def windows_of(pretrained, query, candidate):
+def windows_of(pretrained, candidate):
     """Returns the candidate's windows as texts, beside a short query."""
-    words, [asked] = candidate.split(), pretrained.tokenizer.ids([query])
+    words = candidate.split()
     assert len(pretrained.tokenizer.ids([candidate])[0]) == len(words)
-    return [" ".join(words[part]) for part in sliding_windows(len(words), WINDOW - 3 - len(asked))]
+    return [" ".join(words[part]) for part in sliding_windows(len(words), 64)]
 
 
 def untrained(task, vectors, **options):
@@ -74,7 +74,7 @@ def untrained(task, vectors, **options):
 
 def test_a_candidate_scores_as_its_best_window(cross_encoder):
     traffic, query = Traffic(1), "my parcel is late"
-    rows = traffic.buried([("my parcel is late", ""), ("my password has expired", "")], 90)
+    rows = traffic.buried([("my parcel is late", ""), ("my password has expired", "")], 240)
     candidates = [text.replace(".", " .") for text, _ in rows]
     pretrained, ranker = dj.load_transformer(cross_encoder), untrained("rank", cross_encoder)
 
@@ -83,7 +83,7 @@ def test_a_candidate_scores_as_its_best_window(cross_encoder):
 
     for score in (lambda pairs: pretrained.logits(pairs)[:, 0], by_the_ranker):
         by_window = [
-            score([(query, window) for window in windows_of(pretrained, query, candidate)])
+            score([(query, window) for window in windows_of(pretrained, candidate)])
             for candidate in candidates
         ]
         assert all(len(scores) > 4 and np.ptp(scores) > 0.01 for scores in by_window)
@@ -112,7 +112,7 @@ def test_the_windows_of_two_long_texts_meet_in_linear_time(encoder, lengths, met
     pretrained = dj.load_transformer(encoder)
     pair = [Passage("my " * n, [(3 * i, 3 * i + 2) for i in range(n)]) for n in lengths]
     plain, crossed = (
-        pretrained.tokenizer.sequences([pair], pretrained.table, joint=True, crossed=is_on)
+        pretrained.tokenizer.sequences([pair], pretrained.table, joint=True, by_window=is_on)
         for is_on in (False, True)
     )
     assert (np.diff(crossed.bounds) == WINDOW).all()
@@ -175,3 +175,13 @@ state, _ = epoch(TrainState.create(0 * x.sum(), optax.sgd(0.25)), ((x,), x, x), 
 print(state.params)
 """
     assert float(python("-c", program, env=AS_SHIPPED, timeout=120).stdout) == pytest.approx(0.5)
+
+
+def test_only_a_text_past_the_models_window_is_read_in_short_ones(cross_encoder):
+    pretrained = dj.load_transformer(cross_encoder)
+    fits, long = (
+        pretrained.tokenizer.sequences([[Passage("my " * n)]], pretrained.table, by_window=True)
+        for n in (126, 127)
+    )
+    assert (np.diff(fits.bounds).tolist(), fits.least_window) == ([128], 0)
+    assert (np.diff(long.bounds).tolist(), long.least_window) == ([64] * 3, 64)

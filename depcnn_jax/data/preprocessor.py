@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from depcnn_jax.transformer.pretrained import Pretrained
 
 # What the head reads of a long example: the mean of a transformer's windows, or else each window.
-# The example then has the logits of the window that matches best, or each label's largest logit.
-Windows = Literal["mean", "best_match", "best_by_label"]
+# `of_windows` in models/network.py has the rules that then join the windows' logits.
+Windows = Literal["mean", "match", "labels", "classes"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,7 +96,9 @@ class Preprocessor:
             matches = soft_matches(examples, corpora, self.overlap.rarity, self.symmetric)
             features = np.hstack([features, matches])
         lengths = self.max_lengths * (self.texts // self.encoders)
-        return Dataset(tuple(corpora), features, self._sequences(examples, lengths))
+        return Dataset(
+            tuple(corpora), features, self._sequences(examples, lengths, self.windows != "mean")
+        )
 
     def encode_singly(self, trees: Sequence[Tree]) -> Dataset:
         """Makes each text an example, even for a model of pairs. In ranking, it is a candidate."""
@@ -104,14 +106,16 @@ class Preprocessor:
         return Dataset.of(self.corpus(trees, length), self._sequences(list(zip(trees)), [length]))
 
     def _sequences(
-        self, examples: Sequence[Sequence[Tree]], max_lengths: Sequence[int]
+        self,
+        examples: Sequence[Sequence[Tree]],
+        max_lengths: Sequence[int],
+        by_window: bool = False,
     ) -> Sequences | None:
         if not (pretrained := self.pretrained):
             return None
         passages = [list(map(passage, trees, max_lengths)) for trees in examples]
-        joint, crossed = self.transformer.joint, self.windows != "mean"
         return pretrained.tokenizer.sequences(
-            passages, pretrained.table, joint, self.symmetric, crossed
+            passages, pretrained.table, self.transformer.joint, self.symmetric, by_window
         )
 
     def corpus(self, trees: Sequence[Tree], max_length: int) -> Corpus:

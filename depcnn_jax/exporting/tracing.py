@@ -57,6 +57,9 @@ def write_networks(
 
     for size in sizes:
         packed = rooms.packed_at(dataset, size, 0, 0)
+        if packed.pieces and preprocessor.pretrained and preprocessor.windows != "mean":
+            least = preprocessor.pretrained.tokenizer.short_window  # Any text may be a long one.
+            packed = packed.replace(pieces=packed.pieces.replace(least_window=least))
         inputs = {"vectors": _vector_shapes(dataset, packed, copies), "packed": packed}
         writer.write(f"network-{size}.onnx", forward, networks.members, inputs)
     return sizes
@@ -88,9 +91,7 @@ def write_transformer(writer: GraphWriter, model: Model, pretrained: Pretrained)
         outputs["pooled"] = jnp.hstack(pooled)
         if networks and reads_one_sequence(model):
             packed = _without_words(pieces, preprocessor)
-            # A row is one window, whose logits are its own under any rule.
-            one_window = networks.network.clone(windows="mean")
-            head = _after_the_layers(dataclasses.replace(networks, network=one_window))
+            head = _after_the_layers(networks)
             outputs["logits"] = _forward(head, None, members, [jnp.hstack(states)], packed)
         return outputs
 

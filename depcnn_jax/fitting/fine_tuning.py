@@ -18,7 +18,7 @@ from depcnn_jax.data.preprocessor import Preprocessor
 from depcnn_jax.fitting.inputs import Part
 from depcnn_jax.inference.networks import Networks
 from depcnn_jax.models.layers import Head
-from depcnn_jax.models.network import TRANSFORMER, Network, Params, init_params, of_best_windows
+from depcnn_jax.models.network import TRANSFORMER, Network, Params, init_params, of_windows
 from depcnn_jax.models.pooled import Pooled
 from depcnn_jax.tasks.base import Task
 from depcnn_jax.tasks.matching import MatchTask
@@ -88,11 +88,10 @@ def _linear_probe(
     preprocessor, owners = train.texts.preprocessor, np.arange(len(rows))
     dataset = preprocessor.encode([train.texts.trees[row] for row in rows])
     features = dataset.features
-    if network.windows != "mean" and (sequences := dataset.sequences):
+    if (sequences := dataset.sequences) and sequences.least_window:  # The head reads each window.
         owners = owners.repeat(np.diff(sequences.example_bounds))
-        if len(owners) > len(rows):  # The head reads each window, and none of its words.
-            wordless = preprocessor.encode([[Tree((), ())] * preprocessor.texts] * len(owners))
-            dataset = dataclasses.replace(wordless, sequences=sequences.by_window())
+        wordless = preprocessor.encode([[Tree((), ())] * preprocessor.texts] * len(owners))
+        dataset = dataclasses.replace(wordless, sequences=sequences.by_window())
     networks = Networks(network=network.without_dropout(), members=[params])
     [texts] = networks.encoded(dataset)
     weights = (data.task.weights(data.targets) * data.weights)[rows]
@@ -105,7 +104,7 @@ def _linear_probe(
         head = unravel(flat)
         logits: Any = network.head.apply({"params": head}, texts, features[owners])
         if len(owners) > len(rows):
-            logits = of_best_windows(logits, jnp.asarray(owners), len(rows), network.windows)
+            logits = of_windows(logits, jnp.asarray(owners), len(rows), network.windows)
         matrices = [array for array in jax.tree.leaves(head) if array.ndim > 1]
         penalty = _PROBE_PENALTY * texts[0].shape[1] * optax.tree.norm(matrices, squared=True) / 2
         return (data.task.loss(logits, targets) @ weights + penalty) / len(rows)

@@ -99,23 +99,15 @@ class Network(nn.Module):
         train: bool = False,
     ) -> Float[Array, "examples outputs"]:
         """Does all that comes after `embed`."""
-        if not (further := self._room_for_further_windows(packed)):
+        if not ((pieces := packed.pieces) and pieces.least_window):
             return self.head(self.encode(embedded, packed, train), features, train)
-        assert packed.pieces
-        pieces, windows = packed.pieces, features.shape[0] + further
+        windows = features.shape[0] + pieces.segments.size // pieces.least_window  # At most.
         owners = jax.ops.segment_max(pieces.texts.ravel(), pieces.segments.ravel(), windows)
         owners = jnp.maximum(owners, -1)
         by_window = packed.replace(pieces=pieces.replace(texts=pieces.segments))
         texts = self._pooled(embedded[0], by_window, windows, train)
         logits = self.head(texts, features[owners], train)
-        return of_best_windows(logits, owners, features.shape[0], self.windows)
-
-    def _room_for_further_windows(self, packed: Packed) -> int:
-        """Each window of a long example is full, so a narrower row holds none."""
-        if self.windows == "mean" or not (self.transformer and packed.pieces):
-            return 0
-        rows, width = packed.pieces.segments.shape
-        return rows * (width // self.transformer.architecture.window)
+        return of_windows(logits, owners, features.shape[0], self.windows)
 
     def node_logits(
         self, vectors: Sequence[Float[Array, "distinct dim"]], packed: Packed, train: bool = False
@@ -243,18 +235,23 @@ class Network(nn.Module):
         return total
 
 
-def of_best_windows(
+def of_windows(
     logits: Float[Array, "windows outputs"],
     owners: Int[Array, " windows"],
     examples: int,
     rule: Windows,
 ) -> Float[Array, "examples outputs"]:
-    """Gives each example its logits from those of its windows. A spare window's owner is -1."""
+    """Gives each example its logits from those of its windows. A spare window's owner is -1.
+
+    A match has the odds of its best window, and a label its largest logit. A class may rest on one
+    sentence or on the whole text, so its logit is halfway between the largest and the mean.
+    """
     counts = jax.ops.segment_sum(jnp.ones_like(owners), owners, examples)[:, None]
     best = maxima(logits, owners, examples)
-    if rule == "best_match":  # A window that does not match says nothing against one that does.
-        log_odds = maxima(logits - logits[:, :1], owners, examples)
-        best = jnp.where(counts > 1, log_odds, best)
+    if rule == "match":
+        best = jnp.where(counts > 1, maxima(logits - logits[:, :1], owners, examples), best)
+    elif rule == "classes":
+        best = (best + jax.ops.segment_sum(logits, owners, examples) / jnp.maximum(counts, 1)) / 2
     return jnp.where(counts > 0, best, 0)
 
 

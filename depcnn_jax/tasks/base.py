@@ -244,8 +244,10 @@ class Task(Decoder):
         if not (settings.encoder == POOLED and reads_all_at_once and is_wanted):
             return "mean"
         if isinstance(self, MatchDecoder):
-            return "best_match"
-        return "best_by_label" if self.label_kind in (CLASSES, SETS) else "mean"
+            return "match"
+        if self.label_kind == SETS:
+            return "labels"
+        return "classes" if self.label_kind == CLASSES else "mean"
 
     def preprocessor(
         self,

@@ -44,6 +44,7 @@ class Pieces(flax.struct.PyTreeNode):
         texts: The pooled vector that each piece counts towards, or -1 for padding.
         links: The words that the pieces spell.
         width: The number of pooled vectors of an example. It is static under `jit`.
+        least_window: As in `Sequences`. It is static too.
     """
 
     vector_rows: Int[Array, "*batches rows window"]
@@ -53,6 +54,7 @@ class Pieces(flax.struct.PyTreeNode):
     texts: Int[Array, "*batches rows window"]
     links: Links
     width: int = flax.struct.field(pytree_node=False, default=1)
+    least_window: int = flax.struct.field(pytree_node=False, default=0)
 
 
 class Shape(NamedTuple):
@@ -85,6 +87,8 @@ class Sequences:
         links: For each link, its piece in this corpus, its text in the example, and its word.
         link_bounds: Where each example's links start, likewise.
         width: The number of pooled vectors of an example. A joint pair has one.
+        least_window: If some examples have several windows, to be judged alone, the fewest pieces
+            that such a window can have. Otherwise it is 0.
     """
 
     vectors: Float[np.ndarray, "distinct dim"]
@@ -97,6 +101,7 @@ class Sequences:
     links: Int[np.ndarray, "links 3"]
     link_bounds: Int[np.ndarray, " examples+1"]
     width: int
+    least_window: int = 0
 
     def __len__(self) -> int:
         return len(self.example_bounds) - 1
@@ -112,10 +117,10 @@ class Sequences:
         return np.maximum.reduceat(np.diff(self.bounds), self.example_bounds[:-1])
 
     def by_window(self) -> "Sequences":
-        """Makes each sequence an example of its own, with no links to words."""
+        """Makes each window of single texts or joint pairs an example, with no links to words."""
         bounds = np.arange(len(self.bounds))
         return dataclasses.replace(
-            self, sides=0 * self.sides, example_bounds=bounds, link_bounds=0 * bounds, width=1
+            self, example_bounds=bounds, link_bounds=0 * bounds, least_window=0
         )
 
     def batch(
@@ -194,6 +199,7 @@ class Sequences:
             texts=lay_out((slots * self.width + self.sides[sequences])[segments], -1),
             links=links,
             width=self.width,
+            least_window=self.least_window,
         )
 
     def _links(

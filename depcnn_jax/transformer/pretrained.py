@@ -128,9 +128,9 @@ class Pretrained:
         params, classifier = self.read_weights()
         return jax.device_put(params), classifier
 
-    def _sequences(self, texts: Sequence[TextOrPair], crossed: bool = False) -> Sequences:
+    def _sequences(self, texts: Sequence[TextOrPair], by_window: bool = False) -> Sequences:
         examples = [[Passage(t)] if isinstance(t, str) else list(map(Passage, t)) for t in texts]
-        return self.tokenizer.sequences(examples, self.table, joint=True, crossed=crossed)
+        return self.tokenizer.sequences(examples, self.table, joint=True, by_window=by_window)
 
     def _pooled(
         self, texts: Sequence[TextOrPair], by_window: bool
@@ -140,7 +140,7 @@ class Pretrained:
         vectors, bounds = [np.zeros((0, self.architecture.pooled_dim), np.float32)], [0]
         with progress("Texts through the transformer", len(texts)) as advance:
             for start in range(0, len(texts), _TEXTS_AT_ONCE):
-                whole = self._sequences(texts[start : start + _TEXTS_AT_ONCE], crossed=by_window)
+                whole = self._sequences(texts[start : start + _TEXTS_AT_ONCE], by_window)
                 sequences = whole.by_window() if by_window else whole
                 ends = whole.example_bounds[1:] if by_window else np.arange(len(whole)) + 1
                 bounds += (bounds[-1] + ends).tolist()

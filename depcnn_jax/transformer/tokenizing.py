@@ -14,6 +14,8 @@ from depcnn_jax.transformer.pieces import Sequences
 
 Span = tuple[int, int]  # Of characters.
 _TEXTS_AT_ONCE = 4096  # The tokenizer's results take a kilobyte a text.
+# A transformer misses one sentence among hundreds of pieces, and finds it among these.
+_SHORT_WINDOW = 64
 _MOST_CROSSED = 4  # Without a limit, a pair's time would grow with the square of its length.
 
 
@@ -52,6 +54,7 @@ class PieceTokenizer:
         tokenizer.no_padding()
         tokenizer.encode_special_tokens = True  # A text that says "[SEP]" is only text.
         self._tokenizer, self._window, self.prompt = tokenizer, window, prompt
+        self.short_window = min(window, _SHORT_WINDOW)
         self._templates = {texts: self._template(texts) for texts in (1, 2)}
 
     def save(self, path: Path) -> None:
@@ -84,15 +87,15 @@ class PieceTokenizer:
         table: Float[np.ndarray, "vocabulary dim"],
         joint: bool = False,
         symmetric: bool = False,
-        crossed: bool = False,
+        by_window: bool = False,
     ) -> Sequences:
         """Tokenizes examples of one or two texts.
 
         Args:
             joint: Whether a pair is read as one sequence.
             symmetric: Sorts a joint pair's texts, so that their given order cannot matter.
-            crossed: Whether each window of a joint pair's longer text is read beside several of
-                the other's, and not only beside the one at the same place.
+            by_window: Whether each window of a long example is to be judged alone. They are then
+                short, and each of a joint pair's longer text meets several of the other's.
         """
         ids: list[int] = []
         token_types: list[int] = []
@@ -106,7 +109,7 @@ class PieceTokenizer:
                 order.sort(key=lambda side: example[side].text)
             groups = [order] if joint else [[side] for side in sorted(order)]
             for pooled, group in enumerate(groups):
-                for windows in self._windows([len(texts[side].ids) for side in group], crossed):
+                for windows in self._windows([len(texts[side].ids) for side in group], by_window):
                     for slot in self._templates[len(group)]:
                         if slot.text is None:
                             ids.append(slot.id)
@@ -122,6 +125,7 @@ class PieceTokenizer:
             example_bounds.append(len(sides))
             link_bounds.append(len(links) // 3)
 
+        has_windows = by_window and len(sides) > len(examples)
         distinct, vector_rows = np.unique(np.array([*ids, 0], np.int32), return_inverse=True)
         return Sequences(
             vectors=np.asarray(table[distinct], np.float32),
@@ -134,6 +138,7 @@ class PieceTokenizer:
             links=np.array(links, np.int32).reshape(-1, 3),
             link_bounds=np.array(link_bounds),
             width=1 if joint or not examples else len(examples[0]),
+            least_window=self.short_window if has_windows else 0,
         )
 
     def _tokenized(self, passages: Iterator[Passage]) -> Iterator[_Tokenized]:
@@ -144,18 +149,21 @@ class PieceTokenizer:
                 words = overlapping(encoding.offsets, passage.spans, len(self.prompt))
                 yield _Tokenized(encoding.ids, words)
 
-    def _windows(self, lengths: Sequence[int], crossed: bool) -> list[Sequence[slice]]:
+    def _windows(self, lengths: Sequence[int], by_window: bool) -> list[Sequence[slice]]:
         """Returns, for each sequence, the part of each of its texts that it holds.
 
         In a pair, a short text is repeated beside every window of a long one.
         """
-        room = self._window - len(self._templates[len(lengths)]) + len(lengths)
+        special = len(self._templates[len(lengths)]) - len(lengths)
+        room = self._window - special
         if sum(lengths) <= room:
             return [[slice(None)] * len(lengths)]
-        rooms = [room]
+        rooms = [self.short_window - special if by_window else room]
         if len(lengths) == 2:
             first = min(lengths[0], max(room // 2, room - lengths[1]))
-            rooms = [first, room - first]
+            rooms, longer = [first, room - first], int(lengths[1] >= lengths[0])
+            if by_window:  # Any shorter, and most of the time would go to the repeated text.
+                rooms[longer] = min(rooms[longer], max(_SHORT_WINDOW, rooms[1 - longer]))
         by_text = list(map(sliding_windows, lengths, rooms))
         if len(by_text) == 1:
             return list(zip(*by_text, strict=True))
@@ -163,7 +171,7 @@ class PieceTokenizer:
         pairs = [
             (few[(place * len(few) // len(many) + shift) % len(few)], window)
             for place, window in enumerate(many)
-            for shift in range(min(len(few), _MOST_CROSSED) if crossed else 1)
+            for shift in range(min(len(few), _MOST_CROSSED) if by_window else 1)
         ]
         return [pair if few is by_text[0] else pair[::-1] for pair in pairs]
 
