@@ -92,6 +92,15 @@ def test_a_candidate_scores_as_its_best_window(cross_encoder):
         assert found[1] == pytest.approx(score([(query, query)])[0], abs=1e-5)
 
 
+def test_a_rerankers_best_window_loses_nothing_to_a_negation_elsewhere(cross_encoder):
+    pretrained, query = dj.load_transformer(cross_encoder), "my parcel is late"
+    [(talk, _)] = Traffic().buried([("it went well", "")], 240)
+    solved = f"{query}. {talk} my password is not late."
+    [answer] = dj.Faq(None, [solved], ["a"], reranker=pretrained).answer([query], threshold=0)
+    wanted = jax.nn.sigmoid(pretrained.logits([(query, solved)])[0, 0] / 4)
+    assert answer["matches"][0]["score"] == pytest.approx(float(wanted), abs=1e-5)
+
+
 def test_a_text_of_one_window_has_the_same_result_under_either_rule(encoder):
     traffic = Traffic(2)
     rows = traffic.messages(login=3) + traffic.buried(traffic.messages(fraud=1), 90)

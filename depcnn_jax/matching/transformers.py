@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 import scipy.special
+from jaxtyping import Bool, Int
 
 from depcnn_jax.data.dataset import unit_rows
 from depcnn_jax.matching.pool import SimilarityPool, cached
@@ -53,7 +54,15 @@ class _ByMeaning(SimilarityPool):
         blind = np.flatnonzero(self._is_unreadable[rows] | other._is_unreadable[others])
         by_words = self._similarity.likeness(rows[blind], other._similarity, others[blind])
         by_meaning[blind] = np.minimum(by_meaning[blind], by_words.clip(0))
-        return self._similarity.scores(rows, other._similarity, others, least, by_meaning)
+        # A negation or a number in one window says nothing against a match in another.
+        whole = np.flatnonzero(self._are_read_whole(rows, other, others))
+        by_meaning[whole] = self._similarity.scores(
+            rows[whole], other._similarity, others[whole], least, by_meaning[whole]
+        )
+        return by_meaning.round(6)
+
+    def _are_read_whole(self, rows: Rows, other: Self, others: Rows) -> Bool[np.ndarray, " pairs"]:
+        return np.ones(len(rows), bool)
 
     def _by_meaning(self, rows: Rows, other: Self, others: Rows) -> Scores:
         raise NotImplementedError
@@ -80,6 +89,13 @@ class SentencePool(_ByMeaning):
 
 class CrossEncoderPool(_ByMeaning):
     """Reads each pair as one sequence. A score of 0.5 is the cross-encoder's own boundary."""
+
+    def _are_read_whole(self, rows: Rows, other: Self, others: Rows) -> Bool[np.ndarray, " pairs"]:
+        return self._pieces[rows] + other._pieces[others] <= self._transformer.tokenizer.room(2)
+
+    @functools.cached_property
+    def _pieces(self) -> Int[np.ndarray, " texts"]:
+        return np.array(list(map(len, self._transformer.tokenizer.ids(self._texts))), int)
 
     def _by_meaning(self, rows: Rows, other: Self, others: Rows) -> Scores:
         pairs = [(self._texts[i], other._texts[j]) for i, j in zip(rows, others, strict=True)]

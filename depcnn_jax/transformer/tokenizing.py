@@ -65,6 +65,10 @@ class PieceTokenizer:
         """Returns each text's pieces, with no special ones."""
         return [each.ids for each in self._tokenizer.encode_batch(texts, add_special_tokens=False)]
 
+    def room(self, texts: int) -> int:
+        """Returns the most pieces that one or two texts can have, and fit in one window."""
+        return self._window - len(self._templates[texts]) + texts
+
     def unknown_shares(self, texts: Sequence[str]) -> Float[np.ndarray, " texts"]:
         """Returns the share of each text's pieces that stand for characters which it lacks."""
         unknown = {self._tokenizer.token_to_id(name) for name in ("[UNK]", "<unk>")}
@@ -154,11 +158,10 @@ class PieceTokenizer:
 
         In a pair, a short text is repeated beside every window of a long one.
         """
-        special = len(self._templates[len(lengths)]) - len(lengths)
-        room = self._window - special
+        room = self.room(len(lengths))
         if sum(lengths) <= room:
             return [[slice(None)] * len(lengths)]
-        rooms = [self.short_window - special if by_window else room]
+        rooms = [room - (self._window - self.short_window) if by_window else room]
         if len(lengths) == 2:
             first = min(lengths[0], max(room // 2, room - lengths[1]))
             rooms, longer = [first, room - first], int(lengths[1] >= lengths[0])
