@@ -2,7 +2,7 @@
 
     python tools/studies/measure_labels.py [FIGURE ...]
 
-The figures are audit, unchanged, speed, suggest, memory, calibrate, gate and power. Each is added
+The figures are audit, speed, suggest, memory, calibrate, gate and power. Each is added
 to results/labels.json. `audit` needs the extra `alternatives`, and `speed` an idle machine.
 DEPCNN_DATA_DIR needs TREC, and a train.csv and a test.csv in each of banking77/ (text, category),
 nlupp_banking/ (text, label) and hint3_sofmattress/ (sentence, label).
@@ -43,7 +43,6 @@ from depcnn_jax.labelling.out_of_fold import judge_labels
 from depcnn_jax.release.calibrate import answers_of
 from depcnn_jax.release.evaluate import MARGIN
 from depcnn_jax.release.scoring import Scored, score_rows, unlearnt_rows
-from depcnn_jax.reporting.summary import audit_summary
 from depcnn_jax.text.tree import as_string
 
 RESULTS = Path(__file__).parents[2] / "results" / "labels.json"
@@ -134,20 +133,6 @@ def audit() -> list[dict[str, Any]]:
         runs.append(run)
         print(run, flush=True)
     return runs
-
-
-def unchanged() -> dict[str, Any]:
-    """Audits BANKING77's training file as it is published, and prints the first rows to read."""
-    config = dj.load_config("classify")
-    path = Path(os.environ["DEPCNN_DATA_DIR"], "banking77", "train.csv")
-    config.data.update(train=str(path), label_column="category")
-    findings = dj.audit(config)
-    first = findings["rows"][:20]
-    print(*audit_summary(findings), *first, sep="\n", flush=True)
-    return findings | {
-        "rows": [{key: row[key] for key in ("row", "suggestion", "suspicion")} for row in first],
-        "conflicts": [conflict["rows"] for conflict in findings["conflicts"]],
-    }
 
 
 def cost(*arguments: str) -> dict[str, float]:
@@ -285,4 +270,4 @@ def power() -> list[dict[str, Any]]:
 
 
 if __name__ == "__main__":
-    measure([audit, unchanged, speed, suggest, memory, calibrate, gate, power], RESULTS)
+    measure([audit, speed, suggest, memory, calibrate, gate, power], RESULTS)
