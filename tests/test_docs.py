@@ -137,7 +137,7 @@ def test_improving_labels(typed, printed, data_dir):
     assert len(errors) / len(new) == pytest.approx(promise["answered"], abs=0.05)
 
     columns, answered = printed(*blocks("improve-labels.md", "python")).splitlines()
-    assert columns == "10 ['id', 'text', 'label', 'row']"
+    assert columns == "10 ['id', 'text', 'label', 'row', 'picked_from']"
     assert int(answered.partition("%")[0]) > 100 * promise["answered"]
 
 

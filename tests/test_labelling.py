@@ -207,7 +207,8 @@ def test_copies_and_labelled_rows_are_skipped(cli):
     write_csv("pool.csv", ["text", "kind"], [*rows, ("=1+1", "")])
     status, out, log = cli("suggest", "--input=pool.csv", "--count=5", "--label_column=kind")
     header, *picked = out.splitlines()
-    assert (status, header) == (0, "text,kind,row") and sorted(picked) == ["'=1+1,,7", "Who?,,4"]
+    assert (status, header) == (0, "text,kind,row,picked_from")
+    assert sorted(picked) == ["'=1+1,,7,pool.csv", "Who?,,4,pool.csv"]
     assert "fewer than 5 new and distinct rows" in log
 
 

@@ -1,19 +1,43 @@
-"""Finds a table's header and the wanted columns, whatever their case and spacing."""
+"""A table's cells and rows, and how its header and the wanted columns are found."""
 
+import collections
+import itertools
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NamedTuple, Self
 
 from depcnn_jax.support.errors import UserError
 
 HEAD = 50  # Lines or records in which the column names must appear.
+
+# A column's name, and how many earlier columns have the same.
+Column = tuple[str, int]
+
+_FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
+_NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+|%)?")
+
+
+class Typed(str):
+    """A cell as it reads, with the value that its file holds, such as a date or a truth value.
+
+    `number_format` is how its workbook shows it, and "" if it is from another kind of file.
+    """
+
+    value: Any = None
+    number_format: str = ""
+
+    @classmethod
+    def of(cls, text: str, value: Any, number_format: str = "") -> Self:
+        cell = cls(text)
+        cell.value, cell.number_format = value, number_format
+        return cell
 
 
 class Nested(str):
     """A cell that holds a list or an object, spelt as JSON."""
 
 
-class Number(str):
+class Number(Typed):
     """A cell that its file holds as a number, so that any point in it is a decimal point."""
 
 
@@ -22,12 +46,50 @@ class _Null(str):
 
 
 NULL = _Null()
+UNKNOWN = Typed("#N/A")  # A null among sets of labels, where an empty cell would say "none".
 # What a spreadsheet shows, and saves to CSV, where a formula has failed.
 _FAILED = re.compile(r"#(N/A|NV|N/D|N/B|[A-Z/0]+[!?])")
 
 
 def is_null(cell: str) -> bool:
     return cell is NULL or bool(_FAILED.fullmatch(cell.strip()))
+
+
+def escaped(cell: str) -> str:
+    """Puts an apostrophe before what a spreadsheet would run as a formula.
+
+    One that has apostrophes before it gets another, so that `unescaped` restores every cell.
+    """
+    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+
+
+def unescaped(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and escaped(cell[1:]) == cell else cell
+
+
+class Dialect(NamedTuple):
+    """How a CSV file is spelt. `hint` is the line `sep=;`, which tells Excel the separator."""
+
+    separator: str = ","
+    newline: str = "\r\n"
+    quotes_all: bool = False
+    hint: str = ""
+    encoding: str = "utf-8"
+
+
+class Fields(list[tuple[str, str]]):
+    """A whole record, as pairs of a column's name and its cell, and the dialect of its file."""
+
+    dialect = Dialect()
+
+
+def by_column(fields: Iterable[tuple[str, str]]) -> dict[Column, str]:
+    seen = collections.Counter[str]()
+    cells = {}
+    for name, cell in fields:
+        cells[name, seen[name]] = cell
+        seen[name] += 1
+    return cells
 
 
 class Row(NamedTuple):
@@ -41,6 +103,7 @@ class Row(NamedTuple):
     header: Sequence[str]
     cells: Sequence[str]
     judged: tuple[str, ...] | None = None
+    dialect: Dialect = Dialect()
 
     @classmethod
     def pick(
@@ -48,6 +111,19 @@ class Row(NamedTuple):
     ) -> "Row":
         wanted = [NULL if i is None else cells[i] if i < len(cells) else "" for i in places]
         return cls(number, wanted, header, cells)
+
+    def with_unknown(self, columns: Collection[str]) -> "Row":
+        """Has `UNKNOWN` in those of the columns where this row has a null, or nothing at all."""
+        keys = set(map(column_key, columns))
+        fields = [
+            (name, UNKNOWN if cell is NULL and column_key(name) in keys else cell)
+            for name, cell in itertools.zip_longest(self.header, self.cells, fillvalue="")
+        ]
+        present = set(map(column_key, self.header))
+        if absent := [column for column in columns if column_key(column) not in present]:
+            fields += [(column, UNKNOWN) for column in absent]
+        header = [name for name, _ in fields] if absent else self.header
+        return self._replace(header=header, cells=[cell for _, cell in fields])
 
 
 class Header(NamedTuple):

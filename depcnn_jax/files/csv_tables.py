@@ -1,13 +1,15 @@
-"""Reads named columns from CSV and TSV, as people and spreadsheets save them."""
+"""Reads named columns from CSV and TSV, as people and spreadsheets save them, and writes both."""
 
 import contextlib
 import csv
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+import types
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from depcnn_jax.files.columns import HEAD, Row, filled, find_header
+from depcnn_jax.files.columns import HEAD, Dialect, Row, filled, find_header, unescaped
+from depcnn_jax.files.outputs import as_text, open_output
 from depcnn_jax.support.errors import UserError
 from depcnn_jax.text.lines import suffix
 
@@ -38,7 +40,12 @@ def read_csv(
     places = header.places(name, required, optional)
     width = len(header.cells)
     end, with_unnamed = list(tops[separator].items())[header.number - 1]
-    rows = reader(itertools.chain(head[end:], lines), delimiter=separator, strict=True)
+    names = list(map(unescaped, header.cells))
+    dialect = _dialect(head[:end], separator, suffix(name))
+    # In `text, label` the spaces belong to the separators, and under `text,label` to the cells.
+    is_spaced = 0 < head[end - 1].count(f"{separator} ") >= width - 1
+    behind, ahead = itertools.tee(itertools.chain(head[end:], lines))
+    rows = reader(ahead, delimiter=separator, strict=True)
     while True:
         number = end + rows.line_num + 1
         try:
@@ -55,6 +62,7 @@ def read_csv(
                 f"{name}, line {number}: a quote is out of place, or a cell is too long ({error}); "
                 + (_RAW_TSV if separator == "\t" else remedy)
             ) from None
+        record = list(itertools.islice(behind, end + rows.line_num + 1 - number))
         if filled(cells[width:]) and len(cells) > len(with_unnamed):
             raise UserError(
                 f"{name}, line {number}: {len(cells)} cells under a header of {width}; "
@@ -62,7 +70,39 @@ def read_csv(
             )
         # In a table of one column, `""` is how an empty text is written.
         if filled(cells) or len(cells) == width == 1:
-            yield Row.pick(number, places, header.cells, cells)
+            row = Row.pick(number, places, names, list(map(unescaped, cells)))
+            whole = cells if is_spaced else _with_spaces(cells, record, separator, quoting)
+            yield row._replace(cells=list(map(unescaped, whole)), dialect=dialect)
+
+
+def write_csv(output: str, rows: Iterable[Sequence[Any]], dialect: Dialect) -> None:
+    """Writes no cell as a formula."""
+    with open_output(output, dialect.encoding) as file:
+        file.write(dialect.hint)
+        # `csv` quotes only the line breaks that its own ending has, so it is given both.
+        lines = types.SimpleNamespace(write=lambda line: file.write(line[:-2] + dialect.newline))
+        quoting: Any = csv.QUOTE_ALL if dialect.quotes_all else csv.QUOTE_MINIMAL
+        table = csv.writer(lines, delimiter=dialect.separator, quoting=quoting)
+        table.writerows(map(as_text, row) for row in rows)
+
+
+def _dialect(top: Sequence[str], separator: str, extension: str) -> Dialect:
+    """Returns that of a file's lines down to its header, for a result that is named .csv."""
+    header = top[-1].rstrip("\r\n")
+    newline = top[-1][len(header) :] or Dialect().newline
+    quotes_all = header.startswith('"') and header.endswith('"')
+    if separator == "\t" and extension != ".csv":
+        return Dialect(",", newline, quotes_all)
+    return Dialect(separator, newline, quotes_all, top[0] if top[0].startswith("sep=") else "")
+
+
+def _with_spaces(cells: list[str], record: list[str], separator: str, quoting: Any) -> list[str]:
+    """Gives back the leading spaces of unquoted cells, which were skipped to look for a quote."""
+    unskipped = next(csv.reader(record, delimiter=separator, quoting=quoting), [])
+    if len(unskipped) != len(cells):
+        return cells
+    pairs = zip(cells, unskipped, strict=True)
+    return [whole if whole.lstrip(" ") == cell else cell for cell, whole in pairs]
 
 
 def _records(rows: Any) -> dict[int, list[str]]:

@@ -1,13 +1,25 @@
-"""Reads named columns from JSON Lines and JSON arrays."""
+"""Reads named columns from JSON Lines and JSON arrays, and spells cells as JSON."""
 
 import itertools
 import json
+import re
 from collections import UserString
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from depcnn_jax.files.columns import HEAD, NULL, Nested, Number, Row, column_key, find_columns
+from depcnn_jax.files.columns import (
+    HEAD,
+    NULL,
+    UNKNOWN,
+    Nested,
+    Number,
+    Row,
+    Typed,
+    column_key,
+    find_columns,
+)
 from depcnn_jax.support.errors import UserError
+from depcnn_jax.support.storage import to_json
 
 # Numbers stay as they were typed, and pandas writes NaN for an empty cell.
 _JSON = json.JSONDecoder(
@@ -16,6 +28,7 @@ _JSON = json.JSONDecoder(
     parse_constant=lambda name: None if name == "NaN" else UserString(name),
     strict=False,
 )
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 
 
 def read_jsonl(
@@ -34,6 +47,17 @@ def read_json_array(
     if not isinstance(records, list):
         raise UserError(f"{name} is not an array of objects; for one object a line, name it .jsonl")
     return _rows(enumerate(records, 1), f"{name}, record", name, required, optional)
+
+
+def as_json(cell: Any) -> str:
+    """Spells a cell with the type that its file gave it, and a number with the same digits."""
+    if cell is NULL or cell is UNKNOWN:
+        return "null"
+    if isinstance(cell, Number) and _NUMBER.fullmatch(cell):
+        return cell
+    if isinstance(cell, Typed) and isinstance(cell.value, bool):
+        return to_json(cell.value)
+    return to_json(json.loads(cell) if isinstance(cell, Nested) else cell)
 
 
 def _decode(string: str, name: str, line: int) -> Any:
@@ -73,7 +97,7 @@ def _rows(
 def _cell(value: Any) -> str:
     if isinstance(value, bool | list | dict):
         cell = json.dumps(value, ensure_ascii=False, default=lambda number: json.loads(str(number)))
-        return cell if isinstance(value, bool) else Nested(cell)
+        return Typed.of(cell, value) if isinstance(value, bool) else Nested(cell)
     if isinstance(value, UserString):
         return Number(value)
     return NULL if value is None else value

@@ -9,7 +9,8 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 
-from depcnn_jax.files.columns import HEAD, NULL, MissingColumn, Row, column_key, is_null
+from depcnn_jax.files.columns import HEAD, NULL, MissingColumn, Row, by_column, column_key, is_null
+from depcnn_jax.files.own_columns import EVERY_COMMAND
 from depcnn_jax.support.errors import UserError
 from depcnn_jax.text.example import Example
 from depcnn_jax.text.normalize import normalize
@@ -40,7 +41,7 @@ def with_label_sets(
 ) -> Iterator[Row]:
     """Gives rows their labels as a JSON list, if the table has no `label_column`.
 
-    Any column of 0s and 1s is a label, except those in `others`.
+    Any column of 0s and 1s is a label, except those in `others` and those that a command added.
     """
     head = list(itertools.islice(rows, HEAD))
     if not head or any(column_key(label_column) in map(column_key, row.header) for row in head):
@@ -58,13 +59,14 @@ def with_label_sets(
         column: {n: cell for n, cell in by_row.items() if cell.strip() and not _is_unknown(cell)}
         for column, by_row in cells.items()
     }
-    label_columns = [c for c in cells if _holds_switches(filled[c], c, f"{name}, {unit}")]
+    added, where = _added_columns(everything), f"{name}, {unit}"
+    label_columns = [c for c in cells if c not in added and _holds_switches(filled[c], c, where)]
     if not label_columns:
         raise MissingColumn(name, [label_column], head[0].header)
     label_columns.sort(key=lambda column: min(filled[column]))  # Runs' hashes rely on this order.
     message = "%s: reading %d columns of 0 and 1 as labels: %s"
     log.info(message, name, len(label_columns), ", ".join(label_columns))
-    if unread := ", ".join(c for c in cells if filled[c] and c not in label_columns):
+    if unread := ", ".join(c for c in cells if filled[c] and c not in {*label_columns, *added}):
         message = (
             "%s: these columns are not read: %s; if one holds the labels, name it as label_column"
         )
@@ -78,6 +80,8 @@ def with_label_sets(
     for row in everything:
         judged = tuple(column for column, by_row in answers.items() if row.number in by_row)
         labels = json.dumps([column for column in judged if answers[column][row.number]])
+        if len(judged) < len(answers):
+            row = row.with_unknown([column for column in label_columns if column not in judged])
         yield row._replace(wanted=[*row.wanted[:-1], labels if judged else NULL], judged=judged)
 
 
@@ -106,6 +110,13 @@ def with_labels_by_position(examples: Iterator[Example], strict: bool) -> Iterat
             )
         else:
             yield example
+
+
+def _added_columns(rows: Sequence[Row]) -> set[str]:
+    """Some of these are mostly 0s and 1s, such as the `size` of a group of duplicates."""
+    records = [by_column(zip(row.header, row.cells, strict=False)) for row in rows]
+    found = (command.among(records) for command in EVERY_COMMAND)
+    return {normalize(name) for own in found for (name, _), is_own in own.items() if is_own}
 
 
 def _is_unknown(cell: str) -> bool:

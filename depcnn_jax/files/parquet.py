@@ -1,11 +1,12 @@
 """Reads named columns from a Parquet file."""
 
+import datetime
 import json
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import IO, Any
 
-from depcnn_jax.files.columns import NULL, Nested, Number, Row, find_columns
+from depcnn_jax.files.columns import NULL, Nested, Number, Row, Typed, find_columns
 from depcnn_jax.support.errors import require, unreadable
 
 _ROWS_AT_ONCE = 1024
@@ -66,7 +67,11 @@ def _as_typed(value: Any) -> str:
         case bytes():
             return value.decode(errors="backslashreplace")
         case bool():
-            return json.dumps(value)
+            return Typed.of(json.dumps(value), value)
+        case int():
+            return Number(value)
+        case datetime.date() | datetime.time():
+            return Typed.of(str(value), value)
         case list() | dict():
             return Nested(json.dumps(value, ensure_ascii=False, default=_as_typed))
         case Decimal() if value.is_finite() and abs(value.adjusted()) <= _MOST_ZEROS:

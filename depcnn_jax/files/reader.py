@@ -1,5 +1,6 @@
 """The one reader of users' files."""
 
+import codecs
 import dataclasses
 import functools
 import itertools
@@ -9,7 +10,16 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any
 
-from depcnn_jax.files.columns import MissingColumn, Nested, Number, Row, column_key, is_null
+from depcnn_jax.files.columns import (
+    NULL,
+    Fields,
+    MissingColumn,
+    Nested,
+    Number,
+    Row,
+    column_key,
+    is_null,
+)
 from depcnn_jax.files.csv_tables import read_csv
 from depcnn_jax.files.json_tables import read_json_array, read_jsonl
 from depcnn_jax.files.label_columns import (
@@ -24,7 +34,6 @@ from depcnn_jax.files.label_numbers import (
     with_decimal_mark,
     with_evident_marks,
 )
-from depcnn_jax.files.outputs import without_apostrophe
 from depcnn_jax.files.parquet import read_parquet
 from depcnn_jax.files.workbooks import read_workbook
 from depcnn_jax.support.errors import UserError, check_choice, located
@@ -231,7 +240,7 @@ def _with_ids(records: Iterator[_Record], name: str, layout: Layout) -> Iterator
         }
         lacking -= {column for column, _ in _places(tuple(header), wanted)}
         if extras or layout.kept_columns:
-            kept = [(column, extras.get(column, "")) for column in layout.kept_columns]
+            kept = [(column, extras.get(column, "").strip()) for column in layout.kept_columns]
             example_id = next((extras[column] for column in names if column in extras), "")
             example = dataclasses.replace(
                 example, id=example_id.strip(), fields=example.fields or kept
@@ -256,6 +265,7 @@ def _table_examples(
     needs_label_column = is_named or (need_labels and not may_be_spread)
     required = len(columns) if needs_label_column else len(layout.roles)
     wanted = (name, columns[:required], columns[required:])
+    encoding = _output_encoding(file, layout.encoding) if form in ("csv", "raw_tsv") else "utf-8"
     lines = _lines(file, name, layout)
     if form in _TEXT_TABLES:
         rows = _TEXT_TABLES[form](lines, *wanted)
@@ -270,7 +280,8 @@ def _table_examples(
     if may_be_spread:
         rows = with_label_sets(rows, name, unit, columns[-1], [*columns, layout.train_only_column])
     try:
-        for number, (*texts, label), header, cells, judged in rows:
+        for row in rows:
+            number, (*texts, label), header, cells, judged, _ = row
             if any(isinstance(text, Nested) for text in texts):
                 raise UserError(
                     f"{name}, {unit} {number}: the text is a list or an object; make it a string"
@@ -279,7 +290,10 @@ def _table_examples(
                 raise UserError(
                     f"{name}, {unit} {number}: the label is a list or an object; {_FOR_SETS}"
                 )
-            fields = _fields(header, cells) if layout.keep_fields else ()
+            is_unknown = layout.label_sets and label is NULL and judged is None
+            if is_unknown and (need_labels or _places(tuple(header), (columns[-1],))):
+                row = row.with_unknown(columns[-1:])
+            fields = _fields(row, encoding) if layout.keep_fields else ()
             label, place = _label(label, layout, need_labels), f"{unit} {number}"
             yield Example(tuple(texts), label, name, place, fields, judged=judged), header, cells
     except MissingColumn as error:
@@ -294,14 +308,20 @@ def _label(cell: str, layout: Layout, need_labels: bool) -> str:
         return as_fraction(cell).replace(".", layout.decimal_mark or ".")
     if layout.label_sets and is_null(cell):
         return ""
-    label = normalize(without_apostrophe(cell))  # As in a sheet that `audit` wrote.
+    label = normalize(cell)
     return label or (NO_LABELS if layout.label_sets and need_labels else "")
 
 
-def _fields(header: Sequence[str], cells: Sequence[str]) -> list[tuple[str, str]]:
+def _output_encoding(file: Any, encoding: str) -> str:
+    """A byte-order mark is kept, since Excel needs it to open a file as UTF-8."""
+    return "utf-8-sig" if file.peek(3).startswith(codecs.BOM_UTF8) else encoding
+
+
+def _fields(row: Row, encoding: str) -> Fields:
     """Cells beyond the header have no name, and empty ones at the end are no cells."""
-    fields = list(itertools.zip_longest(header, cells, fillvalue=""))
-    while len(fields) > len(header) and not fields[-1][1].strip():
+    fields = Fields(itertools.zip_longest(row.header, row.cells, fillvalue=""))
+    fields.dialect = row.dialect._replace(encoding=encoding)
+    while len(fields) > len(row.header) and not fields[-1][1].strip():
         fields.pop()
     return fields
 

@@ -1,16 +1,19 @@
-"""Chosen rows of a user's file, with their row numbers, written back with their own columns."""
+"""Rows of a user's file, written back with their own columns and those that a command adds."""
 
 import itertools
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from depcnn_jax.files import outputs
-from depcnn_jax.files.columns import NULL, Nested, Number
+from depcnn_jax.files.columns import NULL, Column, Dialect, Fields, by_column
+from depcnn_jax.files.csv_tables import write_csv
+from depcnn_jax.files.json_tables import as_json
+from depcnn_jax.files.own_columns import PREFIX
 from depcnn_jax.files.workbooks import write_workbook
-from depcnn_jax.support.errors import UserError
+from depcnn_jax.support.storage import repair, to_json
 from depcnn_jax.text.example import Example
 
 FORMATS = ("csv", "tsv", "xlsx", "jsonl")
@@ -18,7 +21,6 @@ FORMATS = ("csv", "tsv", "xlsx", "jsonl")
 Record = dict[str, Any]
 
 _LINE_BREAK = re.compile("\r\n|\r|\n")
-_JSON_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d{0,14}[1-9])?")  # These read back as typed.
 
 
 class SheetRow(NamedTuple):
@@ -55,36 +57,53 @@ class Sheet(NamedTuple):
         rows: Each example, with its values for the added columns.
     """
 
-    columns: Sequence[outputs.Column]
+    columns: Sequence[Column]
     added: Sequence[str]
     rows: Sequence[tuple[Example, Sequence[Any]]]
 
     @property
     def header(self) -> list[str]:
-        return outputs.header(self.columns, self.added)
+        return _header(self.columns, self.added)
 
     def own_cells(self, example: Example) -> list[str]:
-        cells = outputs.by_column(example)
-        return [cells.get(column, NULL) for column in self.columns]
-
-    def cells(self) -> Iterator[list[Any]]:
-        """Yields each row, with the numbers, lists and nulls that its file held as such."""
-        for example, values in self.rows:
-            yield [*map(_typed, self.own_cells(example)), *values]
+        return _cells(example, self.columns)
 
     def records(self) -> list[Record]:
-        names: list[str] = []
-        for name in self.header:  # A table may have two columns of one name.
-            names.append(outputs.unused(name, names))
-        return [dict(zip(names, cells, strict=True)) for cells in self.cells()]
+        """Returns the rows as JSON Lines has them."""
+        rows = ([*self.own_cells(example), *values] for example, values in self.rows)
+        return [*map(json.loads, _json_lines(self.header, rows))]
 
     def write(self, output: str, form: str) -> None:
-        if form == "jsonl":
-            outputs.write_records(output, self.records())
-        elif form == "xlsx":
-            write_workbook(output, itertools.chain([self.header], self.cells()))
-        else:
-            outputs.write_table(output, form, self.columns, self.added, self.rows)
+        write_table(output, form, self.columns, self.added, self.rows)
+
+
+def write_table(
+    output: str,
+    form: str,
+    columns: Sequence[Column],
+    added: Sequence[str],
+    rows: Iterable[tuple[Example, Sequence[Any]]],
+) -> None:
+    """Writes each record's own cells, and after them its values for the added columns.
+
+    Cells keep their types where the format has them, and CSV keeps the dialect of the input.
+    """
+    rows = iter(rows)
+    first = list(itertools.islice(rows, 1))
+    header = _header(columns, added)
+    body = ([*_cells(e, columns), *values] for e, values in itertools.chain(first, rows))
+    if form == "jsonl":
+        with outputs.open_output(output) as file:
+            file.writelines(map(repair, _json_lines(header, body)))
+    elif form == "xlsx":
+        write_workbook(output, itertools.chain([header], body))
+    else:
+        dialect = next(
+            (e.fields.dialect for e, _ in first if isinstance(e.fields, Fields)), Dialect()
+        )
+        if form == "tsv":
+            dialect = dialect._replace(separator="\t", hint="")
+        write_csv(output, itertools.chain([header], body), dialect)
 
 
 def check_output(
@@ -94,13 +113,30 @@ def check_output(
     if output is None:
         return "", ""
     path = os.fspath(output)
-    form = outputs.check_output(path, inputs, formats, named)
-    if (path, form) == ("-", "xlsx"):
-        raise UserError("a workbook cannot go to standard output; name a file with --output")
-    return path, form
+    return path, outputs.check_output(path, inputs, formats, named)
 
 
-def _typed(cell: str) -> Any:
-    if isinstance(cell, Nested) or (isinstance(cell, Number) and _JSON_NUMBER.fullmatch(cell)):
-        return json.loads(cell)
-    return None if cell is NULL else str(cell)
+def _header(columns: Sequence[Column], added: Sequence[str]) -> list[str]:
+    names = [name for name, _ in columns]
+    return [*names, *(_unused(name, names) for name in added)]
+
+
+def _unused(name: str, taken: Collection[str]) -> str:
+    while name in taken:
+        name = PREFIX + name
+    return name
+
+
+def _cells(example: Example, columns: Sequence[Column]) -> list[str]:
+    cells = by_column(example.fields)
+    return [cells.get(column, NULL) for column in columns]
+
+
+def _json_lines(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> Iterator[str]:
+    names: list[str] = []
+    for name in header:  # A table may have two columns of one name.
+        names.append(_unused(name, names))
+    keys = list(map(to_json, names))
+    for row in rows:
+        members = (f"{key}: {as_json(cell)}" for key, cell in zip(keys, row, strict=True))
+        yield f"{{{', '.join(members)}}}\n"

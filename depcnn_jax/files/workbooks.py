@@ -8,7 +8,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-from depcnn_jax.files.columns import HEAD, Number, Row, filled, find_header
+from depcnn_jax.files.columns import (
+    HEAD,
+    NULL,
+    Number,
+    Row,
+    Typed,
+    escaped,
+    filled,
+    find_header,
+    unescaped,
+)
 from depcnn_jax.support.errors import UserError, check_choice, located, unreadable
 from depcnn_jax.support.storage import atomic, repair, to_json
 
@@ -17,7 +27,8 @@ _FIXED_DIGITS = re.compile(r"0+(?:\.(0+))?")  # Formats that show a code, as in 
 _NEVER_COMPUTED = 124519  # The calculation id that pandas' writers leave, with 0 for each result.
 _NEEDS_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f]|_(?=x[0-9A-Fa-f]{4}_)")
 _NONCHARACTER = re.compile("[\ufffe\uffff]")  # XML cannot hold these.
-_MOST_CHARACTERS, _MOST_ROWS = 32_767, 1_048_576
+_PLAIN_NUMBER = re.compile(r"-?[0-9]+(?:\.([0-9]+))?")
+_MOST_CHARACTERS, _MOST_ROWS, _MOST_DIGITS = 32_767, 1_048_576, 15
 
 
 def read_workbook(
@@ -55,13 +66,13 @@ def read_workbook(
         if filled(cells):
             # An error, such as a failed lookup's #N/A, is no text or label.
             failed = {place for place, cell in enumerate(row) if cell.data_type == "e"}
-            yield Row.pick(
-                number, [None if p in failed else p for p in places], header.cells, cells
-            )
+            for place in failed.intersection(places):
+                cells[place] = NULL
+            yield Row.pick(number, places, header.cells, cells)
 
 
 def write_workbook(path: str, rows: Iterable[Sequence[Any]]) -> None:
-    """Writes strings as text, so that none is run as a formula and a code keeps its zeros."""
+    """Keeps the types of cells. Strings are text, so none is run and a code keeps its zeros."""
     import openpyxl
 
     table = [list(map(_as_stored, row)) for row in rows]
@@ -70,21 +81,49 @@ def write_workbook(path: str, rows: Iterable[Sequence[Any]]) -> None:
     book = openpyxl.Workbook(write_only=True)
     page = book.create_sheet()
     for row in table:
-        cells = [openpyxl.cell.WriteOnlyCell(page, value) for value in row]
-        for cell in cells:
-            if isinstance(cell.value, str):
-                cell.data_type = "s"
-        page.append(cells)
+        page.append([_cell(page, value) for value in row])
     with atomic(Path(path).expanduser().resolve()) as scratch:
         book.save(scratch)
 
 
+def _cell(page: Any, value: Any) -> Any:
+    import openpyxl
+
+    if isinstance(value, Typed):
+        cell = openpyxl.cell.WriteOnlyCell(page, value.value)
+        cell.number_format = value.number_format or cell.number_format
+        return cell
+    cell = openpyxl.cell.WriteOnlyCell(page, value)
+    if isinstance(value, str):
+        cell.data_type = "s"
+        if escaped(value) != value:
+            cell.quotePrefix = True  # So it stays text when it is edited, too.
+    return cell
+
+
+def _held(cell: Typed) -> Typed | None:
+    """Returns a cell with the value and the format that a workbook gives it, if it can."""
+    if cell.number_format or isinstance(cell.value, bool):
+        return cell
+    if isinstance(cell, Number):
+        if not (digits := _PLAIN_NUMBER.fullmatch(cell)) or len(cell.lstrip("-0.")) > _MOST_DIGITS:
+            return None
+        places = "0" * len(digits[1] or "")
+        return Typed.of(cell, float(cell), f"0.{places}" if places and cell[-1] == "0" else "")
+    is_held = not getattr(cell.value, "tzinfo", None) and getattr(cell.value, "year", 1900) >= 1900
+    return cell if cell.value is not None and is_held else None
+
+
 def _as_stored(value: Any) -> Any:
+    if isinstance(value, Typed) and (held := _held(value)) is not None:
+        return held
     if isinstance(value, list | dict):
         value = to_json(value)
     if not isinstance(value, str):
         return value
-    text = _NONCHARACTER.sub("\ufffd", repair(value))
+    text = _NONCHARACTER.sub("\ufffd", repair(str(value)))
+    if text.startswith("'"):  # Reading would drop this one from before a formula.
+        text = escaped(text)
     text = _NEEDS_ESCAPE.sub(lambda match: f"_x{ord(match[0]):04X}_", text)
     if len(text) > _MOST_CHARACTERS:
         raise UserError(
@@ -128,16 +167,24 @@ def _as_typed(cell: Any) -> str:
     match value:
         case None:
             return ""
-        case str():  # Excel writes a carriage return as _x000D_, and a real _x as _x005F_x.
-            return re.sub("_x(00[01][0-9A-F]|005F)_", lambda code: chr(int(code[1], 16)), value)
+        case str() if cell.data_type != "e":
+            # Excel writes a carriage return as _x000D_, and a real _x as _x005F_x.
+            text = re.sub("_x(00[01][0-9A-F]|005F)_", lambda code: chr(int(code[1], 16)), value)
+            if (plain := unescaped(text)) == text:
+                return text
+            text = plain  # A CSV file that is saved as a workbook keeps its apostrophes.
         case bool():
-            return str(value).upper()
+            text = str(value).upper()
         case datetime.datetime() if value.time() == datetime.time():
-            return value.date().isoformat()
+            text = value.date().isoformat()
         case int() | float():
             digits = str(int(value)) if value == int(value) else f"{value:.15g}"
             if fixed := _FIXED_DIGITS.fullmatch(cell.number_format):
                 shown = f"{value:0{len(fixed[0])}.{len(fixed[1] or '')}f}"
                 digits = shown if float(shown) == value else digits
-            return Number(digits)
-    return str(value)
+            return Number.of(digits, value, cell.number_format)
+        case str() | datetime.date() | datetime.time() | datetime.timedelta():
+            text = str(value)
+        case _:
+            return str(value)
+    return Typed.of(text, value, cell.number_format)

@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from depcnn_jax.files import outputs
-from depcnn_jax.files.columns import HEAD
+from depcnn_jax.files import outputs, sheets
+from depcnn_jax.files.columns import HEAD, Column, Number, by_column
+from depcnn_jax.files.own_columns import PREDICT, OwnColumns
 from depcnn_jax.files.reader import Layout, read_examples
 from depcnn_jax.inference.model import MAX_EXPLAINED, Model
 from depcnn_jax.inference.predictor import ResultOptions, likeliest
@@ -29,6 +30,7 @@ from depcnn_jax.text.parsers.base import Parser
 
 log = logging.getLogger(__name__)
 
+RESULT_FORMATS = ("jsonl", "csv", "tsv", "xlsx")
 _ADDED_FIELDS = ("familiarity", "length", "depth", "reason", "corrections", "model_id")
 
 
@@ -42,7 +44,7 @@ def predict_file(
 ) -> None:
     """Writes a result for each record of a file. `-` is standard input or output."""
     model.check(options)
-    form = outputs.check_output(output, [path], ("jsonl", "csv", "tsv"), output_format)
+    form = outputs.check_output(output, [path], RESULT_FORMATS, output_format)
     task = model.fitted_task
     layout = dataclasses.replace(layout, keep_fields=form != "jsonl")
     examples = task.read_labels(read_checked([model.parser], path, layout), strict=False)
@@ -64,7 +66,7 @@ def predict_file(
         outputs.write_records(output, itertools.starmap(task.record, predicted(examples, options)))
         return
 
-    columns, examples = table_columns(path, layout, examples)
+    columns, examples = table_columns(path, layout, examples, PREDICT)
     [blank] = task.results(np.full((1, task.outputs), np.nan))
     results = predicted(examples, options._replace(top=None))
     adds_id = layout.format_of(path) == "conllu"  # A table has its own column of ids.
@@ -77,18 +79,33 @@ def predict_file(
     if adds_id:
         added.append("id")
     rows = ((example, values(example, result)) for example, result in results)
-    outputs.write_table(output, form, columns, added, rows)
+    sheets.write_table(output, form, columns, added, rows)
 
 
 def table_columns(
-    path: str, layout: Layout, examples: Iterator[Example]
-) -> tuple[list[outputs.Column], Iterator[Example]]:
+    path: str, layout: Layout, examples: Iterator[Example], replaced: OwnColumns
+) -> tuple[list[Column], Iterator[Example]]:
     """Returns the columns that a table of results keeps from its input, and the same examples."""
     # JSON records can differ in their keys. A stream has only its start to tell them by.
     head = list(itertools.islice(examples, 1 if layout.format_of(path) == "lines" else HEAD))
-    known = read_examples(path, layout, need_labels=False) if is_rereadable(path) else head
-    columns = outputs.input_columns(known) or [(layout.columns[role], 0) for role in layout.roles]
-    return columns, itertools.chain(head, examples)
+    if is_rereadable(path):
+        columns = outputs.input_columns(read_examples(path, layout, need_labels=False), replaced)
+    else:
+        columns, examples = outputs.input_columns(head, replaced), _like(head, examples)
+    roles = [(layout.columns[role], 0) for role in layout.roles]
+    return columns or roles, itertools.chain(head, examples)
+
+
+def _like(head: Sequence[Example], examples: Iterable[Example]) -> Iterator[Example]:
+    """Refuses a record with a column that the start of its stream did not have."""
+    known = {column for example in head for column in by_column(example.fields)}
+    for example in examples:
+        if late := [name for name, _ in by_column(example.fields).keys() - known]:
+            raise UserError(
+                f"{example.where}: the column {late[0]!r} is new, and the header is written; "
+                "read the records from a file, or write JSON Lines"
+            )
+        yield example
 
 
 def layout_for(model: Model, reading: Mapping[str, str]) -> Layout:
@@ -173,10 +190,10 @@ def _cells(model: Model, result: Result, options: ResultOptions) -> dict[str, An
         best = likeliest(result, top)
         for place, name in itertools.zip_longest(places, best):
             cells[f"top{place}"] = name
-            cells[f"top{place}_probability"] = name and f"{best[name]:.8f}"
+            cells[f"top{place}_probability"] = name and Number(f"{best[name]:.8f}")
     if model.familiarity:
         familiarity = result.get("familiarity")
-        cells["familiarity"] = None if familiarity is None else f"{familiarity:.8f}"
+        cells["familiarity"] = None if familiarity is None else Number(f"{familiarity:.8f}")
     if options.tree_stats:
         cells |= {name: result.get(name) for name in ("length", "depth")}
     cells["reason"] = result.get("reason")

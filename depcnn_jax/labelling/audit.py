@@ -14,9 +14,10 @@ from depcnn_jax.config.checks import run_settings
 from depcnn_jax.data.sources import load_examples
 from depcnn_jax.data.splits import Splits
 from depcnn_jax.files import sheets
-from depcnn_jax.files.columns import NULL, MissingColumn, column_key
+from depcnn_jax.files.columns import MissingColumn
 from depcnn_jax.files.outputs import input_columns
-from depcnn_jax.files.reader import Layout, complete, is_complete, read_examples
+from depcnn_jax.files.own_columns import AUDIT
+from depcnn_jax.files.reader import complete, is_complete, read_examples
 from depcnn_jax.files.sheets import Sheet, SheetRow
 from depcnn_jax.fitting.inputs import Inputs
 from depcnn_jax.labelling.out_of_fold import Judgements, judge_labels, places_of_copies
@@ -91,10 +92,8 @@ def _read(settings: RunSettings) -> list[SheetRow]:
         examples = (_with_fields(e, task) for e in load_examples(path, "train", layout))
         return list(sheets.numbered(examples, "tfds"))
     try:
-        examples = (
-            _with_plain_null(e, layout) for e in read_examples(path, layout, need_labels=True)
-        )
-        return list(sheets.numbered(examples, layout.format_of(path)))
+        records = read_examples(path, layout, need_labels=True)
+        return list(sheets.numbered(records, layout.format_of(path)))
     except MissingColumn as error:
         hint = hint_for_columns(task, error.header)
         raise (error.with_remedy(hint) if hint else error) from None
@@ -103,18 +102,6 @@ def _read(settings: RunSettings) -> list[SheetRow]:
 def _with_fields(example: Example, task: Task) -> Example:
     texts = zip(task.roles, map(as_string, example.texts), strict=True)
     return dataclasses.replace(example, fields=[*texts, ("label", example.label)])
-
-
-def _with_plain_null(example: Example, layout: Layout) -> Example:
-    """A set that is not known must not be written as an empty cell, which is the empty set."""
-    if example.label or not layout.label_sets:
-        return example
-    column = column_key(layout.columns["label"])
-    fields = [
-        (name, "#N/A" if cell is NULL and column_key(name) == column else cell)
-        for name, cell in example.fields
-    ]
-    return dataclasses.replace(example, fields=fields)
 
 
 def _inputs(settings: RunSettings, examples: Sequence[Example]) -> Inputs:
@@ -177,4 +164,4 @@ def _sheet(
         suggestion = judgements.suggestions[place]
         rows.append((example, [number, suggestion, suspicion[place], rivals.get(number)]))
     rows += [(example, [number, None, None, None]) for number, example in unjudged]
-    return Sheet(input_columns(row.example for row in [*judged, *unjudged]), _ADDED, rows)
+    return Sheet(input_columns((row.example for row in [*judged, *unjudged]), AUDIT), _ADDED, rows)

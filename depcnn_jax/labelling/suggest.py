@@ -6,6 +6,7 @@ import itertools
 import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from depcnn_jax.data.fingerprints import LearntRows, row_fingerprints
 from depcnn_jax.files import sheets
 from depcnn_jax.files.columns import MissingColumn, column_key
 from depcnn_jax.files.outputs import input_columns
+from depcnn_jax.files.own_columns import SUGGEST
 from depcnn_jax.files.reader import Layout, read_examples
 from depcnn_jax.files.sheets import Record, Sheet, SheetRow
 from depcnn_jax.inference.files import (
@@ -65,7 +67,8 @@ def suggest(
         reading: The command line's reading and column flags, as in `text_column="message"`.
 
     Returns:
-        Each row's own columns, an empty label if it has none, and its `row` in the file.
+        Each row's own columns, an empty label if it has none, its `row`, and the name of the file
+        that it was `picked_from`.
     """
     if not 1 <= count <= MAX_COUNT:
         raise UserError(f"count is {count}; make it from 1 to {MAX_COUNT:,}, and label in rounds")
@@ -194,7 +197,8 @@ def _candidates(
 
 
 def _sheet(rows: Sequence[SheetRow], labels: Sequence[str]) -> Sheet:
-    columns = input_columns(row.example for row in rows)
+    columns = input_columns((row.example for row in rows), SUGGEST)
     present = {column_key(name) for name, _ in columns}
     columns += [(name, 0) for name in labels if column_key(name) not in present]
-    return Sheet(columns, ["row"], [(example, [number]) for number, example in rows])
+    picks = [(example, [number, Path(example.source).name]) for number, example in rows]
+    return Sheet(columns, ["row", "picked_from"], picks)

@@ -7,9 +7,11 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from depcnn_jax.files.outputs import check_output, write_records, write_table
+from depcnn_jax.files.outputs import check_output, write_records
+from depcnn_jax.files.own_columns import ANSWER, DEDUPE, OwnColumns
 from depcnn_jax.files.reader import Layout, read_examples
-from depcnn_jax.inference.files import read_checked, table_columns
+from depcnn_jax.files.sheets import write_table
+from depcnn_jax.inference.files import RESULT_FORMATS, read_checked, table_columns
 from depcnn_jax.inference.model import Model
 from depcnn_jax.matching.faq import MAX_SOLVED, Answer, Faq, check_models, check_top
 from depcnn_jax.matching.grouping import MAX_TEXTS, dedupe
@@ -66,9 +68,9 @@ def answer_file(
         message = "Answered: %d. No solved question reached the threshold of %.2f: %d"
         log.info(message, counts[True], threshold, counts[False])
 
-    added = ["answer", "match_question", "match_score", "match_index"]
-    added += ["match_id"] * any(row.id for row in rows) + ["type"] * bool(classifier)
-    _write(output, asked, examples, results, added)
+    added = ["answer", *["type"] * bool(classifier), "match_question", "match_score", "match_index"]
+    added += ["match_id"] * any(row.id for row in rows)
+    _write(output, asked, examples, results, added, ANSWER)
 
 
 def dedupe_file(model: Matcher, source: File, output: Output, threshold: float | None) -> None:
@@ -87,13 +89,13 @@ def dedupe_file(model: Matcher, source: File, output: Output, threshold: float |
             values = [None] * 3 if group is None else [group, sizes[group], rows[group].id or None]
             yield example, dict(zip(added, values, strict=False))
 
-    _write(output, source, iter(rows), results, added)
+    _write(output, source, iter(rows), results, added, DEDUPE)
 
 
 def _checked(source: File, output: Output, *other_inputs: str) -> tuple[File, Output]:
     """Settles the output's format, and has the source keep its columns if that is a table."""
     (path, layout), (target, named) = source, output
-    form = check_output(target, [*other_inputs, path], ("jsonl", "csv", "tsv"), named)
+    form = check_output(target, [*other_inputs, path], RESULT_FORMATS, named)
     return (path, dataclasses.replace(layout, keep_fields=form != "jsonl")), (target, form)
 
 
@@ -103,6 +105,7 @@ def _write(
     examples: Iterator[Example],
     results: Callable[[Iterator[Example]], Results],
     added: Sequence[str],
+    replaced: OwnColumns,
 ) -> None:
     """Writes all of each result as JSON, or its `added` fields after the input's own columns."""
     (path, layout), (target, form) = source, output
@@ -110,7 +113,7 @@ def _write(
         records = (_id_of(e) | {"text": as_string(e.text)} | r for e, r in results(examples))
         write_records(target, records)
         return
-    columns, examples = table_columns(path, layout, examples)
+    columns, examples = table_columns(path, layout, examples, replaced)
     if layout.format_of(path) == "conllu":  # A table has its own column of ids.
         added = [*added, "id"]
     rows = ((e, [*map((_id_of(e) | r).get, added)]) for e, r in results(examples))

@@ -12,6 +12,7 @@ from depcnn_jax.data.splits import number_texts
 from depcnn_jax.evaluation.pairs import Ranking, rankings
 from depcnn_jax.evaluation.significance import LEVEL, holm
 from depcnn_jax.files.outputs import input_columns
+from depcnn_jax.files.own_columns import GATE
 from depcnn_jax.files.sheets import Sheet, SheetRow
 from depcnn_jax.release.scoring import Scored
 from depcnn_jax.reporting.presentation import presentation
@@ -27,7 +28,7 @@ _ADDED = ("row", "change", "old_prediction", "new_prediction")
 
 def changed_rows(rows: Sequence[SheetRow], new: Scored, old: Scored) -> dict[str, Sheet]:
     """Returns the rows that the new model has `broken`, and those that it has `fixed`."""
-    columns, signs = input_columns(row.example for row in rows), _signs(new, old)
+    columns, signs = input_columns((row.example for row in rows), GATE), _signs(new, old)
     before, after = _shown_predictions(old), _shown_predictions(new)
 
     def sheet(change: str, sign: int) -> Sheet:

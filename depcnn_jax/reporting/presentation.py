@@ -14,6 +14,7 @@ from depcnn_jax.evaluation.calibration import Reliability, coverage
 from depcnn_jax.evaluation.error_analysis import PerExampleResults
 from depcnn_jax.evaluation.pairs import rankings, trec_lines
 from depcnn_jax.evaluation.significance import PROPORTION, UNBOUNDED, Range, wilson_interval
+from depcnn_jax.files.columns import Number
 from depcnn_jax.support.storage import to_json
 from depcnn_jax.tasks.base import Logits, Result, Task
 from depcnn_jax.tasks.classify import Classify, ClassifyNodes, PairClassify
@@ -159,7 +160,7 @@ class _Probabilities(Presentation):
             numbers |= {
                 f"probability_{name}": probabilities.get(name) for name in self.task.classes
             }
-        shown = {column: None if n is None else f"{n:.8f}" for column, n in numbers.items()}
+        shown = {column: None if n is None else Number(f"{n:.8f}") for column, n in numbers.items()}
         return {"prediction": result["prediction"], **shown}
 
     def row_scores(self, results: PerExampleResults) -> tuple[str, Sequence[float]]:

@@ -4,17 +4,24 @@ import argparse
 import io
 import json
 import os
+import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from depcnn_jax.exporting.runtime.loading import ExportedModel
 from depcnn_jax.inference.predictor import ResultOptions
 from depcnn_jax.support.errors import UserError
 from depcnn_jax.support.storage import json_line
-from depcnn_jax.text.lines import decode_lines, open_bytes, would_wait
+from depcnn_jax.text.lines import decode_lines, open_bytes, suffix, would_wait
 
 _ENCODINGS = "name its encoding, as in --encoding=utf-16 or --encoding=cp1252"
+_TABLES = (".csv", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".pq", ".json")
+_TREES = (".conllu", ".trees", ".ptb", ".mrg")
+_ONLY_LINES = (
+    "this command reads one text a line; give it the texts alone, or use `depcnn predict`, which "
+    "reads tables"
+)
 
 
 def main(model: ExportedModel, name: str) -> int:
@@ -25,7 +32,12 @@ def main(model: ExportedModel, name: str) -> int:
         sys.stdout.reconfigure(encoding="utf-8", newline="", line_buffering=True)
     try:
         model.check(options := ResultOptions(**flags))
-        values = _values(_lines(path, encoding), is_json, model.fitted_task.is_for_pairs())
+        is_for_pairs = model.fitted_task.is_for_pairs()
+        _check_name(path, is_json, is_for_pairs)
+        lines = _lines(path, encoding)
+        if not is_json:
+            lines = _with_no_header(lines, model.fitted_task.roles)
+        values = _values(lines, is_json, is_for_pairs)
         for result in model.stream(
             model.examples(values, "line"), options, lambda: would_wait(path)
         ):
@@ -54,6 +66,24 @@ def _flags(name: str) -> argparse.ArgumentParser:
     add("--tree_stats", action="store_true", help="adds each text's length and depth")
     add("--model_id", action="store_true", help="adds the model's id to each result")
     return flags
+
+
+def _check_name(path: str, is_json: bool, is_for_pairs: bool) -> None:
+    extension = suffix(path)
+    if extension in (".jsonl", ".ndjson") and not is_json:
+        raise UserError(f"{path} holds JSON, and this command reads one text a line; add --jsonl")
+    if extension in _TABLES + _TREES or (extension == ".tsv" and not is_for_pairs):
+        raise UserError(f"{path} is a {extension} file, and {_ONLY_LINES}")
+
+
+def _with_no_header(lines: Iterable[str], roles: Sequence[str]) -> Iterator[str]:
+    """Refuses a table whose name does not give it away, as on standard input."""
+    for number, line in enumerate(lines, 1):
+        if number == 1:
+            names = [name.strip('"') for name in re.split("[,;\t|]", line.casefold())]
+            if len(names) > 1 and set(roles) <= set(names) and not names[1].startswith(" "):
+                raise UserError(f"line 1 is the header of a table, and {_ONLY_LINES}")
+        yield line
 
 
 def _lines(path: str, encoding: str) -> Iterator[str]:
