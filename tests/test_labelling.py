@@ -289,9 +289,13 @@ def test_a_sheet_with_a_column_for_each_label_is_filled_in_those(
     path = write_csv(tmp_path / "pool.csv", header, pool)
     dj.suggest(task and model_for(task), path, 40, tmp_path / "next.csv")
     sheet = read(tmp_path / "next.csv")
-    assert [*sheet[0]] == [*header, "row"] and min(int(row["row"]) for row in sheet) >= 72
+    assert [*sheet[0]] == [*header, "row", "picked_from"]
+    assert min(int(row["row"]) for row in sheet) >= 72
 
-    filled = [(row["text"], *cells(dict(rows)[row["text"]]), row["row"]) for row in sheet]
+    filled = [
+        (row["text"], *cells(dict(rows)[row["text"]]), row["row"], row["picked_from"])
+        for row in sheet
+    ]
     config = dj.load_config("multilabel:svm_tfidf")
     config.data.train = write_csv(tmp_path / "next.csv", [*sheet[0]], filled)
     dj.train_and_evaluate(config, tmp_path / "run")
@@ -308,7 +312,7 @@ def test_a_sheet_with_a_column_for_each_label_is_filled_in_those(
 )
 def test_blank_columns_are_for_labels_only_if_the_pool_has_no_other(tmp_path, header, cells, added):
     path = write_csv(tmp_path / "pool.csv", ["text", *header], [["hello", *cells]])
-    assert [*dj.suggest(None, path, 1)[0]] == ["text", *header, *added, "row"]
+    assert [*dj.suggest(None, path, 1)[0]] == ["text", *header, *added, "row", "picked_from"]
 
 
 @pytest.mark.parametrize(

@@ -184,6 +184,7 @@ def test_a_workbooks_error_does_not_become_a_class():
         ("AUDIT", "*row *suggestion *suspicion *new_row *new_suggestion *new_suspicion"),
         ("AUDIT", "suggestion text *row *new_suggestion *suspicion"),
         ("AUDIT", "row suggestion text suspicion"),
+        ("AUDIT", "*conflicts_with label row text *suspicion id *suggestion"),
         ("SUGGEST", "text label row"),
         ("PREDICT", "score *prediction *confidence *probability_gone *familiarity *reason="),
         ("PREDICT", "*prediction right *top1 *top1_probability *familiarity=0,93 *reason= length"),

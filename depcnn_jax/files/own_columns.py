@@ -2,7 +2,8 @@
 
 A command replaces its own columns, so that its output can be its next input. A name proves nothing,
 since users have a `row`, a `reason` or a `score` too. Columns are a command's own if they stand
-side by side in its order, hold only what it writes there, and include two of its marks.
+side by side in its order, hold only what it writes there, and include two of its marks. Three
+marks are proof wherever they stand.
 """
 
 import collections
@@ -47,7 +48,7 @@ class OwnColumns:
         for record in records:
             for column, cell in record.items():
                 if column not in kinds:
-                    kinds[column] = self._kind(column[0])
+                    kinds[column] = self._kind(column[0].strip())
                 kind = kinds[column]
                 if kind and cell.strip() and not (kind.cells.fullmatch(cell) or is_null(cell)):
                     edited.add(column)
@@ -63,11 +64,11 @@ class OwnColumns:
     def _own(self, kinds: Mapping[Column, _Kind | None], edited: set[Column]) -> set[Column]:
         counts = collections.Counter(kind.name for kind in kinds.values() if kind)
         runs = [{n: c for n, c in run.items() if c not in edited} for run in _runs(kinds)]
-        if all(len(run.keys() & self.marks) < 2 for run in runs):
+        found = [run.keys() & self.marks for run in runs]
+        if all(len(marks) < 2 for marks in found) and len(set().union(*found)) < 3:
             return set()
         own = set[Column]()
-        for run in runs:
-            marks = run.keys() & self.marks
+        for run, marks in zip(runs, found, strict=True):
             # A mark that the table has only once was moved here, or cut off by an inserted column.
             if len(marks) > 1 or any(counts[name] == 1 for name in marks):
                 own.update(run.values())

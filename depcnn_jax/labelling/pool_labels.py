@@ -23,7 +23,8 @@ def label_columns(examples: Iterable[Example], layout: Layout, task: Task | None
     """
     if task and not isinstance(task, MultiLabel):
         return [_LABEL]
-    reserved = {"", "id", "row", *map(column_key, [layout.id_column, *layout.columns.values()])}
+    named = [layout.id_column, *layout.columns.values()]
+    reserved = {"", "id", "row", "picked_from", *map(column_key, named)}
     filled: dict[str, int] = {}  # The cells of each column that has had only 0s, 1s and blanks.
     others: set[str] = set()
     rows = 0
