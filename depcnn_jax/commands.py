@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 _READING = ("format", "encoding", "sheet", "text_column")
 _COLUMNS = tuple(f"{r}_column" for r in ("text1", "text2", "query", "candidate", "label", "id"))
 _FOR_A_MODEL = ("parser", *_READING, *_COLUMNS)
+_GATE = ("against", "margin", "accept_class")
 _FAQ = tuple(
     f"faq_{name}"
     for name in ("question_column", "answer_column", "id_column", "format", "encoding", "sheet")
@@ -75,6 +76,7 @@ FLAGS: dict[str, tuple[type, str]] = {
     "out_of_scope": (str, "the label of rows for which any answer is an error"),
     "against": (str, "the saved model that --model is to replace"),
     "margin": (float, "how much lower the new model's score may be (default: 0.02; for R2, 0.05)"),
+    "accept_class": (list, "a class that the new model may lack, or be worse on"),
     "int8": (bool, "stores the weights in eight bits, for a smaller export"),
     "plugin": (list, "a Python file to run first, with your own encoder, task, loss or optimiser"),
     **{
@@ -207,7 +209,7 @@ def predict(
     predict_file(loaded, input, layout, options, output, output_format)
 
 
-@_command("against", "margin", "output", "output_format", *_FOR_A_MODEL, "decimal_mark")
+@_command(*_GATE, "output", "output_format", *_FOR_A_MODEL, "decimal_mark")
 def evaluate(model: str, input: str, **options: Any) -> int | None:
     """depcnn evaluate --model=DIR --input=FILE [--against=OLD [--margin=D] [--output=FILE.html]]
     Score a labelled file. With --against, exit with 3 unless the model is shown to be no worse.

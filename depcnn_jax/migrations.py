@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from flax import traverse_util
 
 from depcnn_jax.settings import RunSettings
@@ -203,6 +204,14 @@ def model_description(stored: dict[str, Any]) -> dict[str, Any]:
 
 def model_has_checksums(description: Mapping[str, Any]) -> bool:
     return description["format"] > 1
+
+
+def dev_rows(learnt: np.ndarray, held_out: np.ndarray) -> np.ndarray:
+    """Returns the fingerprints that may be of a `data.dev` file, which format 3 kept with test's.
+
+    Dev rows that came from the training file count as learnt. If none does, there was such a file.
+    """
+    return held_out[:0] if np.isin(held_out, learnt).any() else held_out
 
 
 def vocabulary(stored: dict[str, Any], format: int) -> dict[str, Any]:

@@ -143,8 +143,10 @@ def _train_and_score(run: Run, part: str, reading_seconds: float) -> None:
 
 
 def _save_model(run: Run, model: Model, scored_on: Sequence[Example]) -> None:
-    held_out = (run.inputs.base_model or model).held_out.extended(scored_on)
-    run.workdir.save_model(model.replace(held_out=held_out))
+    earlier = run.inputs.base_model or model
+    held_out = earlier.held_out.extended(scored_on)
+    dev_rows = earlier.dev_rows.extended(run.inputs.given.dev)
+    run.workdir.save_model(model.replace(held_out=held_out, dev_rows=dev_rows))
 
 
 def _cross_validate(run: Run, reading_seconds: float) -> None:

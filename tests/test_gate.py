@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 import scipy.stats
 from helpers import ROOT, write_csv
+from traffic import Traffic, relabelled
 
 import depcnn_jax as dj
 from depcnn_jax.data.fingerprints import LearntRows
-from depcnn_jax.evaluation.noninferiority import Gains, jackknife
+from depcnn_jax.evaluation.noninferiority import Gains, jackknife, significant_losses
 from depcnn_jax.evaluation.significance import wilson_interval
 from depcnn_jax.inference.model import Model
 from depcnn_jax.tasks import TASKS
@@ -134,6 +135,85 @@ def test_rows_that_were_pasted_again_are_no_more_evidence(tmp_path):
         for times in (1, 10)
     )
     assert often["interval"] == pytest.approx(once["interval"]) and not often["passed"]
+
+
+@pytest.mark.parametrize("learner", ["new", "old", "both", "neither"])
+def test_a_stock_message_that_breaks_fails_whoever_has_learnt_it(tmp_path, learner):
+    traffic = Traffic()
+    messages, stock = traffic.messages(card=200, refund=200), traffic.stock(100)
+    truth, classes = dict(messages + stock), ["agent", "card", "refund"]
+    path, learnt = labelled(tmp_path, truth.items()), [traffic.stock(1)[0][0]]
+    right = classifier(classes, truth, learnt * (learner in ("old", "both")))
+    wrong = truth | dict(relabelled(stock, "card"))
+    wrong = classifier(classes, wrong, learnt * (learner in ("new", "both")))
+
+    result = dj.evaluate(wrong, path, against=right, accept_class="agent")
+    assert (result["verdict"], result["examples"]) == ("worse", 500)
+    assert result["difference"] == pytest.approx(-0.2) and len(result["broken_rows"]) == 100
+    # The model that mends it, and one that leaves it alone, are no worse.
+    assert dj.evaluate(right, path, against=wrong)["passed"]
+    assert dj.evaluate(right, path, against=right)["passed"]
+
+
+def test_rows_that_only_the_new_model_has_learnt_do_not_make_up_for_its_errors(tmp_path):
+    traffic = Traffic()
+    stock, hard = traffic.stock(30, "card"), traffic.messages(card=40)
+    truth = dict(traffic.messages(card=200, refund=200) + stock + hard)
+    old = classifier(["card", "refund"], truth | dict(relabelled(hard, "refund")))
+    learnt = [text for text, _ in stock[:1] + hard]
+    new = classifier(["card", "refund"], truth | dict(relabelled(stock, "refund")), learnt)
+    result = dj.evaluate(new, labelled(tmp_path, truth.items()), against=old)
+    assert (result["verdict"], result["learnt_rows_left_out"]) == ("worse", 40)
+    assert result["difference"] == pytest.approx(-30 / 430)
+
+
+@pytest.mark.parametrize(("rare", "fault"), [(0, "lacks"), (1, "lacks"), (8, "is worse on")])
+def test_a_rare_class_that_is_lost_fails_unless_it_is_accepted(tmp_path, rare, fault):
+    truth = dict(Traffic().messages(card=700, refund=700, fraud=rare))
+    path, classes = labelled(tmp_path, truth.items()), ["card", "refund", "fraud"]
+    missed = {text: label.replace("fraud", "card") for text, label in truth.items()}
+    old, new = classifier(classes, truth), classifier(classes[: 3 - (fault == "lacks")], missed)
+    result = dj.evaluate(new, path, against=old, accept_class=["card"])
+    assert result["interval"][0] > -0.02 and not result["passed"]
+    assert result["failed_classes"] == ["fraud"] and "It passes" not in result["summary"]
+    assert fault in result["summary"] and "'fraud'" in result["summary"]
+    assert dj.evaluate(new, path, against=old, accept_class="Fraud")["passed"]
+
+
+def test_a_loss_in_one_class_counts_if_it_is_above_the_margin_and_not_chance():
+    def found(rows, broken, fixed):
+        others = [np.full(76, 13), np.arange(76) % 3, np.arange(76) % 2]
+        counts = map(np.append, (rows, broken, fixed), others)
+        return np.flatnonzero(significant_losses(*counts, margin=0.02)).tolist()
+
+    assert found(8, 8, 0) == found(300, 20, 5) == [0]
+    assert found(1, 1, 0) == found(300, 12, 8) == found(3000, 20, 0) == []
+
+
+@pytest.mark.parametrize("classes", [2, 10, 77])
+def test_chance_fails_a_class_at_most_one_time_in_twenty(classes):
+    changes = np.random.default_rng(0).poisson(100 / classes, (3000, 2, classes))
+    assert np.mean([significant_losses(sum(c), *c, 0).any() for c in changes]) <= 0.05
+
+
+@pytest.mark.parametrize("log_units", [(0, 0), (1, 0), (1, 3)])
+def test_prices_are_gated_on_their_ratios_whatever_scale_the_models_have(tmp_path, log_units):
+    prices = dict(Traffic().prices(1200))
+    path, new_unit, old_unit = labelled(tmp_path, prices.items()), *log_units
+
+    def model(unit, guess):
+        task = TASKS["regress"](log_unit=unit)
+        return scripted(task, {text: task.transformed([guess(p)]) for text, p in prices.items()})
+
+    def gated(guess):
+        return dj.evaluate(model(new_unit, guess), path, against=model(old_unit, lambda p: 1.1 * p))
+
+    assert gated(lambda price: 0.9 * price)["passed"]
+    cheap = gated(lambda price: price * (100 if price < 40 else 1))
+    assert cheap["verdict"] == "worse" and len(cheap["broken_rows"]) == 400
+    assert cheap["difference"] == pytest.approx(cheap["new"]["r2"] - cheap["old"]["r2"])
+    dear = gated(lambda price: price * (0.4 if price > 100_000 else 1))
+    assert (dear["verdict"], dear["score"]) == ("worse", "within_twofold")
 
 
 def test_numbers_that_are_all_too_high_fail_although_they_correlate(tmp_path):

@@ -62,6 +62,17 @@ def test_the_fewest_rows_are_those_of_the_binomial_test():
     assert not certify(answers(np.ones(930), False, is_distinct=np.arange(930) < 93), 0.05)
 
 
+def test_learnt_rows_are_no_evidence_but_their_errors_count():
+    def sample(new, learnt, wrong):
+        rows = np.arange(new + learnt)
+        is_wrong = rows >= new + learnt - wrong
+        return answers(np.ones(len(rows)), is_wrong)._replace(is_learnt=rows >= new)
+
+    assert certify(sample(400, 100, wrong=5), 0.05)
+    assert not certify(sample(400, 100, wrong=100), 0.05)
+    assert not certify(sample(93, 1000, wrong=0), 0.05)
+
+
 def test_familiarity_turns_away_errors_that_confidence_cannot():
     is_strange = np.arange(400) < 100
     sample = answers(0.99, is_strange, familiarity=np.where(is_strange, 0.05, 0.5))

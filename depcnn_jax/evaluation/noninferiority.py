@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.special
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
-from depcnn_jax.evaluation.significance import LEVEL
+from depcnn_jax.evaluation.significance import LEVEL, holm
 
 _Z = float(scipy.special.ndtri(1 - LEVEL / 2))
 _Z_OF_POWER = float(scipy.special.ndtri(0.8))
 _JACKKNIFE_BLOCKS = 200
 
 Values = Float[np.ndarray, " units"]
+Counts = Int[np.ndarray, " classes"]
 Groups = Int[np.ndarray, " examples"]  # Numbers from 0, alike where examples are not independent.
 
 
@@ -36,10 +37,8 @@ class Gains(NamedTuple):
         return cls(gains, float(max(least_bound, np.ptp(new), np.ptp(old), abs(gains).max())))
 
     def grouped(self, groups: Groups) -> "Gains":
-        """Makes a unit of each group, with the same mean and the cluster-robust variance."""
-        sizes, mean = np.bincount(groups), self.values.mean()
-        values = mean + np.bincount(groups, self.values - mean) / sizes.mean()
-        return Gains(values, float(max(self.bound, abs(values).max())))
+        """Makes one unit of each group, whatever its size, with the mean of its gains."""
+        return self._replace(values=np.bincount(groups, self.values) / np.bincount(groups))
 
     @property
     def mean(self) -> float:
@@ -81,6 +80,22 @@ def _reach(room: float, variance: float, count: int) -> float:
         return 0.0
     a, b, c = count + _Z**2, _Z**2 * (room - variance / room), _Z**2 * variance
     return (b + math.sqrt(b**2 + 4 * a * c)) / (2 * a)
+
+
+def significant_losses(
+    rows: Counts, broken: Counts, fixed: Counts, margin: float
+) -> Bool[np.ndarray, " classes"]:
+    """Marks the classes that lose more than the margin of their rows, and not by chance.
+
+    That is by one-sided sign tests with Holm's correction. As in Tarone's method, a class with too
+    few changed rows ever to be significant takes no share of the level. Among 77 classes, one could
+    otherwise lose all of its ten rows unnoticed.
+    """
+    least_p = 0.5 ** (broken + fixed)
+    shares = next(k for k in range(1, len(rows) + 2) if (least_p < LEVEL / k).sum() <= k)
+    is_tested, p_values = least_p < LEVEL / shares, np.ones(len(rows))
+    p_values[is_tested] = holm(scipy.special.bdtr(fixed, broken + fixed, 0.5)[is_tested])
+    return (p_values < LEVEL) & (broken - fixed > margin * rows)
 
 
 def f1_bound(predicted: Int[np.ndarray, " sets"], true: Int[np.ndarray, " examples"]) -> float:

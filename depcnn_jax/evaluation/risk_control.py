@@ -36,30 +36,34 @@ class Answers(NamedTuple):
         confidence: It is -1 where the model never answers.
         familiarity: All 1 for a model that has none.
         is_distinct: Marks one row of each group of copies.
+        is_learnt: Marks the rows that the model has learnt, or that served as its dev.
     """
 
     confidence: Float[np.ndarray, " rows"]
     familiarity: Float[np.ndarray, " rows"]
     is_wrong: Bool[np.ndarray, " rows"]
     is_distinct: Bool[np.ndarray, " rows"]
+    is_learnt: Bool[np.ndarray, " #rows"] = np.zeros(1, bool)
 
     def take(self, rows: Int[np.ndarray, " some"]) -> "Answers":
-        return Answers(*(values[rows] for values in self))
+        return Answers(*(values[rows] for values in np.broadcast_arrays(*self)))
 
     def given_at(self, least: Thresholds) -> Bool[np.ndarray, " rows"]:
         return (self.confidence >= least.confidence) & (self.familiarity >= least.familiarity)
 
     def counted_at(self, least: Thresholds) -> list[Bool[np.ndarray, " rows"]]:
-        """Marks the answers among all rows, and then among distinct ones.
+        """Marks the answers among new rows, among distinct new rows, and among all rows.
 
-        Both must pass. A message that is often sent weighs more in the error rate, but rows that
-        were pasted twice are no more evidence.
+        Each must pass. A message that is often sent weighs more in the error rate, but rows that
+        were pasted twice are no more evidence. Learnt rows flatter the model, but one that it has
+        learnt wrongly may be much of the traffic.
         """
         given = self.given_at(least)
-        return [given, given & self.is_distinct]
+        new = given & ~self.is_learnt
+        return [new, new & self.is_distinct, given]
 
     def counts(self, least: Thresholds) -> Iterator[tuple[int, int]]:
-        """Yields the errors and the answers, in each of those two ways."""
+        """Yields the errors and the answers, in each of those ways."""
         for counted in self.counted_at(least):
             yield int((counted & self.is_wrong).sum()), int(counted.sum())
 
@@ -102,7 +106,7 @@ def rows_to_certify(answers: Answers, max_error: float) -> int | None:
     """Returns how many rows like these would usually pass, or None if none would."""
     tested = sequences(max_error)
     sizes = np.unique(np.geomspace(1, 1e8, 500).astype(int))
-    doubts, can_answer = 1 - answers.confidence, answers.confidence >= 0
+    doubts, can_answer = 1 - answers.confidence, (answers.confidence >= 0) & ~answers.is_learnt
     # One standard error is added, since too many rows cost less than a second round of labelling.
     wrong = answers.is_wrong[can_answer].sum() + 1
     overconfidence = (wrong + wrong**0.5) / (doubts[can_answer].sum() + 1)

@@ -50,7 +50,8 @@ def export(
         reading: The command line's reading and column flags, as in `parser="given"`.
 
     Returns:
-        The package's `name` and `megabytes`, and how closely it agreed with the model.
+        The package's `name` and `megabytes`, how closely it agreed with the model, and if that
+        abstains, the `max_error` that the package promises, if any.
     """
     name = Path(output).name
     check_name(name, _REQUIREMENTS)
@@ -64,6 +65,12 @@ def export(
         log.warning(
             "This model, or one that it continues, is from an earlier release, and has hashes of "
             "numbers and letter sequences that guessing can undo; retrain it before you share it"
+        )
+    if int8 and model.abstention:
+        model = model.replace(abstention=dataclasses.replace(model.abstention, max_error=None))
+        log.warning(
+            "In eight bits it abstains at the same thresholds, but promises no error rate, since "
+            "that was measured on other weights; leave out --int8 to keep the promise"
         )
     examples = [*_given_examples(model, input, reading), *checking.made_up_examples(model)]
 
@@ -84,7 +91,8 @@ def export(
     size = sum(path.stat().st_size for path in target.rglob("*") if path.is_file())
     log.info("Install it with `pip install %s`, and then `import %s`", target, name)
     summary = {"name": name, "model_id": model.id, "megabytes": round(size / 1e6, 1)}
-    return summary | dataclasses.asdict(agreement)
+    promise = {"max_error": model.abstention.max_error} if model.abstention else {}
+    return {**summary, **promise, **dataclasses.asdict(agreement)}
 
 
 def _given_examples(

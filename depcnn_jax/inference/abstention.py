@@ -13,11 +13,12 @@ class Abstention:
     """A promised error rate, and the thresholds that keep it.
 
     Attributes:
+        max_error: It is None once the weights have been rounded, which voids the promise.
         out_of_scope: The label of texts that should get no answer, or "". If it is one of the
             model's classes, predicting it is no answer either.
     """
 
-    max_error: float
+    max_error: float | None
     min_confidence: float = 0.0
     min_familiarity: float = 0.0
     out_of_scope: str = ""

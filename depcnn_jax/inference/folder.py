@@ -88,6 +88,7 @@ def save(model: Model, folder: Path) -> None:
             model.familiarity.save(scratch / "familiarity.npz")
         model.learnt.save(scratch / "learnt.npy")
         model.held_out.save(scratch / "held_out.npy")
+        model.dev_rows.save(scratch / "dev_rows.npy")
         for linear in model.linear:
             linear.save(scratch / f"linear-{linear.name}")
         write_notice(scratch, vocabulary.embedder.notice, [m.features.notice for m in model.linear])
@@ -197,6 +198,10 @@ def _read(path: Path, parser_name: str | None) -> Model:
     components += (_read_linear(path / f"linear-{n}", n, format) for n in description["linear"])
     familiarity = Familiarity.load(path / "familiarity.npz") if description["familiarity"] else None
     learnt = LearntRows.load(path / "learnt.npy", description["knows_all_learnt_rows"])
+    held_out = LearntRows.load(path / "held_out.npy", learnt.is_complete)
+    dev_rows = LearntRows.load(path / "dev_rows.npy", learnt.is_complete)
+    if not (path / "dev_rows.npy").exists():
+        dev_rows = LearntRows(migrations.dev_rows(learnt.hashes, held_out.hashes))
     return Model(
         task,
         parser,
@@ -206,7 +211,8 @@ def _read(path: Path, parser_name: str | None) -> Model:
         model_id(path),
         abstention=description["abstention"] and Abstention(**description["abstention"]),
         learnt=learnt,
-        held_out=LearntRows.load(path / "held_out.npy", learnt.is_complete),
+        held_out=held_out,
+        dev_rows=dev_rows,
     )
 
 

@@ -1,16 +1,16 @@
 """What differs between two models on the same rows: the classes, and the rows themselves."""
 
 import collections
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import scipy.special
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from depcnn_jax.data.splits import number_texts
+from depcnn_jax.evaluation.noninferiority import significant_losses
 from depcnn_jax.evaluation.pairs import Ranking, rankings
-from depcnn_jax.evaluation.significance import LEVEL, holm
 from depcnn_jax.files.outputs import input_columns
 from depcnn_jax.files.own_columns import GATE
 from depcnn_jax.files.sheets import Sheet, SheetRow
@@ -23,12 +23,16 @@ from depcnn_jax.tasks.regress import Regress
 from depcnn_jax.text.example import plain
 
 _NOTABLE = 0.25  # Of the labels' standard deviation, as a change in a number's error.
+_NOTABLE_RATIO = math.log(1.5)  # On a log scale, this is notable too.
 _ADDED = ("row", "change", "old_prediction", "new_prediction")
 
 
-def changed_rows(rows: Sequence[SheetRow], new: Scored, old: Scored) -> dict[str, Sheet]:
-    """Returns the rows that the new model has `broken`, and those that it has `fixed`."""
-    columns, signs = input_columns((row.example for row in rows), GATE), _signs(new, old)
+def changed_rows(
+    rows: Sequence[SheetRow], new: Scored, old: Scored, is_scored: Bool[np.ndarray, " rows"]
+) -> dict[str, Sheet]:
+    """Returns all rows that the new model has `broken`, and the scored ones that are `fixed`."""
+    columns, signs = input_columns((row.example for row in rows), GATE), change_signs(new, old)
+    signs[(signs > 0) & ~is_scored] = 0
     before, after = _shown_predictions(old), _shown_predictions(new)
 
     def sheet(change: str, sign: int) -> Sheet:
@@ -39,11 +43,8 @@ def changed_rows(rows: Sequence[SheetRow], new: Scored, old: Scored) -> dict[str
     return {"broken": sheet("broken", -1), "fixed": sheet("fixed", 1)}
 
 
-def worse_classes(new: Scored, old: Scored) -> list[dict[str, Any]]:
-    """Returns the classes or labels that have more rows broken than fixed, the most first.
-
-    One is `significant` by a one-sided sign test, with Holm's correction for the number of classes.
-    """
+def worse_classes(new: Scored, old: Scored, margin: float) -> list[dict[str, Any]]:
+    """Returns the classes or labels that have more rows broken than fixed, the most first."""
     task = new.task
     if not isinstance(task, ProbabilityTask) or isinstance(task, Rank):
         return []
@@ -51,15 +52,15 @@ def worse_classes(new: Scored, old: Scored) -> list[dict[str, Any]]:
     for example, now, before in zip(
         new.examples, _missed(new, task), _missed(old, task), strict=True
     ):
-        rows.update(_as_set(task.shown_label(example)))
+        rows.update(as_set(task.shown_label(example)))
         fixed.update(before - now)
         broken.update(now - before)
     names = sorted(rows | fixed | broken)
-    p_values = holm([scipy.special.bdtr(fixed[n], fixed[n] + broken[n], 0.5) for n in names])
+    counts = (np.array([counter[name] for name in names], int) for counter in (rows, broken, fixed))
     worse = [
         {"name": name, "rows": rows[name], "broken": broken[name], "fixed": fixed[name]}
-        | {"significant": p_value < LEVEL}
-        for name, p_value in zip(names, p_values, strict=True)
+        | {"significant": bool(is_significant)}
+        for name, is_significant in zip(names, significant_losses(*counts, margin), strict=True)
         if broken[name] > fixed[name]
     ]
     return sorted(worse, key=lambda row: row["fixed"] - row["broken"])
@@ -70,23 +71,24 @@ def _missed(scored: Scored, speller: ProbabilityTask) -> list[set[str]]:
     errors = []
     predictions = scored.task.scored_predictions(scored.examples, scored.logits)
     for example, prediction in zip(scored.examples, predictions, strict=True):
-        true, predicted = _as_set(scored.task.shown_label(example)), _as_set(prediction)
+        true, predicted = as_set(scored.task.shown_label(example)), as_set(prediction)
         wrong = true ^ predicted if isinstance(speller, MultiLabel) else true - predicted
         errors.append(set(speller.spelt_as_classes([*wrong])))
     return errors
 
 
-def _as_set(label: str | list[str] | None) -> set[str]:
+def as_set(label: str | list[str] | None) -> set[str]:
     return {label} if isinstance(label, str) else set(label or ())
 
 
-def _signs(new: Scored, old: Scored) -> Int[np.ndarray, " rows"]:
+def change_signs(new: Scored, old: Scored) -> Int[np.ndarray, " rows"]:
     """Returns 1 for a row that is fixed, -1 for one that is broken, and otherwise 0."""
     if isinstance(new.task, Regress) and isinstance(old.task, Regress):
-        labels = np.array([example.label for example in new.examples])
-        gains = abs(old.task.predictions(old.logits) - labels)
-        gains -= abs(new.task.predictions(new.logits) - labels)
-        return np.sign(gains).astype(int) * (abs(gains) > _NOTABLE * labels.std())
+        ours, labels = new.task.predicted_and_true(new.examples, new.logits)
+        theirs, _ = old.task.predicted_and_true(old.examples, old.logits)
+        gains = abs(theirs - labels) - abs(ours - labels)
+        notable = min(_NOTABLE * labels.std(), _NOTABLE_RATIO if new.task.log_unit else math.inf)
+        return np.sign(gains).astype(int) * (abs(gains) > notable)
     return np.sign(_merits(new) - _merits(old)).astype(int)
 
 

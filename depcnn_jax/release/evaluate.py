@@ -6,27 +6,22 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from depcnn_jax.data.splits import copy_groups
-from depcnn_jax.evaluation.noninferiority import Gains, f1_bound, jackknife, r2_gains
 from depcnn_jax.files import outputs, sheets
 from depcnn_jax.inference.files import layout_for
 from depcnn_jax.inference.folder import as_model
 from depcnn_jax.inference.model import Model
-from depcnn_jax.release.changes import changed_rows, worse_classes
+from depcnn_jax.release.changes import changed_rows
 from depcnn_jax.release.file_scores import evaluate_file
-from depcnn_jax.release.scoring import Scored, score_name, score_rows, unlearnt_rows
+from depcnn_jax.release.gate import MARGIN, R2_MARGIN, Gate, on_one_scale
+from depcnn_jax.release.scoring import labelled_rows, learnt_rows, score_name, score_rows
 from depcnn_jax.reporting.pages import render
 from depcnn_jax.support.errors import UserError
 from depcnn_jax.tasks.base import Task
-from depcnn_jax.tasks.multilabel import MultiLabel
 from depcnn_jax.tasks.regress import Regress
+from depcnn_jax.text.normalize import normalize
 
 log = logging.getLogger(__name__)
 
-MARGIN = 0.02
-R2_MARGIN = 0.05  # Squared errors vary so much that two points would take thousands of rows.
 _ROWS_ON_THE_PAGE = 1000
 
 
@@ -38,27 +33,32 @@ def evaluate(
     margin: float | None = None,
     output: str | os.PathLike | None = None,
     output_format: str = "",
+    accept_class: str | Sequence[str] = (),
     **reading: str,
 ) -> dict[str, Any]:
-    """Scores a model on the rows of a labelled file that it has not learnt, or compares two.
+    """Scores a model on a labelled file, or compares two. Learnt rows never flatter a model.
 
     Args:
         model: A model, or its folder.
         input: The labelled file.
-        against: An older model. Both are then scored on the rows that neither has learnt.
+        against: An older model, which the first is to replace.
         margin: How much lower the new model's score may be. The default is 0.02, and for R2 0.05.
         output: A page of the comparison, or a sheet of the rows that were fixed or broken.
         output_format: `html`, `csv`, `tsv`, `xlsx` or `jsonl`, if the extension does not tell.
+        accept_class: Classes that the new model may lack, or be worse on.
         reading: The command line's reading and column flags, as in `label_column="intent"`.
 
     Returns:
         What the command prints. With `against`, `passed` tells whether the new model is shown to
-        be no worse than the margin allows.
+        be no worse than the margin allows, and has neither lost a class nor got worse on one.
     """
     path, parser = os.fspath(input), reading.pop("parser", None)
     if against is None:
-        if margin is not None or output is not None or output_format:
-            raise UserError("--margin and --output are for two models; name the old with --against")
+        if margin is not None or output is not None or output_format or accept_class:
+            raise UserError(
+                "--margin, --accept_class and --output are for two models; name the old with "
+                "--against"
+            )
         model = as_model(model, parser)
         return evaluate_file(model, path, layout_for(model, reading))
 
@@ -67,24 +67,23 @@ def evaluate(
     target, form = sheets.check_output(output, [path], ("html", *sheets.FORMATS), output_format)
     models = as_model(model, parser), as_model(against, parser)
     _check_comparable(*(model.fitted_task for model in models))
-    margin = _checked_margin(margin, models[0].fitted_task)
-    rows, left_out = unlearnt_rows(models, path, layout_for(models[0], reading))
-    new, old = (score_rows(model, rows) for model in models)
+    task = models[0].fitted_task
+    accepted = [accept_class] if isinstance(accept_class, str) else accept_class
+    gate = Gate(_checked_margin(margin, task), list(map(normalize, accepted)))
+    rows = labelled_rows(models, path, layout_for(models[0], reading))
+    has_learnt = learnt_rows(rows, [model.learnt for model in models], task)
+    new, old = on_one_scale(*(score_rows(model, rows) for model in models))
 
-    changes = changed_rows(rows, new, old)
-    result = _decision(gains_of(new, old), score_name(new.task), margin, len(rows))
-    result |= {"examples": len(rows), "learnt_rows_left_out": left_out}
+    result, is_scored = gate.judge(new, old, *has_learnt)
+    result |= {"examples": int(is_scored.sum()), "learnt_rows_left_out": int((~is_scored).sum())}
     for side, each, scored in zip(("new", "old"), models, (new, old), strict=True):
-        scores = scored.task.scores_in_chunks(
-            [(scored.examples, scored.logits)], f"{path}, for the {side} model"
-        )
+        _, examples, logits, _ = scored.where(is_scored)
+        scores = scored.task.scores_in_chunks([(examples, logits)], f"{path}, for the {side} model")
         result[side] = {"model_id": each.id, **scores}
-    result |= {
-        "added_classes": _classes_only_in(new.task, old.task),
-        "dropped_classes": _classes_only_in(old.task, new.task),
-        "worse_classes": worse_classes(new, old),
-        **{f"{change}_rows": _numbers(sheet) for change, sheet in changes.items()},
-    }
+    changes = changed_rows(rows, new, old, is_scored)
+    result |= {f"{change}_rows": _numbers(sheet) for change, sheet in changes.items()}
+    if left_out := result["learnt_rows_left_out"]:
+        log.info("%s: left out %d rows that have been learnt", path, left_out)
     log.info("%s", result["summary"])
     log.info(
         "Rows fixed: %d. Rows broken: %d", *(len(changes[k].rows) for k in ("fixed", "broken"))
@@ -99,40 +98,6 @@ def evaluate(
         broken, fixed = changes["broken"], changes["fixed"]
         broken._replace(rows=[*broken.rows, *fixed.rows]).write(target, form)
     return result
-
-
-def gains_of(new: Scored, old: Scored) -> Gains:
-    """Returns the new model's gains in the gated score. Copies of a text are one unit."""
-    groups = copy_groups(new.examples)
-    if isinstance(new.task, Regress) and isinstance(old.task, Regress):
-        labels = np.array([example.label for example in new.examples])
-        if not np.ptp(labels):
-            source = new.examples[0].source
-            raise UserError(f"{source}: every new row has the same label; add rows with others")
-        predictions = new.task.predictions(new.logits), old.task.predictions(old.logits)
-        return r2_gains(*predictions, labels).grouped(groups)
-
-    ours, theirs = (np.array(s.task.outcomes(s.examples, s.logits), float) for s in (new, old))
-    if not (len(ours) and len(theirs)):  # A user's own task need not have them.
-        ours, theirs = _jackknifed(new, groups), _jackknifed(old, groups)
-        return Gains.of(ours, theirs, least_bound=len(ours) / (groups.max() + 1))
-    gains = Gains.of(ours, theirs, _f1_bound(new, old) if isinstance(new.task, MultiLabel) else 1.0)
-    return gains.grouped(groups) if len(ours) == len(groups) else gains  # Or they are by query.
-
-
-def _f1_bound(new: Scored, old: Scored) -> float:
-    predictions = (s.task.scored_predictions(s.examples, s.logits) for s in (new, old))
-    predicted = [len(names or ()) for sets in predictions for names in sets]
-    return f1_bound(np.array(predicted), np.array([len(e.label) for e in new.examples]))
-
-
-def _jackknifed(scored: Scored, groups: np.ndarray) -> np.ndarray:
-    task, examples, logits, _ = scored
-
-    def score(kept: np.ndarray) -> float:
-        return task.scores([examples[row] for row in kept], logits[kept])[task.goals[0]]
-
-    return jackknife(score, groups)
 
 
 def _check_comparable(new: Task, old: Task) -> None:
@@ -152,45 +117,6 @@ def _checked_margin(margin: float | None, task: Task) -> float:
     if not 0 <= margin < (1 if task.label_kind else math.inf):  # A user's score may have any scale.
         raise UserError(f"margin is {margin}; give it from 0 to below 1, as in 0.02 for two points")
     return margin
-
-
-def _decision(gains: Gains, score: str, margin: float, rows: int) -> dict[str, Any]:
-    low, high = gains.interval()
-    verdict = "pass" if low > -margin else "worse" if high < -margin else "undecided"
-    summary = (
-        f"The new model's {score} differs from the old one's by {gains.mean:+.4f} "
-        f"(95% interval {low:+.4f} to {high:+.4f}). "
-    )
-    needed = None
-    if verdict == "pass":
-        summary += f"It passes, as it is shown to be no worse by more than {margin:g}."
-    elif verdict == "worse":
-        summary += f"It fails, as it is worse by more than {margin:g}."
-    else:
-        summary += "It is worse, and it fails" if high < 0 else "It fails"
-        summary += (
-            f", as {rows:,} rows are too few to decide whether it loses more than {margin:g}."
-        )
-        if units := gains.units_to_decide(margin):
-            needed = math.ceil(units * rows / len(gains.values))
-            summary += f" If this difference is the true one, about {needed:,} rows would decide."
-    return {
-        "passed": verdict == "pass",
-        "verdict": verdict,
-        "summary": summary,
-        "score": score,
-        "difference": gains.mean,
-        "interval": [low, high],
-        "margin": margin,
-        "rows_needed": needed,
-    }
-
-
-def _classes_only_in(task: Task, other: Task) -> list[str]:
-    classes: Sequence[str] = getattr(task, "classes", ())
-    if not hasattr(other, "class_ids"):
-        return []
-    return [name for name, n in zip(classes, other.class_ids(classes), strict=True) if n < 0]
 
 
 def _numbers(sheet: sheets.Sheet) -> list[int]:

@@ -1,4 +1,4 @@
-"""Runs saved models over those labelled rows of a file that none of them has learnt."""
+"""Runs saved models over the labelled rows of a file."""
 
 import dataclasses
 import itertools
@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
+from depcnn_jax.data.fingerprints import LearntRows
 from depcnn_jax.files.reader import Layout, complete, is_complete
 from depcnn_jax.files.sheets import SheetRow, numbered
 from depcnn_jax.inference.files import read_checked
@@ -31,29 +32,37 @@ class Scored(NamedTuple):
     logits: Logits
     familiarity: Float[np.ndarray, " examples"] | None
 
+    def where(self, is_kept: Bool[np.ndarray, " examples"]) -> "Scored":
+        examples = list(itertools.compress(self.examples, is_kept))
+        familiarity = None if self.familiarity is None else self.familiarity[is_kept]
+        return Scored(self.task, examples, self.logits[is_kept], familiarity)
 
-def unlearnt_rows(models: Sequence[Model], path: str, layout: Layout) -> tuple[list[SheetRow], int]:
-    """Returns the rows, with their labels as the file spells them, and how many were learnt."""
+
+def labelled_rows(models: Sequence[Model], path: str, layout: Layout) -> list[SheetRow]:
+    """Returns the rows that have a text and a label, which is as the file spells it."""
     layout = dataclasses.replace(layout, keep_fields=True)
     records = read_checked([model.parser for model in models], path, layout, models[0].fitted_task)
     rows = list(numbered(records, layout.format_of(path)))
     examples = list(complete((row.example for row in rows), path))
-    rows = [row for row in rows if is_complete(row.example)]
-
-    is_learnt = np.zeros(len(rows), bool)
     for model in models:
         task = model.fitted_task
         list(task.read_labels(with_a_known_label(task, examples)))  # Refuses what it cannot read.
-        is_learnt |= model.learnt.has(examples, task.scores_by_query)
         warn_of_unrecorded_rows(model)
-    if is_learnt.all():
+    return [row for row in rows if is_complete(row.example)]
+
+
+def learnt_rows(
+    rows: Sequence[SheetRow], records: Sequence[LearntRows], task: Task
+) -> Bool[np.ndarray, "records rows"]:
+    """Marks the rows that each record has, and refuses a file that has no others."""
+    examples = [row.example for row in rows]
+    is_learnt = np.array([record.has(examples, task.scores_by_query) for record in records])
+    if is_learnt.any(0).all():
         raise UserError(
-            f"every row of {path} has been learnt, so no result there would hold for new texts; "
-            "give rows that were not trained on"
+            f"every row of {examples[0].source} has been learnt, or served as dev, so no result "
+            "there would hold for new texts; give rows that played no part in training"
         )
-    if is_learnt.any():
-        log.info("%s: left out %d rows that have been learnt", path, is_learnt.sum())
-    return list(itertools.compress(rows, ~is_learnt)), int(is_learnt.sum())
+    return is_learnt
 
 
 def score_rows(model: Model, rows: Sequence[SheetRow]) -> Scored:

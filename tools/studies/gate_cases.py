@@ -8,7 +8,7 @@ import scipy.optimize
 
 from depcnn_jax.evaluation.label_sets import f1_pseudo_values
 from depcnn_jax.evaluation.noninferiority import Gains, f1_bound, r2_gains
-from depcnn_jax.release.evaluate import MARGIN, R2_MARGIN
+from depcnn_jax.release.gate import MARGIN, R2_MARGIN
 
 POPULATION = 50_000
 HARMS = ("retrained", "swapped", "extreme")

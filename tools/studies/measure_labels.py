@@ -30,7 +30,7 @@ from sklearn.metrics import average_precision_score
 
 import depcnn_jax as dj
 from depcnn_jax.data.sources import load_examples
-from depcnn_jax.evaluation.noninferiority import Gains
+from depcnn_jax.evaluation.noninferiority import Gains, significant_losses
 from depcnn_jax.evaluation.risk_control import Answers, certify
 from depcnn_jax.files.reader import Layout
 from depcnn_jax.fitting import blend
@@ -41,8 +41,8 @@ from depcnn_jax.inference.model import Model
 from depcnn_jax.labelling import audit as auditing
 from depcnn_jax.labelling.out_of_fold import judge_labels
 from depcnn_jax.release.calibrate import answers_of
-from depcnn_jax.release.evaluate import MARGIN
-from depcnn_jax.release.scoring import Scored, score_rows, unlearnt_rows
+from depcnn_jax.release.gate import MARGIN
+from depcnn_jax.release.scoring import Scored, labelled_rows, learnt_rows, score_rows
 from depcnn_jax.text.tree import as_string
 
 RESULTS = Path(__file__).parents[2] / "results" / "labels.json"
@@ -83,7 +83,9 @@ def whole_model(name: str, seed: int) -> Model:
 
 def scored_on_test(name: str, model: Model) -> Scored:
     path = write_csv(scratch("test.csv"), parts(name)[1])
-    return score_rows(model, unlearnt_rows([model], path, layout_for(model, {}))[0])
+    rows = labelled_rows([model], path, layout_for(model, {}))
+    [is_learnt] = learnt_rows(rows, [model.learnt], model.fitted_task)
+    return score_rows(model, rows).where(~is_learnt)
 
 
 def with_wrong_labels(rows: Rows, seed: int, count: int = 3000) -> tuple[Rows, np.ndarray]:
@@ -260,12 +262,22 @@ def power() -> list[dict[str, Any]]:
     """Draws files from the test rows of two seeds' models, with the two made equally good."""
     old, new = (scored_on_test("banking77", whole_model("banking77", seed)) for seed in (0, 1))
     ours, theirs = (s.task.outcomes(s.examples, s.logits) for s in (new, old))
-    gains = np.subtract(ours, theirs)
-    rng, both_ways, runs = np.random.default_rng(0), np.concatenate([gains, -gains]), []
+    gains, classes = np.subtract(ours, theirs), new.task.targets(new.examples)
+    rng, runs = np.random.default_rng(0), []
+
+    def passes(rows: int) -> tuple[bool, bool]:
+        """Tells whether a file passes in its score, and whether in that and in every class."""
+        drawn = rng.integers(len(gains), size=rows)
+        file = gains[drawn] * rng.choice([-1, 1], rows)
+        in_score = Gains(file, 1.0).interval()[0] > -MARGIN
+        counted = (np.ones(rows, bool), file < 0, file > 0)
+        counts = (np.bincount(classes[drawn][each], minlength=new.task.outputs) for each in counted)
+        return in_score, in_score and not significant_losses(*counts, MARGIN).any()
+
     for rows in FILE_SIZES:
-        files = (Gains(rng.choice(both_ways, rows), 1.0) for _ in range(2000))
-        passed = np.mean([file.interval()[0] > -MARGIN for file in files])
-        runs.append({"rows": rows, "passed": passed, "differing": np.mean(gains != 0)})
+        in_score, passed = np.mean([passes(rows) for _ in range(2000)], 0)
+        run = {"rows": rows, "passed": passed, "passed_in_score": in_score}
+        runs.append(run | {"differing": np.mean(gains != 0)})
     return runs
 
 
