@@ -13,6 +13,7 @@ import example_export
 import numpy as np
 import pytest
 from helpers import QUICKSTART, ROOT, blocks, json_lines, made_up, python, questions, write_csv
+from shell import run_script
 
 import depcnn_jax
 from depcnn_jax.config.loading import flatten
@@ -21,6 +22,12 @@ from depcnn_jax.text.tree import as_string
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 README = "../README.md"
 BRIEFLY = " --config.train.epochs=3"  # The one change that is made to a command, to save time.
+
+
+def run_tool(arguments):
+    with mock.patch("sys.argv", arguments):
+        runpy.run_path(str(ROOT / arguments[0]), run_name="__main__")
+    return 0
 
 
 @pytest.fixture
@@ -33,8 +40,7 @@ def typed(cli):
             echo, _, command = line.rpartition(" | ")
             program, *arguments = shlex.split(command)
             if program == "python":
-                with mock.patch("sys.argv", arguments):
-                    runpy.run_path(str(ROOT / arguments[0]), run_name="__main__")
+                run_tool(arguments)
                 continue
             Path("stdin").write_text(" ".join(shlex.split(echo)[1:]))
             with Path("stdin").open() as stdin, mock.patch("sys.stdin", stdin):
@@ -63,7 +69,8 @@ def read_json(path):
 
 
 def column(path, name):
-    return [row[name] for row in csv.DictReader(Path(path).read_text("utf-8-sig").splitlines())]
+    with Path(path).open(encoding="utf-8-sig", newline="") as file:
+        return [row[name] for row in csv.DictReader(file)]
 
 
 def dev_accuracies(workdir):
@@ -117,7 +124,7 @@ def test_classifying_serving_and_continuing(typed, printed, monkeypatch):
     assert [result["prediction"] for result in results] == ["greeting", "reason"]
 
 
-def test_improving_labels(typed, printed, data_dir):
+def test_improving_labels(typed, printed, cli, data_dir):
     outputs = typed("".join(blocks("improve-labels.md", "bash")))
     *_, gate, promise = map(json.loads, (out for out in outputs if out.startswith("{")))
     picked = [*column("first.csv", "id"), *column("next.csv", "id")]
@@ -139,6 +146,46 @@ def test_improving_labels(typed, printed, data_dir):
     columns, answered = printed(*blocks("improve-labels.md", "python")).splitlines()
     assert columns == "10 ['id', 'text', 'label', 'row', 'picked_from']"
     assert int(answered.partition("%")[0]) > 100 * promise["answered"]
+
+    with mock.patch("depcnn_jax.fitting.blend.trains_a_network", return_value=False):  # For time.
+        three_months_of_releases(cli)
+
+
+def three_months_of_releases(cli):
+    job, labelling = blocks("improve-labels.md", "sh")
+
+    def call(program, *arguments):
+        return run_tool(list(arguments)) if program == "python" else cli(*arguments)[0]
+
+    def run_job(day):
+        return run_script(f'date() {{ command date -d {day} "$@"; }}\n{job}', call)
+
+    releases, headers = [], set()
+    for month in (1, 2, 3):
+        if month > 1:
+            assert run_script(f"set -e\n{labelling}", call) == 0
+            headers.add(Path("labelled.csv").read_text("utf-8").partition("\n")[0])
+        learnt = column("labelled.csv", "id")
+        assert len(set(learnt)) == len(learnt) == 100 * (month + 1)
+        assert run_job(f"2030-0{month}-01") == 0
+        releases.append((live := depcnn_jax.load("live")).id)
+
+        rows = [
+            *example_export.messages()[example_export.SAMPLE :],
+            *example_export.messages("test"),
+        ]
+        rows = [row for row in rows if row["id"] not in learnt]
+        answers = [result["prediction"] for result in live.predict([row["text"] for row in rows])]
+        errors = [a != row["label"] for a, row in zip(answers, rows, strict=True) if a]
+        assert np.mean(errors) <= 0.05 and len(errors) > 0.7 * len(rows)
+        assert live.abstention.out_of_scope == "other" and "other" not in answers
+    assert len(set(releases)) == 3 and len(headers) == 1
+
+    assert run_job("2030-03-02") == 0
+    released = Path("live").resolve()
+    rows = zip(column("labelled.csv", "text"), column("labelled.csv", "label"), strict=True)
+    write_csv("labelled.csv", ["text", "label"], [row for row in rows if row[1] != "other"])
+    assert run_job("2030-03-03") == 3 and Path("live").resolve() == released
 
 
 def test_transformers(typed, printed, tmp_path):
