@@ -135,6 +135,18 @@ def test_a_copy_keeps_its_out_of_scope_label_and_eight_bits_void_its_promise(des
         shutil.rmtree("desk_model")
 
 
+def test_a_sentence_that_dev_repeats_has_one_familiarity_and_the_model_exports(tmp_path):
+    traffic = Traffic()
+    dev = traffic.repeated(traffic.messages(card=5, refund=5, login=5), 4)
+    path = write_rows(tmp_path / "dev.csv", dev)
+    rows = traffic.repeated(traffic.messages(card=40, refund=40, login=40), 4) + traffic.stock(40)
+    model, texts = dj.load(trained(tmp_path / "a", rows, "classify", dev=path)), [t for t, _ in dev]
+    alone = [model.predict([text])[0]["familiarity"] for text in texts]
+    assert [r["familiarity"] for r in model.predict(texts)] == pytest.approx(alone, abs=1e-4)
+    assert np.mean(alone) == pytest.approx(0.5, abs=0.01)
+    assert dj.export(model, tmp_path / "repeats", input=path)["same_predictions"] == 1
+
+
 def sets(traffic, count):
     rows = [row for each in (1, 2) for row in traffic.several_topics(count // 2, TOPICS, each)]
     return rows, lambda label: traffic.stock(count // 4, label)

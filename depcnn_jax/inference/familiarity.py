@@ -22,6 +22,7 @@ _MOST_EXAMPLES = 10_000
 _QUANTILES = 256
 _NEAREST = 0.05  # Added to a distance, so that an exact repeat is not infinitely familiar.
 _LEAST_DOUBT = 1e-6
+_TIED = 1e-4
 _UNFAMILIAR = 0.05  # Of texts like dev's, this proportion has a lower familiarity.
 _FAR_MORE = 0.15  # A small dev part may be off by this much, and say nothing of the texts.
 
@@ -73,10 +74,17 @@ class Familiarity:
         self, task: Decoder, texts: Texts, logits: Logits
     ) -> Float[np.ndarray, " examples"]:
         sums = self._signs(task, texts, logits) @ self.weights
+        quantiles, levels = self._without_ties
         # Past dev's range the tails fade, so that the stranger of two texts still has less.
-        below = np.exp(np.minimum(sums - self.quantiles[0], 0))
-        above = -np.expm1(np.minimum(self.quantiles[-1] - sums, 0)) * (1 - self.levels[-1])
-        return (np.interp(sums, self.quantiles, self.levels) * below + above).round(8)
+        below = np.exp(np.minimum(sums - quantiles[0], 0))
+        above = -np.expm1(np.minimum(quantiles[-1] - sums, 0)) * (1 - levels[-1])
+        return (np.interp(sums, quantiles, levels) * below + above).round(8)
+
+    @functools.cached_property
+    def _without_ties(self) -> list[Float[np.ndarray, " levels"]]:
+        """A text that dev repeats gets its middle level. At a step, rounding would choose one."""
+        ties = np.cumsum(np.diff(self.quantiles, prepend=self.quantiles[0]) > _TIED)
+        return [np.bincount(ties, x) / np.bincount(ties) for x in (self.quantiles, self.levels)]
 
     def save(self, path: Path) -> None:
         arrays: Any = dataclasses.asdict(self)
