@@ -9,7 +9,7 @@ from jaxtyping import Bool
 
 from depcnn_jax.data.labels import class_ids
 from depcnn_jax.data.splits import copy_groups
-from depcnn_jax.evaluation.noninferiority import Gains, f1_bound, jackknife, r2_gains
+from depcnn_jax.evaluation.noninferiority import Gains, Groups, f1_bound, jackknife, r2_gains
 from depcnn_jax.release.changes import change_signs, worse_classes
 from depcnn_jax.release.scoring import Scored, score_name
 from depcnn_jax.support.errors import UserError
@@ -49,7 +49,7 @@ class Gate(NamedTuple):
         is_fixed = np.bincount(groups, change_signs(new, old) * alone)[groups] > 0
         is_kept = ~(alone & is_fixed)
         other = self._decision(new.where(is_kept), old.where(is_kept))
-        if other["passed"] or (not decision["passed"] and _order(decision) <= _order(other)):
+        if other["passed"] or _order(decision) <= _order(other):
             return decision, is_new
         other["summary"] += (
             f" This counts {(is_kept & ~is_new).sum():,} rows that a model has learnt, since "
@@ -60,7 +60,7 @@ class Gate(NamedTuple):
     def _decision(self, new: Scored, old: Scored) -> dict[str, Any]:
         groups = copy_groups(new.examples)
         by_score = [
-            decide(gains, groups, score, self.margin)
+            _on_score(gains, groups, score, self.margin)
             for score, gains in _gains(new, old, groups).items()
         ]
         decision = min(by_score, key=lambda each: _VERDICTS.index(each["verdict"]))
@@ -91,15 +91,17 @@ class Gate(NamedTuple):
         }
 
 
-def _order(decision: dict[str, Any]) -> tuple[int, float]:
-    return _VERDICTS.index(decision["verdict"]), decision["difference"]
+def _order(decision: dict[str, Any]) -> tuple[int, int, float]:
+    """Puts the decision that shows more harm first."""
+    verdict, loss = _VERDICTS.index(decision["verdict"]), min(decision["difference"], 0)
+    return verdict, -len(decision["failed_classes"]), loss
 
 
-def decide(gains: Gains, groups: np.ndarray, score: str, margin: float) -> dict[str, Any]:
+def _on_score(gains: Gains, groups: Groups, score: str, margin: float) -> dict[str, Any]:
     """Holds one score to the margin, both over the rows and with each group of copies as one.
 
     A message that is often sent weighs more in the score, but rows that were pasted twice are no
-    more evidence.
+    more evidence. The `reason` is the rest of the `summary`, which a class may yet change.
     """
     rows, deciding, (low, high) = len(groups), gains, gains.interval()
     if len(gains.values) == rows > groups.max() + 1:  # Otherwise they are by query or by block.
@@ -156,7 +158,7 @@ def on_one_scale(new: Scored, old: Scored) -> tuple[Scored, Scored]:
     )
 
 
-def _gains(new: Scored, old: Scored, groups: np.ndarray) -> dict[str, Gains]:
+def _gains(new: Scored, old: Scored, groups: Groups) -> dict[str, Gains]:
     """Returns the new model's gains in each gated score."""
     if isinstance(task := new.task, Regress) and isinstance(old.task, Regress):
         labels = np.array([example.label for example in new.examples])
@@ -184,7 +186,7 @@ def _f1_bound(new: Scored, old: Scored) -> float:
     return f1_bound(np.array(predicted), np.array([len(e.label) for e in new.examples]))
 
 
-def _jackknifed(scored: Scored, groups: np.ndarray) -> np.ndarray:
+def _jackknifed(scored: Scored, groups: Groups) -> np.ndarray:
     task, examples, logits, _ = scored
 
     def score(kept: np.ndarray) -> float:
