@@ -106,6 +106,22 @@ def by_label(
     return list(table.values())
 
 
+def seldom_predicted(table: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Returns the names of `by_label` with under half as many predictions as rows, worst first.
+
+    One that `is_rare`, with under half the mean number of rows, has too few to prove anything. Any
+    other must fall short by more than chance.
+    """
+    sizes = [row["rows"] for row in table if row["rows"]]
+    found = []
+    for row in (row for row in table if 2 * row["predicted"] < row["rows"]):
+        is_rare = 2 * row["rows"] * len(sizes) < sum(sizes)
+        if is_rare or scipy.special.pdtr(row["predicted"], row["rows"]) < LEVEL:
+            counts = {key: row[key] for key in ("name", "rows", "predicted")}
+            found.append(counts | {"is_rare": is_rare})
+    return sorted(found, key=lambda row: (row["predicted"] / row["rows"], -row["rows"]))
+
+
 def confused_pairs(
     labels: Sequence[str], predictions: Sequence[str | None]
 ) -> list[dict[str, Any]]:

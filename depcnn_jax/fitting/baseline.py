@@ -7,6 +7,7 @@ from depcnn_jax.fitting.fitted import Fitted, calibrated
 from depcnn_jax.fitting.inputs import Inputs, Part
 from depcnn_jax.inference.model import Model
 from depcnn_jax.settings import SVM_CHARS, ModelSettings
+from depcnn_jax.tasks.softmax import SoftmaxTask
 from depcnn_jax.text.embedders import open_embedder
 from depcnn_jax.text.parsers import parser_for
 from depcnn_jax.text.vocabulary import Vocabulary
@@ -36,7 +37,7 @@ def baseline_outcomes(inputs: Inputs, train: Part, dev: Part, scored: Part) -> S
         plain_spelling=True, lowercase=True, symmetric=inputs.settings.model.symmetric
     )
     task, parser = inputs.task.fit(train.examples), parser_for("chain", "dependency", settings)
-    if inputs.settings.train.class_weights:
+    if isinstance(task, SoftmaxTask):
         task = task.replace(class_weights=False)
     no_words = Vocabulary((), ("",), ("",), open_embedder("", dim=settings.dim))
     blank = Model(task, parser, task.preprocessor(settings, no_words))

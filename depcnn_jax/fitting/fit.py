@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from depcnn_jax.data.labels import SETS
+from depcnn_jax.fitting.balancing import favouring_rare_classes
 from depcnn_jax.fitting.baseline import fit_svm_chars
 from depcnn_jax.fitting.fitted import Fitted, calibrated
 from depcnn_jax.fitting.inputs import Inputs, Part
@@ -50,6 +51,9 @@ def fit_model(
         fitted = fit_svm_chars(inputs.blank_model(train), train, dev, inputs.learns_dev)
     else:
         fitted = fit_baseline(learner, inputs, train, chooser)
+
+    if inputs.settings.train.class_weights and not continued:
+        fitted = favouring_rare_classes(fitted, train, dev)
 
     has_same_classes = continued and fitted.model.classes == continued.classes
     if has_same_classes and len(dev.examples) < _ENOUGH_TO_CALIBRATE:

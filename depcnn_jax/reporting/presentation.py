@@ -183,7 +183,12 @@ class _Classes(_Probabilities):
         }
 
     def metrics(self, results: PerExampleResults) -> dict[str, Any]:
-        return {"coverage": coverage(np.array(results.confidence), results.right)}
+        classes = error_analysis.by_class(results.labels, results.guesses)
+        known = [row for row in classes if row["name"] in self.task.classes]
+        return {
+            "coverage": coverage(np.array(results.confidence), results.right),
+            "seldom_predicted": error_analysis.seldom_predicted(known),
+        }
 
     def summary(self, metrics: Mapping[str, Any]) -> list[str]:
         if isinstance(self.task, MatchTask):
@@ -209,6 +214,10 @@ class _Classes(_Probabilities):
 class _Rankings(_Classes):
     file_names = ("test.run", "test.qrels")
 
+    def metrics(self, results: PerExampleResults) -> dict[str, Any]:
+        """A ranking can be perfect though no candidate is more likely right than wrong."""
+        return super().metrics(results) | {"seldom_predicted": []}
+
     def files(self, records: Sequence[Result]) -> dict[str, str]:
         """Returns the test part as `trec_eval` reads it."""
         ranked = rankings(
@@ -228,6 +237,11 @@ class _LabelSets(_Probabilities):
         is_plain = as_set(joined, ";") == names
         cell = joined if is_plain else to_json(names)
         return super().cells(result) | {"prediction": cell}
+
+    def metrics(self, results: PerExampleResults) -> dict[str, Any]:
+        labels = error_analysis.by_label(results.labels, results.guesses)
+        known = [row for row in labels if row["name"] in self.task.classes]
+        return {"seldom_predicted": error_analysis.seldom_predicted(known)}
 
     def report_section(self, results: PerExampleResults) -> tuple[str, dict[str, Any]]:
         labels = error_analysis.by_label(results.labels, results.guesses)

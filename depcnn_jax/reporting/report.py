@@ -1,5 +1,6 @@
 """A run's verdict against its baseline, and its `report.html`."""
 
+import collections
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -7,11 +8,15 @@ from typing import Any
 import numpy as np
 
 from depcnn_jax.evaluation import significance
+from depcnn_jax.evaluation.clusters import cluster_means, cluster_totals, clustered_interval
 from depcnn_jax.evaluation.error_analysis import PerExampleResults, by_group
+from depcnn_jax.reporting.notes import notes, unmeasured
 from depcnn_jax.reporting.pages import render
 from depcnn_jax.reporting.presentation import presentation
 from depcnn_jax.settings import RunSettings
 from depcnn_jax.tasks.base import Task
+
+_DISTINCT = 0.95  # The share of distinct texts below which copies are worth a note.
 
 
 def conclusions(task: Task, results: PerExampleResults) -> dict[str, Any]:
@@ -20,25 +25,35 @@ def conclusions(task: Task, results: PerExampleResults) -> dict[str, Any]:
     score_range = presentation(task).score_range(task.goals[0])
     comparison: dict[str, Any] = {"score": task.goals[0]}
     for name, scores in {"model": results.outcomes, "baseline": results.baseline}.items():
-        if interval := significance.mean_interval(scores, score_range):
+        if interval := clustered_interval(scores, results.text_ids, score_range):
             value = float(np.clip(np.mean(scores), *score_range))  # Against rounding.
             comparison[name] = {"value": value, "interval": interval}
     if "model" in comparison and "baseline" in comparison:
-        p_value = test(results.outcomes, results.baseline)
+        sides = (cluster_totals(s, results.text_ids) for s in (results.outcomes, results.baseline))
+        p_value = test(*(totals.tolist() for totals in sides))
         lead = comparison["model"]["value"] - comparison["baseline"]["value"]
         comparison |= {"p_value": p_value, "verdict": verdict(lead, p_value)}
-    return {"yardstick": comparison, **presentation(task).metrics(results)}
-
-
-def unmeasured(metrics: dict[str, Any]) -> list[str]:
-    """Says what a run could not measure, for lack of rows to hold out."""
-    notes = {
-        "dev": "No row could be held out as dev, so the probabilities are not calibrated on new "
-        "texts. Add rows, or give data.dev.",
-        "test": "No row could be held out as test, so how good the model is was not measured. Add "
-        "rows that it has not learnt, or give data.test.",
+    return {
+        "yardstick": comparison,
+        **_copies(task, results),
+        **presentation(task).metrics(results),
     }
-    return [note for part, note in notes.items() if metrics.get(part) == {}]
+
+
+def _copies(task: Task, results: PerExampleResults) -> dict[str, Any]:
+    """Scores each text once, if so many rows are copies that they could sway the score."""
+    ids, (score, row_scores) = results.text_ids, presentation(task).row_scores(results)
+    counts = collections.Counter(ids)
+    if task.is_for_pairs() or len(row_scores) != len(ids) or len(counts) >= _DISTINCT * len(ids):
+        return {}
+    copies: dict[str, Any] = {
+        "rows": len(ids),
+        "texts": len(counts),
+        "commonest": max(counts.values()),
+    }
+    copies |= {"score": score, "value": float(cluster_means(row_scores, ids).mean())}
+    is_proportion = presentation(task).score_range(score) == significance.PROPORTION
+    return {"copies": copies | {"is_proportion": is_proportion}}
 
 
 def verdict(lead: float, p_value: float) -> str:
@@ -83,8 +98,8 @@ def report_page(
     """Returns the run's page. In cross-validation, the training that it shows is fold 0's."""
     if not results.labels:
         data = Path(settings.data.train).name
-        notes = unmeasured(metrics)
-        return render("unmeasured.html", encoder=settings.model_name, data=data, notes=notes)
+        lacks = unmeasured(metrics)
+        return render("unmeasured.html", encoder=settings.model_name, data=data, notes=lacks)
     first_run = metrics.get("folds", [metrics])[0]
     history = [entry for entry in history if entry.get("fold", 0) == 0]
     goal = settings.train.goal or task.goals[0]
@@ -106,6 +121,7 @@ def report_page(
         part="test" if "test" in metrics else "dev",
         breakdowns=breakdowns(task, results),
         comparison=metrics["yardstick"],
+        notes=notes(metrics, settings, task),
         task_part=section,
         are_proportions=task.outcomes_are_proportions,
         explained_as=task.explained_as,

@@ -12,9 +12,9 @@ import numpy as np
 from depcnn_jax.evaluation.significance import LEVEL
 from depcnn_jax.models.encoder import ENCODERS
 from depcnn_jax.reporting.advice import MULTILINGUAL, is_mostly_english
+from depcnn_jax.reporting.notes import notes
 from depcnn_jax.reporting.pages import shown, shown_score
 from depcnn_jax.reporting.presentation import presentation
-from depcnn_jax.reporting.report import unmeasured
 from depcnn_jax.settings import RunSettings
 from depcnn_jax.support.storage import read_json_lines
 from depcnn_jax.tasks import TASKS, Task
@@ -43,7 +43,7 @@ def summary(
         for part in ("dev", "test")
         if metrics[part]
     ]
-    lines += unmeasured(metrics)
+    lines += notes(metrics, settings, task)
     if not metrics["test"]:
         return [*lines, "", *_next_steps(settings, task, workdir, metrics)]
     if settings.data.phrases:

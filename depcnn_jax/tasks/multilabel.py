@@ -40,6 +40,7 @@ class MultiLabel(ProbabilityTask, SetDecoder):
     goals = ("micro_f1", "macro_f1", "likelihood")
     label_kind = SETS
     explained_as = "the log-odds of the predicted labels together, or else of the likeliest"
+    options = (*ProbabilityTask.options, "train.class_weights")
     learners = (*SVMS, BLEND)
 
     @classmethod
