@@ -144,7 +144,7 @@ def with_a_rare_class(task, share, traffic, count):
     [
         ("classify", 0.1),
         ("classify:svm_chars", 0.02),
-        ("multilabel", 0.1),
+        ("multilabel:svm_chars", 0.1),
         ("pair_classify", 0.1),
     ],
 )
@@ -210,3 +210,17 @@ def test_a_stored_or_continued_tree_model_keeps_its_chains(cli, monkeypatch):
     assert settings_in(4, changed_config("classify:dtbcnn", keys)).parser == "stanza:en"
     continued = changed_config("classify:dtbcnn", keys | {"init_from": str(workdir)})
     assert settings_in(4, continued).parser == "chain"
+
+
+def test_a_comparison_is_not_won_on_one_stock_message(tmp_path):
+    """Only character n-grams tell that the stock message is about an order."""
+    traffic = Traffic()
+    rows = traffic.messages(card=20, refund=20) + [(f"reordered {n}", "agent") for n in range(10)]
+    test = traffic.messages(card=40, refund=40)
+    test += [(f"ordered {100_000 + n}", "agent") for n in range(20)]
+    files = {"train": rows, "test": test}
+    changes = {f"data.{p}": write_rows(tmp_path / f"{p}.csv", files[p]) for p in files}
+    vary = {"recipe": ["svm_tfidf", "svm_chars"]}
+    cells = dj.compare("classify", vary, tmp_path / "out", seeds=2, changes=changes)["cells"]
+    difference = cells[1]["difference"]
+    assert (difference["mean"], difference["verdict"]) == (pytest.approx(0.2), "could be chance")

@@ -17,7 +17,7 @@ def cluster_totals(values: Values, ids: Sequence[int]) -> Float[np.ndarray, " cl
     """
     if len(ids) != len(values) or not len(ids):
         return np.asarray(values, float)
-    totals = np.bincount(_numbered(ids), values)
+    totals = np.bincount(numbered(ids), values)
     return totals * (len(totals) / len(values))
 
 
@@ -41,6 +41,7 @@ def clustered_interval(
     return wilson_interval(mean * effective, effective)
 
 
-def _numbered(ids: Sequence[int]) -> list[int]:
+def numbered(ids: Sequence[int]) -> list[int]:
+    """Numbers the clusters from 0, in the order of their first rows."""
     numbers: dict[int, int] = {}
     return [numbers.setdefault(each, len(numbers)) for each in ids]

@@ -6,7 +6,7 @@ import dataclasses
 import json
 import re
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from ml_collections import ConfigDict
 
 from depcnn_jax import migrations
 from depcnn_jax.config.loading import flatten
+from depcnn_jax.evaluation.clusters import numbered
 from depcnn_jax.fitting.inputs import Inputs
 from depcnn_jax.jobs.defaults import stored_defaults_version
 from depcnn_jax.jobs.provenance import SOURCE
@@ -149,8 +150,21 @@ def is_from_other_code(record: Record) -> bool:
 
 def outcomes(record: Record, part: str) -> Float[np.ndarray, " examples"]:
     """Unpacks a run's per-example scores on dev or test."""
-    packed = base64.b64decode(record["outcomes"][part])
-    return np.frombuffer(zlib.decompress(packed), "<f4").astype(float)
+    return _unpacked(record["outcomes"][part])
+
+
+def clusters(record: Record, part: str) -> list[int]:
+    """Numbers the examples alike where they share a first text, if the record says which do."""
+    packed = record.get("clusters", {}).get(part)
+    return _unpacked(packed).astype(int).tolist() if packed else []
+
+
+def _packed(values: Sequence[float]) -> str:
+    return base64.b64encode(zlib.compress(np.array(values, "<f4").tobytes(), 9)).decode()
+
+
+def _unpacked(packed: str) -> Float[np.ndarray, " examples"]:
+    return np.frombuffer(zlib.decompress(base64.b64decode(packed)), "<f4").astype(float)
 
 
 def _record(run: PlannedRun, workdir: Workdir) -> Record:
@@ -160,6 +174,7 @@ def _record(run: PlannedRun, workdir: Workdir) -> Record:
     scores = {"dev": per_example.dev_outcomes}
     if "test" in metrics:
         scores["test"] = per_example.outcomes
+    scored, numbers = "test" if "test" in metrics else "dev", numbered(per_example.text_ids)
     epochs = [entry["dev"] | {"loss": entry["loss"]} for entry in workdir.history()]
     bands = presentation(task).by_length(per_example)
     return {
@@ -174,8 +189,6 @@ def _record(run: PlannedRun, workdir: Workdir) -> Record:
         "curves": {name: [round(e[name], 6) for e in epochs] for name in ("loss", *task.goals)},
         "by_length": [[band["shortest"], band["longest"], band["accuracy"]] for band in bands],
         "examples": dict(zip(scores, per_example.identities, strict=False)),
-        "outcomes": {
-            part: base64.b64encode(zlib.compress(np.array(values, "<f4").tobytes(), 9)).decode()
-            for part, values in scores.items()
-        },
+        "outcomes": {part: _packed(values) for part, values in scores.items()},
+        "clusters": {scored: _packed(numbers)} if len(set(numbers)) < len(numbers) else {},
     }

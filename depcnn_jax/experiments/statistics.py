@@ -8,11 +8,19 @@ from typing import Any
 
 import numpy as np
 from flax import traverse_util
+from jaxtyping import Float
 
 from depcnn_jax.config.loading import PLAIN, non_defaults
+from depcnn_jax.evaluation.clusters import cluster_totals
 from depcnn_jax.evaluation.significance import LEVEL, Range, difference, holm, summarize
 from depcnn_jax.experiments.grid import Cell
-from depcnn_jax.experiments.records import Record, RunRecords, is_from_other_code, outcomes
+from depcnn_jax.experiments.records import (
+    Record,
+    RunRecords,
+    clusters,
+    is_from_other_code,
+    outcomes,
+)
 from depcnn_jax.models.encoder import ENCODERS, encoder_keys
 from depcnn_jax.reporting.presentation import presentation
 from depcnn_jax.tasks import TASKS
@@ -171,10 +179,14 @@ def _difference(
     if not paired:
         return {"p": None, "verdict": "no runs to pair" if ours and theirs else "not run"}
 
-    folds = [
-        np.array([outcomes(record, part) - outcomes(record["other"], part) for record in fold])
-        for fold in _by_fold(paired)
-    ]
+    def gains_by_text(fold: Sequence[Record]) -> Float[np.ndarray, "seeds texts"]:
+        ids = max(
+            (clusters(r, part) for record in fold for r in (record, record["other"])), key=len
+        )
+        by_seed = (outcomes(record, part) - outcomes(record["other"], part) for record in fold)
+        return np.array([cluster_totals(by_row, ids) for by_row in by_seed])
+
+    folds = list(map(gains_by_text, _by_fold(paired)))
     gains = folds[0] if len(folds) == 1 else np.hstack([fold.mean(0) for fold in folds])[None]
     return difference(
         _by_unit(paired, part, score),
