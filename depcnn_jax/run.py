@@ -125,6 +125,7 @@ def _train_and_score(run: Run, part: str, reading_seconds: float) -> None:
         metrics = scores | fitted.choices
         if part == "test":
             metrics |= results.repeat_metrics(inputs, model, logits)
+            metrics |= results.stock_message_metrics(inputs, model)
         if len(trainings) > 1:
             metrics["members"] = results.member_metrics(inputs, fitted, train, dev, test)
         per_example = results.analyse_errors(inputs, fitted, train, dev, scored, logits)

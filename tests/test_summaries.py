@@ -87,6 +87,16 @@ def test_leaving_out_a_stock_message_hides_no_error_and_a_key_keeps_it(train):
     assert whole["copies"]["value"] == pytest.approx(80 / 81)
 
 
+def test_a_stock_message_that_is_too_common_to_hold_out_has_its_errors_counted(train):
+    traffic = Traffic()
+    rows = traffic.stock(25, "card") + traffic.stock(15, "refund")
+    metrics, out = train("classify", train=rows + traffic.messages(card=80, refund=80))
+    assert metrics["test"]["accuracy"] == 1 and metrics["stock_message"]["rows"] == 40
+    assert "stands on 40 rows, too many to hold out" in out
+    assert f"gets {metrics['stock_message']['wrong']} wrong" in out
+    assert metrics["stock_message"]["wrong"] == 15
+
+
 def test_a_test_file_that_training_has_whole_is_still_scored(train):
     rows = Traffic().messages(card=20, refund=20)
     metrics, out = train("classify:svm", train=rows, test=relabelled(rows[:20], "refund"))

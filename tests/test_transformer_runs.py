@@ -266,7 +266,12 @@ def test_long_texts_are_passed_in_micro_batches_by_default(tiny):
 @pytest.mark.parametrize("encoder", ["dtbcnn", "depcnn"])
 def test_any_encoder_reads_its_words_states_and_trains_them(tiny, encoder, tmp_path):
     """Here the two texts of a pair have an encoder each, or share one, after one joint pass."""
-    changes = {"model.encoder": encoder, "model.filters": 8, "model.max_length": 3}
+    changes = {
+        "model.encoder": encoder,
+        "model.filters": 8,
+        "model.max_length": 3,
+        "parser": "chain",
+    }
     changes |= {"transformer.joint": True, "transformer.learning_rate": 1e-6}
     name = "rank" if encoder == "dtbcnn" else "pair_classify"
     dj.train_and_evaluate(pair_config(name, tiny, tmp_path, changes), tmp_path / "run")

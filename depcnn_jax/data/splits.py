@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 UNITS = ("row", "text", "component")
 ASSIGNMENTS = ("dealt", "hashed")
-_HOLD_OUT = 10  # One example in this many.
+HOLD_OUT = 10  # One example in this many.
 
 Key = tuple[str, ...]  # An example's texts, spelt so that repeats are equal.
 
@@ -137,7 +137,7 @@ class _Groups:
 
     def dealt_tenths(self, seed: int) -> Iterator[Bool[np.ndarray, " examples"]]:
         """Yields each of ten folds, as the rows to hold out."""
-        if folds := min(_HOLD_OUT, len(np.unique(self.units[self.is_free]))):
+        if folds := min(HOLD_OUT, len(np.unique(self.units[self.is_free]))):
             assigned = self.dealt(folds, seed)
             yield from (assigned == fold for fold in range(folds))
 
@@ -148,7 +148,7 @@ class _Groups:
             np.argsort(fingerprints(self.names, salt), kind="stable"),
         )
         is_free = np.bincount(self.units, self.is_free) > 0
-        is_small = sizes <= max(len(self.units) / _HOLD_OUT, sizes.min())
+        is_small = sizes <= max(len(self.units) / HOLD_OUT, sizes.min())
         # Each class rounds its tenth in a way of its own, so that the whole comes to a tenth.
         roundings = fingerprints(self.class_names, salt) / 2.0**64
 
@@ -157,7 +157,7 @@ class _Groups:
             ranked = order[(self._unit_strata[order] == stratum) & is_small[order]]
             # Rows that an earlier model held out stay so, and the free ones give a tenth at least.
             for units in (ranked, ranked[is_free[ranked]]):
-                is_taken[units[: int(len(units) / _HOLD_OUT + rounding)]] = True
+                is_taken[units[: int(len(units) / HOLD_OUT + rounding)]] = True
         yield (is_taken & is_free)[self.units]
         can_spare = np.bincount(self.strata)[self._unit_strata] > sizes
         yield from (self.units == unit for unit in order[(is_free & can_spare)[order]])

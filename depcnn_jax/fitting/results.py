@@ -12,6 +12,8 @@ import numpy as np
 from jaxtyping import Bool
 
 from depcnn_jax.data.fingerprints import fingerprints
+from depcnn_jax.data.labels import CLASSES, SETS
+from depcnn_jax.data.splits import HOLD_OUT, copy_groups
 from depcnn_jax.evaluation.error_analysis import PerExampleResults
 from depcnn_jax.fitting.baseline import baseline_outcomes
 from depcnn_jax.fitting.fitted import Fitted, calibrated, score
@@ -102,6 +104,22 @@ def repeat_metrics(inputs: Inputs, model: Model, logits: Logits) -> dict[str, An
         both_ways = {"with": scores(np.ones_like(is_learnt)), "without": scores(~is_learnt)}
         metrics["learnt_test_rows"] = {"rows": int(is_learnt.sum()), **both_ways}
     return metrics
+
+
+def stock_message_metrics(inputs: Inputs, model: Model) -> dict[str, Any]:
+    """Counts the errors on a text with too many copies to be held out, which no score shows."""
+    task, data = model.fitted_task, inputs.settings.data
+    labels_texts = task.label_kind in (CLASSES, SETS) and not task.is_for_pairs()
+    holds_out_texts = data.assignment == "hashed" and data.split != "row" and not data.folds
+    if inputs.given.test or not (labels_texts and holds_out_texts):
+        return {}
+    groups = copy_groups(inputs.given.train)
+    rows = list(itertools.compress(inputs.given.train, groups == np.bincount(groups).argmax()))
+    if len(rows) <= max(len(groups) / HOLD_OUT, 1) or not model.learnt.has(rows[:1]).all():
+        return {}
+    trees = model.parser.parse_groups([row.texts for row in rows], cache=True)
+    wrong = np.sum(~task.is_right(rows, model.logits(model.preprocessor.read(trees))))
+    return {"stock_message": {"where": rows[0].place, "rows": len(rows), "wrong": int(wrong)}}
 
 
 def analyse_errors(

@@ -15,8 +15,9 @@ def notes(metrics: dict[str, Any], settings: RunSettings, task: Task) -> list[st
     return [
         *unmeasured(metrics),
         *_on_learnt_rows(metrics, task),
+        *_on_stock_message(metrics),
         *_on_copies(metrics),
-        *_on_seldom_predicted(metrics, settings),
+        *_on_seldom_predicted(metrics, settings, task),
         *_on_chains(metrics, settings),
     ]
 
@@ -50,6 +51,15 @@ def _on_learnt_rows(metrics: dict[str, Any], task: Task) -> list[str]:
     return [*lines, line]
 
 
+def _on_stock_message(metrics: dict[str, Any]) -> list[str]:
+    if not (stock := metrics.get("stock_message")):
+        return []
+    return [
+        f"The text of {stock['where']} stands on {stock['rows']:,} rows, too many to hold out, so "
+        f"no score covers it. The model has learnt them, and gets {stock['wrong']:,} wrong."
+    ]
+
+
 def _on_copies(metrics: dict[str, Any]) -> list[str]:
     if not (copies := metrics.get("copies")):
         return []
@@ -60,7 +70,7 @@ def _on_copies(metrics: dict[str, Any]) -> list[str]:
     ]
 
 
-def _on_seldom_predicted(metrics: dict[str, Any], settings: RunSettings) -> list[str]:
+def _on_seldom_predicted(metrics: dict[str, Any], settings: RunSettings, task: Task) -> list[str]:
     if not (classes := metrics.get("seldom_predicted")):
         return []
     named = [
@@ -71,7 +81,7 @@ def _on_seldom_predicted(metrics: dict[str, Any], settings: RunSettings) -> list
     remedy = "More rows of these would help."
     can_trade = not (settings.train.class_weights or settings.init_from)
     if can_trade and any(row["is_rare"] for row in classes):
-        goal = "macro_f1" if settings.task == "multilabel" else "f1"
+        goal = next((name for name in ("macro_f1", "f1") if name in task.goals), task.goals[0])
         remedy += (
             f" --config.train.class_weights --config.train.goal={goal} finds rare ones more often, "
             "at the cost of more errors on the others."
