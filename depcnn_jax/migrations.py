@@ -214,6 +214,11 @@ def dev_rows(learnt: np.ndarray, held_out: np.ndarray) -> np.ndarray:
     return held_out[:0] if np.isin(held_out, learnt).any() else held_out
 
 
+def model_is_solvable(description: Mapping[str, Any]) -> bool:
+    """Before format 4, centres and weights were fitted to whole texts, rare words and all."""
+    return description["format"] < 4
+
+
 def vocabulary(stored: dict[str, Any], format: int) -> dict[str, Any]:
     """Upgrades `vocabulary.json`.
 

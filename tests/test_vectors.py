@@ -183,3 +183,16 @@ def test_a_new_kind_of_vectors_is_one_class_and_one_table_entry(tmp_path, monkey
     dj.train_and_evaluate(config, tmp_path)
     short, alike, longer = dj.load(tmp_path).predict(["a cat", "I ran", "two cats"])
     assert short == alike != longer
+
+
+def test_every_tag_is_kept_however_many_there_are():
+    trees = [dj.Tree(["a", "b"], [-1, 0], tags=["V", f"N{number}"]) for number in range(152)]
+    vocabulary = dj.Vocabulary.fit(trees[:100], dim=2).extended(trees[100:], 15)
+    assert sorted(set(dj.Corpus.encode(trees, vocabulary).tags.tolist())) == [*range(1, 154)]
+
+
+def test_relations_past_the_setting_are_counted_in_the_log(caplog):
+    trees = [dj.Tree(["a", "b"], [-1, 0], ["root", f"r{number}"]) for number in range(20)]
+    with caplog.at_level("INFO"):
+        assert len(dj.Vocabulary.fit(trees, dim=2, relations=15).relations) == 16
+    assert "The 5 rarest relations share one id" in caplog.text

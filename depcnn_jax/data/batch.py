@@ -39,7 +39,7 @@ class Batch(flax.struct.PyTreeNode):
         index: Each node's place among the distinct words.
         parents: Each node's head as a place in the row, or -1 for a root or padding.
         relations: The vocabulary id of each node's relation to its head.
-        tags: The vocabulary id of each node's part of speech, which is below 64.
+        tags: The vocabulary id of each node's part of speech.
         depths: Each node's depth in its uncut tree, from 1, or -1 for padding.
         segments: Each node's text, or -1 for padding.
         positions: Each node's place within its text, from 0.

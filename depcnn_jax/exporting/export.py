@@ -20,6 +20,7 @@ from depcnn_jax.exporting.tracing import reads_one_sequence
 from depcnn_jax.inference import folder
 from depcnn_jax.inference.files import checked_examples, layout_for
 from depcnn_jax.inference.model import Model
+from depcnn_jax.inference.scrubbing import scrubbed
 from depcnn_jax.support.errors import UserError
 from depcnn_jax.support.notices import write_export_notice
 from depcnn_jax.support.storage import atomic, new_folder, read_json
@@ -56,7 +57,7 @@ def export(
     name = Path(output).name
     check_name(name, _REQUIREMENTS)
     target, source = new_folder(output, "an export"), model
-    model = folder.as_model(model, reading.pop("parser", None))
+    model = scrubbed(folder.as_model(model, reading.pop("parser", None)))
     files.check_parts(model)
     requirements = _REQUIREMENTS
     if isinstance(model.parser, TrainedParser):

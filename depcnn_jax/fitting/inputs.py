@@ -19,6 +19,7 @@ from depcnn_jax.files.columns import MissingColumn
 from depcnn_jax.fitting.unrecorded_rows import with_possibly_learnt_rows_pinned
 from depcnn_jax.inference import folder
 from depcnn_jax.inference.model import Model
+from depcnn_jax.inference.scrubbing import scrubbed
 from depcnn_jax.models.encoder import ENCODERS
 from depcnn_jax.settings import BLEND, NETWORK, POOLED, SVM_CHARS, RunSettings
 from depcnn_jax.support.errors import located
@@ -94,7 +95,8 @@ class Inputs:
         self._vectors = settings.vectors if settings.reads_vectors else ""
         vectors_identity = identify_vectors(self._vectors)
         # Its parser is not used, and so need not be installed.
-        self.base_model = folder.load(settings.init_from, "given") if settings.init_from else None
+        base = folder.load(settings.init_from, "given") if settings.init_from else None
+        self.base_model = scrubbed(base) if base else None
 
         self._layout = layout = task.layout(vars(data), kept_columns=settings.review.columns)
         tested = "test" if data.test else "train"  # Only that file needs ids and kept columns.

@@ -1,5 +1,6 @@
 """The linear components of a blend, with their settings chosen on dev or by cross-validation."""
 
+import collections
 import functools
 import itertools
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from jaxtyping import Bool, Int
 
 from depcnn_jax.data.labels import CLASSES, NUMBERS, SETS
 from depcnn_jax.data.preprocessor import Texts
+from depcnn_jax.data.rare_words import without_rare_words
 from depcnn_jax.data.splits import deal_into_folds
 from depcnn_jax.fitting.inputs import Part
 from depcnn_jax.fitting.weighting import SMALL_DEV, Targets, fit_weights
@@ -18,6 +20,7 @@ from depcnn_jax.linear.classifiers import Rows, prototypes, shortlisted_svm
 from depcnn_jax.linear.features import MeanVector, is_ordered
 from depcnn_jax.linear.model import Coefficients, LinearModel
 from depcnn_jax.tasks.base import Logits, Task
+from depcnn_jax.text.copies import wording
 
 RowNumbers = Int[np.ndarray, " some"]
 
@@ -40,6 +43,7 @@ _PRIOR_WEIGHTS = {
 _FOR_CLASSES_OF_PAIRS = {"ngrams": 1.5, "mean_vector": 1.0}
 _FOLDS = 5
 _MAX_CROSS_VALIDATED = 4000  # Rows.
+_CROWD = 20  # Texts. In the plain mean of so many, the rare words of each hide those of the rest.
 
 
 class LinearFit(NamedTuple):
@@ -85,13 +89,16 @@ def fit_linear_components(
         """Also returns the component's logits on the held-out rows."""
         component = _COMPONENTS[name]
         features = component.features(learnable_texts, task.outputs, 0)
-        table = Rows(features(rows.texts), targets, weights, task.outputs, task.label_kind)
+        as_read = as_learnt = features(rows.texts)
+        if isinstance(features, MeanVector):
+            as_learnt = features(_for_vectors(rows.texts, targets, is_name, name == "prototypes"))
+        table = Rows(as_learnt, targets, weights, task.outputs, task.label_kind)
 
         def classifier_without(left_out: RowNumbers) -> Callable[[float], Coefficients]:
             kept = np.setdiff1d(np.flatnonzero(is_learnable), left_out)
             return functools.cache(component.classifier(table.subset(kept)))
 
-        by_fold = [(classifier_without(fold), table.features[fold]) for fold in held_out]
+        by_fold = [(classifier_without(fold), as_read[fold]) for fold in held_out]
         logits = {
             value: np.vstack([classifier(value).logits(held) for classifier, held in by_fold])
             for value in component.values
@@ -101,7 +108,7 @@ def fit_linear_components(
         )
         dev_rows = np.flatnonzero(is_dev)
         coefficients = (classifier_without(dev_rows) if cross_validates else by_fold[0][0])(best)
-        dev_logits = coefficients.logits(table.features[dev_rows])
+        dev_logits = coefficients.logits(as_read[dev_rows])
         if refit:
             coefficients = classifier_without(np.zeros(0, int))(best)
         model = LinearModel(features, coefficients, name=name)
@@ -111,6 +118,32 @@ def fit_linear_components(
     by_name = dict(zip(prior, held_out_logits, strict=True))
     chosen, _ = fit_weights(task, by_name, held_out_targets, prior)
     return [each._replace(model=each.model.with_weight(chosen[each.model.name])) for each in fits]
+
+
+def _for_vectors(
+    texts: Texts, targets: Targets, is_name: Bool[np.ndarray, " rows"], is_averaged: bool
+) -> Texts:
+    """Returns the texts as weights on the mean vector may learn them: without their rare words.
+
+    Class means keep those if every class has a crowd of texts with some. Short texts have few
+    other words, and would lose several points. A repeated text outweighs a crowd, and keeps none.
+    """
+    names = (word for [tree] in itertools.compress(texts.trees, is_name) for word in tree.tokens)
+    safe = without_rare_words(texts, names)
+    if not is_averaged:
+        return safe
+    keys = [wording(tree.words) for [tree] in texts.trees]
+    copies = collections.Counter(keys)
+    in_crowd = [
+        changed is not tree and copies[key] == 1
+        for [tree], [changed], key in zip(texts.trees, safe.trees, keys, strict=True)
+    ]
+    crowds = collections.Counter(targets[in_crowd])
+    # Classes that lost their words would draw texts from those that kept them, so all go alike.
+    if any(crowds[label] < _CROWD for label in set(targets) - {-1}):
+        return safe
+    choices = zip(texts.trees, safe.trees, in_crowd, strict=True)
+    return Texts([own if keeps else other for own, other, keeps in choices], texts.preprocessor)
 
 
 def has_known_label(task: Task, targets: Targets) -> Bool[np.ndarray, " rows"]:

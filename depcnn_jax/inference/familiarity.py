@@ -1,5 +1,6 @@
 """How much a text resembles those of training, learnt with no out-of-scope examples."""
 
+import collections
 import dataclasses
 import functools
 import logging
@@ -13,12 +14,16 @@ from jaxtyping import Float
 
 from depcnn_jax.data.dataset import unit_rows
 from depcnn_jax.data.preprocessor import Texts
+from depcnn_jax.data.rare_words import without_rare_words
+from depcnn_jax.support.terms import hidden
 from depcnn_jax.tasks.decoding import Decoder, Logits, finite
+from depcnn_jax.text.copies import wording
+from depcnn_jax.text.tree import Tree
 
 log = logging.getLogger(__name__)
 
-_MOST_CENTRES = 2048
-_MOST_EXAMPLES = 10_000
+_TEXTS_A_CENTRE = 5
+_MOST_TEXTS = 2048 * _TEXTS_A_CENTRE
 _QUANTILES = 256
 _NEAREST = 0.05  # Added to a distance, so that an exact repeat is not infinitely familiar.
 _LEAST_DOUBT = 1e-6
@@ -36,16 +41,20 @@ class Familiarity:
     classes of the same topic.
 
     Attributes:
-        centres: Those of k-means on the training texts' mean vectors.
+        centres: Each is the mean of five or more distinct training texts, without the words that
+            only one text has. Fewer texts in all have one centre.
         weights: One over the spread on dev of each of the two signals.
         quantiles: Of their weighted sum on dev, in rising order.
         levels: The proportion of dev that lies below each.
+        repeats: A hash of each text that stood on several rows. A stock message may have no words
+            in any centre, and still be the most familiar of all.
     """
 
     centres: Float[np.ndarray, "centres dim"]
     weights: Float[np.ndarray, " signals"]
     quantiles: Float[np.ndarray, " levels"]
     levels: Float[np.ndarray, " levels"]
+    repeats: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, str), kw_only=True)
 
     @classmethod
     def fit(
@@ -56,19 +65,23 @@ class Familiarity:
         dev_logits: Logits,
         earlier: Self | None = None,
     ) -> Self:
-        centres = earlier.extended(train).centres if earlier else _centres_of(train)
-        unscaled = cls(centres, *np.zeros((3, 0)))
+        blank = cls(np.zeros((0, train.preprocessor.vocabulary.dim), np.float16), *np.zeros((3, 0)))
+        unscaled = (earlier or blank).extended(train)
         signals = unscaled._signs(task, dev, dev_logits)
         weights = 1 / np.maximum(signals.std(0), 0.1)
         # At k / (n + 1), a new example falls below the kth of n with just that probability.
         levels = np.linspace(1, len(dev), min(len(dev), _QUANTILES)) / (len(dev) + 1)
-        return cls(
-            centres, weights, np.quantile(signals @ weights, levels, method="weibull"), levels
-        )
+        quantiles = np.quantile(signals @ weights, levels, method="weibull")
+        return dataclasses.replace(unscaled, weights=weights, quantiles=quantiles, levels=levels)
 
     def extended(self, train: Texts) -> Self:
-        """Adds the centres of more training texts."""
-        return dataclasses.replace(self, centres=np.vstack([self.centres, _centres_of(train)]))
+        """Adds the centres and the repeats of more training texts."""
+        picks = np.random.default_rng(0).permutation(len(train))[:_MOST_TEXTS]
+        sample = Texts([train.trees[n] for n in picks], train.preprocessor)
+        counts = collections.Counter(map(_hashed_letters, _trees(sample)))
+        repeats = {*self.repeats, *(key for key, count in counts.items() if key and count > 1)}
+        centres = np.vstack([self.centres, _centres_of(sample)])
+        return dataclasses.replace(self, centres=centres, repeats=np.array(sorted(repeats), str))
 
     def __call__(
         self, task: Decoder, texts: Texts, logits: Logits
@@ -102,7 +115,9 @@ class Familiarity:
         means = texts.mean_vectors
         blocks = _blocks(means.reshape(-1, means.shape[-1]))
         cosines = np.concatenate(list(map(self.nearest_cosines, blocks))).astype(float)
-        signals = [-np.log(1 + _NEAREST - cosines).reshape(len(texts), -1).mean(1)]
+        if self._repeats:
+            cosines[[_hashed_letters(tree) in self._repeats for tree in _trees(texts)]] = 1
+        signals = [closeness(cosines).reshape(len(texts), -1).mean(1)]
         if (confidence := task.confidence(finite(logits))) is not None:
             signals.append(np.log(confidence / (1 - confidence + _LEAST_DOUBT)))
         return np.stack(signals, 1)
@@ -113,6 +128,10 @@ class Familiarity:
     @functools.cached_property
     def _centres(self) -> Float[np.ndarray, "centres dim"]:
         return self.centres.astype(np.float32)
+
+    @functools.cached_property
+    def _repeats(self) -> set[str]:
+        return set(self.repeats.tolist())
 
 
 class DriftCheck:
@@ -158,23 +177,41 @@ def largest_products(rows: Any, centres: Any) -> Any:
     return (rows @ centres.T).max(1)
 
 
-def _centres_of(train: Texts) -> Float[np.ndarray, "centres dim"]:
-    picks = np.random.default_rng(0).permutation(len(train))[:_MOST_EXAMPLES]
-    means = Texts([train.trees[n] for n in picks], train.preprocessor).mean_vectors
-    return _k_means(means.reshape(-1, means.shape[-1])).astype(np.float16)
+def closeness(cosines: Float[np.ndarray, " rows"]) -> Float[np.ndarray, " rows"]:
+    return -np.log(1 + _NEAREST - cosines)
 
 
-def _k_means(rows: Float[np.ndarray, "rows dim"]) -> Float[np.ndarray, "centres dim"]:
-    """Takes two steps from the first rows, with cosines as the measure. More gain nothing."""
-    centres = rows[:_MOST_CENTRES]
-    if len(rows) == len(centres):
-        return centres
-    for _ in range(2):
-        nearest = np.concatenate([(block @ centres.T).argmax(1) for block in _blocks(rows)])
-        sums = np.zeros_like(centres)
-        np.add.at(sums, nearest, rows)
-        centres = unit_rows(sums)
-    return centres
+def _trees(texts: Texts) -> Iterator[Tree]:
+    return (tree for example in texts.trees for tree in example)
+
+
+def _hashed_letters(tree: Tree) -> str:
+    """Is the same for a message with any numbers. It is "" for a text with no word of letters."""
+    letters = " ".join(filter(str.isalpha, tree.words)).lower()
+    return letters and hidden(letters)
+
+
+def _centres_of(texts: Texts) -> Float[np.ndarray, "centres dim"]:
+    distinct = {wording(tree.words): place for place, tree in enumerate(_trees(texts))}
+    means = without_rare_words(texts).mean_vectors
+    return group_centres(means.reshape(-1, means.shape[-1])[[*distinct.values()][:_MOST_TEXTS]])
+
+
+def group_centres(rows: Float[np.ndarray, "rows dim"]) -> Float[np.ndarray, "centres dim"]:
+    """Groups each row in turn with the four nearest that are free. The last group takes the rest.
+
+    Unlike k-means, this leaves no outlier as a centre of its own.
+    """
+    rows = rows[rows.any(1)]
+    is_free, sums = np.ones(len(rows), bool), []
+    products = (products for block in _blocks(rows) for products in block @ rows.T)
+    for row, cosines in enumerate(products):
+        if is_free[row] and is_free.sum() >= 2 * _TEXTS_A_CENTRE:
+            distances = np.where(is_free, -cosines, np.inf)
+            group = np.argpartition(distances, _TEXTS_A_CENTRE)[:_TEXTS_A_CENTRE]
+            is_free[group] = False
+            sums.append(rows[group].sum(0))
+    return unit_rows(np.stack([*sums, rows[is_free].sum(0)])).astype(np.float16)
 
 
 def _blocks(rows: Float[np.ndarray, "rows dim"]) -> Iterator[Float[np.ndarray, "some dim"]]:

@@ -21,6 +21,7 @@ from depcnn_jax.inference.abstention import Abstention
 from depcnn_jax.inference.familiarity import Familiarity
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inference.networks import Networks
+from depcnn_jax.inference.scrubbing import scrubbed
 from depcnn_jax.linear.model import LinearModel
 from depcnn_jax.models.component import Component
 from depcnn_jax.models.encoder import ENCODERS
@@ -47,12 +48,13 @@ from depcnn_jax.text.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 
-FORMAT = 3
+FORMAT = 4
 _DAMAGE = (sqlite3.Error, zipfile.BadZipFile, zlib.error, EOFError)
 
 
 def save(model: Model, folder: Path) -> None:
     """Writes a new model folder, whole or not at all."""
+    model = scrubbed(model)
     preprocessor = model.preprocessor
     vocabulary = preprocessor.vocabulary
     members = model.networks.members if model.networks else []
@@ -213,6 +215,7 @@ def _read(path: Path, parser_name: str | None) -> Model:
         learnt=learnt,
         held_out=held_out,
         dev_rows=dev_rows,
+        is_solvable=migrations.model_is_solvable(description),
     )
 
 

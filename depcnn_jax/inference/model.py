@@ -39,12 +39,15 @@ class Model(Predictor):
         learnt: The rows that it and its ancestors have learnt.
         held_out: The labelled rows that it and its ancestors were scored on in training.
         dev_rows: Those of a `data.dev` file among them, which chose its epoch and calibration.
+        is_solvable: Whether it is from a release whose stored vectors could be solved for the
+            training texts. `scrubbed` mends that before it is copied.
     """
 
     fitted_task: Task
     learnt: LearntRows = dataclasses.field(default_factory=LearntRows, repr=False)
     held_out: LearntRows = dataclasses.field(default_factory=LearntRows, repr=False)
     dev_rows: LearntRows = dataclasses.field(default_factory=LearntRows, repr=False)
+    is_solvable: bool = dataclasses.field(default=False, repr=False)
 
     def explain(self, texts: TextsOrPairs) -> Explanations:
         """Shows why each text or pair gets its prediction. The result displays in a notebook."""

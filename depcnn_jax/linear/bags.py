@@ -119,6 +119,13 @@ class Bag:
         terms = list(itertools.chain(*_terms(self.kind, tree)))
         return None not in map(self._ids.get, terms)
 
+    def common_among(self, terms: Iterable[str]) -> list[str]:
+        """Returns those terms that at least five rows had, going by their `idf`."""
+        if not self.idf:
+            return []
+        most = max(self.idf) - np.log(2.75)  # Between the ratios of 1 + 4 and 1 + 5 to 1 + 1.
+        return [t for t in terms if (n := self._ids.get(t)) is not None and self.idf[n] < most]
+
     def _known(self, terms: Iterable[str]) -> Ids:
         return packed([number for number in map(self._ids.get, terms) if number is not None])
 

@@ -27,6 +27,7 @@ from depcnn_jax.inference import folder
 from depcnn_jax.inference.abstention import Abstention, can_abstain, confidence
 from depcnn_jax.inference.files import layout_for
 from depcnn_jax.inference.model import Model
+from depcnn_jax.inference.scrubbing import scrubbed
 from depcnn_jax.release.changes import as_set
 from depcnn_jax.release.scoring import Scored, labelled_rows, learnt_rows, score_rows
 from depcnn_jax.support.errors import UserError
@@ -72,7 +73,7 @@ def calibrate(
     if not _LEAST_ERROR <= max_error < 1:
         raise UserError(f"max_error is {max_error}; give it between 0 and 1, as in 0.05 for 5%")
     target, path = new_folder(output, "a model"), os.fspath(input)
-    model = folder.as_model(model, reading.pop("parser", None))
+    model = scrubbed(folder.as_model(model, reading.pop("parser", None)))
     task = model.fitted_task
     if not can_abstain(task):
         raise UserError(

@@ -11,6 +11,7 @@ from depcnn_jax.text.tree import Text, Tree, as_string
 
 _CLEANUP = Cleanup(plain_spelling=True, lowercase=True)
 _SPACED_MARK = re.compile(r" ?([-@./:?=&%+#~,'_;!]) ?")
+_NUMBER = re.compile(r"[\d#]+")
 
 _Term = TypeVar("_Term", bound=Hashable)
 
@@ -43,7 +44,7 @@ def rare_terms(trees: Sequence[Tree], terms_of: Callable[[int], Iterable[_Term]]
     Args:
         terms_of: Gives the terms of the tree at a place.
     """
-    key_of = {words: _words_key(words) for words in {tree.words for tree in trees}}
+    key_of = {words: wording(words) for words in {tree.words for tree in trees}}
     keys = [key_of[tree.words] for tree in trees]
     longest_with: dict[_Term, str] = {}
     common: set[_Term] = set()
@@ -65,6 +66,12 @@ def rare_words(trees: Sequence[Tree]) -> set[str]:
     return rare_terms(trees, lambda place: trees[place].word_set)
 
 
-def _words_key(words: Sequence[str]) -> str:
-    """Puts together the links and addresses that a parser has split, so that they are masked."""
-    return text_key(_SPACED_MARK.sub(r"\1", " ".join(filter(None, words))))
+def wording(words: Sequence[str]) -> str:
+    """Returns what a parsed text shares with its copies, and with those that differ in a number.
+
+    >>> wording("Ann is in room 12".split()) == wording("ann is in room 7 .".split())
+    True
+    """
+    # The links and addresses that a parser has split are put together, so that they are masked.
+    key = text_key(_SPACED_MARK.sub(r"\1", " ".join(filter(None, words))))
+    return _NUMBER.sub("#", key) if any(map(str.isalpha, key)) else key

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import logging
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -13,7 +14,7 @@ from depcnn_jax.text.copies import rare_words
 from depcnn_jax.text.embedders.base import Embedder
 from depcnn_jax.text.tree import Tree
 
-_TAGS = 63  # The Penn Treebank has about 50.
+log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Vocabulary:
         words: The training words by id, starting with "" for id 0. In a trained model's
             vocabulary, a hash stands for each word that only one text had.
         relations: The commonest training relations by id, likewise.
-        tags: The commonest parts of speech, likewise. Constituency trees give none, since their
+        tags: All parts of speech, the commonest first. Constituency trees give none, since their
             tags may be the very labels that are to be predicted.
         embedder: Where the words' starting vectors come from.
         seed: Fixes the vectors of words that have no pretrained one.
@@ -71,7 +72,7 @@ class Vocabulary:
     def extended(
         self, trees: Sequence[Tree], relations: int, hides_rare_words: bool = True
     ) -> "Vocabulary":
-        """Adds the words of more trees, and their relations and tags while there is room."""
+        """Adds the words and tags of more trees, and their relations while there is room."""
         counts = collections.Counter(word for tree in trees for word in tree.words if word)
         edges = (
             relation
@@ -81,14 +82,19 @@ class Vocabulary:
         )
         # Only an edge between two words shows that a tree is a dependency tree.
         tagged = [t for t in trees if t.is_a("dependency") and max(t.parents, default=-1) >= 0]
-        tags = _commonest(self.tags, (tag for tree in tagged for tag in tree.tags), _TAGS)
+        tags = _by_frequency(self.tags, (tag for tree in tagged for tag in tree.tags))
         self.embedder.log_coverage(counts)
         new = sorted(word for word in set(self.embedder.spell(list(counts))) if not self.has(word))
         rare = rare_words(trees) if hides_rare_words else ()
         # A word that is not kept still takes an id, since checkpoints have a row for every word.
         words = (*self.words, *(stored_form(word, word.lower() in rare) or HIDDEN for word in new))
-        known = _commonest(self.relations, edges, relations)
-        return dataclasses.replace(self, words=words, relations=known, tags=tags)
+        found = _by_frequency(self.relations, edges)
+        kept = found[: max(relations + 1, len(self.relations))]
+        if rest := len(found) - len(kept):
+            log.info(
+                "The %d rarest relations share one id, as model.relations is %d", rest, relations
+            )
+        return dataclasses.replace(self, words=words, relations=kept, tags=tags)
 
     @property
     def dim(self) -> int:
@@ -122,8 +128,7 @@ class Vocabulary:
         return TermTable({word: number for number, word in enumerate(self.words)})
 
 
-def _commonest(known: Sequence[str], names: Iterable[str], count: int) -> tuple[str, ...]:
-    """Lists the commonest new names after the known ones, up to `count` beside ""."""
+def _by_frequency(known: Sequence[str], names: Iterable[str]) -> tuple[str, ...]:
+    """Lists the new names after the known ones, the commonest first."""
     counts = collections.Counter(names)
-    new = sorted(counts.keys() - {*known}, key=lambda name: (-counts[name], name))
-    return (*known, *new[: max(count + 1 - len(known), 0)])
+    return (*known, *sorted(counts.keys() - {*known}, key=lambda name: (-counts[name], name)))

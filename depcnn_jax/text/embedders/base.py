@@ -103,6 +103,10 @@ class Embedder:
         """Tells whether pretraining knew the word as such, so that it is no typo."""
         return False
 
+    def whole_words(self) -> list[str]:
+        """Lists the words that have a row of their own in a stored table."""
+        return []
+
     def lookup(
         self, words: Sequence[str], seed: int
     ) -> tuple[list[str], Float[np.ndarray, "words dim"]]:

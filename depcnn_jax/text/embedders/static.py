@@ -97,6 +97,10 @@ class StaticEmbedder(Embedder):
             rows = [(word, self._database.execute(query, (word,)).fetchone()) for word in words]
         return {word: self._decoded(row[0]) for word, row in rows if row}
 
+    def whole_words(self) -> list[str]:
+        with self._lock:
+            return [word for [word] in self._database.execute("SELECT word FROM words")]
+
     def _decoded(self, stored: bytes) -> Float[np.ndarray, " dim"]:
         return np.frombuffer(stored, "<f4")
 

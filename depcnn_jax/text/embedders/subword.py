@@ -79,6 +79,9 @@ class SubwordEmbedder(Embedder):
     def has_whole(self, word: str) -> bool:
         return self.tokenizer.token_to_id(f"▁{word}") is not None
 
+    def whole_words(self) -> list[str]:
+        return [piece[1:] for piece in self.tokenizer.get_vocab() if piece.startswith("▁")]
+
     def pieces(self, word: str) -> list[int]:
         # The model alone, so that a text that says "<s>" is only text. A lone mark of a word's
         # start, as before a digit or a Chinese character, says nothing of the word.
