@@ -122,7 +122,8 @@ def solve(vectors: np.ndarray, table: Table, pieces: Pieces) -> Finding:
 
 
 def stored_arrays(folder: Path) -> Iterator[tuple[str, np.ndarray]]:
-    """Yields every array but the public table of pieces."""
+    """Yields the arrays of every file. An export's graphs share theirs, which come once."""
+    in_graphs: set[str] = set()
     for path in sorted(folder.rglob("*")):
         name, arrays = path.relative_to(folder), {}
         if path.name == "weights.npz":
@@ -132,7 +133,10 @@ def stored_arrays(folder: Path) -> Iterator[tuple[str, np.ndarray]]:
                 arrays = dict(file)
         elif path.suffix == ".onnx":
             tensors = onnx.load(path).graph.initializer
-            arrays = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in tensors}
+            arrays = {
+                t.name: onnx.numpy_helper.to_array(t) for t in tensors if t.name not in in_graphs
+            }
+            in_graphs.update(arrays)
         elif path.name == "weights" and path.is_dir():
             arrays = traverse_util.flatten_dict(load_arrays(path), sep="/")
         yield from ((f"{name}:{key}", array) for key, array in arrays.items())
