@@ -101,6 +101,16 @@ def test_a_calibrated_copy_of_an_older_model_is_measured_as_it_is_saved(older, t
     assert answered == pytest.approx(promise["answered"])
 
 
+def test_nothing_comes_back_from_an_older_model_that_is_corrected_on_two_rows(older, tmp_path):
+    rows = [("Ingrid Vasquez has leukemia and owes alimony", "card"), ROWS[30]]
+    config = dj.load_config("classify")
+    config.init_from, config.data.train = str(older), write_rows(tmp_path / "more.csv", rows)
+    config.review.update(baseline=False, errors=0)
+    dj.train_and_evaluate(config, tmp_path / "run")
+    words = recovered(tmp_path / "run" / "model", [*ROWS, *rows])
+    assert len(words) == 3 and not any(words.values())
+
+
 def test_an_older_model_keeps_its_answers_and_about_its_threshold_when_scrubbed(older):
     texts, model = [text for text, _ in NEW], dj.load(older)
     assert len(model.familiarity.centres) > 80  # Loading it changes nothing.
