@@ -34,8 +34,8 @@ def same(first, second):
 
 
 def test_with_no_learning_it_is_the_model_that_it_began_as(workdir, tmp_path):
-    """The rows lack a class and have new words, and the config has another width."""
-    rows = [(f"{text} zebra", label) for text, label in ROWS if label != "time"]
+    """The rows have new words, and the config has another width."""
+    rows = [(f"{text} zebra", label) for text, label in ROWS]
     model = tuned(workdir, tmp_path / "run", rows, {"train.learning_rate": 0.0})
     texts, source = ["When do owls sleep?", "Who hid my zebra?"], dj.load(workdir)
     assert model.classes == source.classes and model.preprocessor.vocabulary.words[-1] == "zebra"
@@ -98,7 +98,7 @@ def test_ctbcnn_keeps_its_pretrained_part_frozen(tmp_path):
     assert not (tmp_path / "b" / "pretraining.jsonl").exists()
 
 
-def test_a_blend_keeps_the_classes_that_new_rows_lack_and_gains_one(tmp_path, caplog):
+def test_a_blend_keeps_the_classes_that_new_rows_lack_and_gains_one(tmp_path):
     def trained(name, rows, **keys):
         keys["data.train"] = write_csv(tmp_path / f"{name}.csv", ["text", "label"], rows)
         dj.train_and_evaluate(changed_config("classify", LEAN | keys), tmp_path / name)
@@ -113,7 +113,6 @@ def test_a_blend_keeps_the_classes_that_new_rows_lack_and_gains_one(tmp_path, ca
     source, test = trained("a", ROWS[::2]), ROWS[1::4]
     more = [row for row in ROWS[3::4] if row[1] not in ("time", "place")]
     model = trained("b", more + PETS, init_from=tmp_path / "a")
-    assert "1 classes are new, and 2 old ones have no row" in caplog.text
     assert right(model, test) >= right(source, test) - 0.02 > 0.7
     assert right(model, [("my dog purred 99 times", "pets")]) == 1
     assert model.explain(["my dog purred"])[0].prediction == "pets"

@@ -143,7 +143,7 @@ def test_another_encoding_must_be_named(tmp_path, encoding):
 def test_a_bad_table_is_refused_with_its_cause(tmp_path, name, content, message):
     with pytest.raises(UserError, match=f"{name}.*{message}"):
         examples = load_examples(write(tmp_path, name, content), "train", Layout())
-        TASKS["classify"]().collect_classes(examples)
+        TASKS["classify"]().check_variety(examples)
 
 
 def test_incomplete_rows_and_second_spellings_are_reported(tmp_path, caplog):

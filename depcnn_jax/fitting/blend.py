@@ -3,12 +3,11 @@
 import dataclasses
 import logging
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import numpy as np
 
-from depcnn_jax.data.preprocessor import Texts
+from depcnn_jax.fitting.correcting import corrector, temperature_of
 from depcnn_jax.fitting.fitted import Fitted
 from depcnn_jax.fitting.inputs import Inputs, Part
 from depcnn_jax.fitting.linear_components import fit_linear_components, has_known_label
@@ -16,13 +15,12 @@ from depcnn_jax.fitting.networks import MIN_DEV_IN_A_BLEND, fit_networks, trains
 from depcnn_jax.fitting.weighting import choose_components, fit_weights
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inference.networks import Networks
-from depcnn_jax.linear.corrections import fit_corrections, widened
+from depcnn_jax.linear.corrections import widened
 from depcnn_jax.models.component import Component
-from depcnn_jax.models.network import Params, init_params, merge_params
+from depcnn_jax.models.network import TRANSFORMER, Params, init_params, merge_params
 from depcnn_jax.models.transfer import transferred
 from depcnn_jax.settings import NETWORK
 from depcnn_jax.support.errors import UserError
-from depcnn_jax.tasks.base import Logits, Task
 from depcnn_jax.training.lazy_rows import has_word_table, word_table
 from depcnn_jax.training.progress import Checkpointer
 
@@ -57,7 +55,7 @@ def fit_blend(
         trained = fit_networks(inputs, train, dev, checkpointers)
         components.insert(0, _in_half_precision(trained.model))
         dev_logits[NETWORK] = np.nan_to_num(trained.dev_logits)
-        weights[NETWORK] = 1 / _temperature(trained.model.fitted_task)
+        weights[NETWORK] = 1 / temperature_of(trained.model.fitted_task)
         is_known = has_known_label(task, targets := task.targets(dev.examples))
         known_logits = {name: logits[is_known] for name, logits in dev_logits.items()}
         weights = choose_components(task, known_logits, targets[is_known], weights)
@@ -77,10 +75,9 @@ def fit_blend(
 def continue_blend(
     inputs: Inputs, train: Part, dev: Part, checkpointers: Sequence[Checkpointer]
 ) -> Fitted:
-    """Corrects a saved blend's linear components, trains its network, and weights them again.
+    """Adds corrections to a saved model's logits. Where it may, it first tunes a blend's network.
 
-    Where no network is trained, the corrections are to the whole earlier model, which need not be
-    a blend. A label that no row was judged on gets none, and so keeps its logits.
+    Where no network is tuned, the model need not be a blend.
     """
     blank, earlier = inputs.blank_model(train), inputs.continued_model
     assert earlier
@@ -92,17 +89,18 @@ def continue_blend(
     elif earlier.networks:
         kept.insert(0, _carried_over(earlier.networks, blank))
 
-    log.info("Fitting corrections to the linear components")
-    model = _corrected(blank.replace(components=kept), [train])
+    log.info("Fitting linear corrections")
+    corrected = corrector(blank.replace(components=kept), earlier, train.texts, inputs.thin_classes)
+    model = corrected(train)
     total = model.logits(dev.texts)
     if dev.examples and inputs.learns_dev:
-        model = _corrected(blank.replace(components=kept), [train, dev])
+        model = corrected(train.joined(dev))
 
     if trained.trainings and earlier.networks:
         is_known = has_known_label(task, targets := task.targets(dev.examples))
         dev_logits = {"linear": total, NETWORK: trained.dev_logits}
         known_logits = {
-            name: np.nan_to_num(logits[is_known]) / _temperature(task)
+            name: np.nan_to_num(logits[is_known]) / temperature_of(task)
             for name, logits in dev_logits.items()
         }
         prior = {"linear": 0.5, NETWORK: earlier.networks.weight}
@@ -111,36 +109,17 @@ def continue_blend(
         networks = _in_half_precision(trained.model).with_weight(weights[NETWORK])
         model = model.replace(components=[networks, *_scaled(model.components, weights["linear"])])
 
-    model = model.replace(fitted_task=task.choose_thresholds(dev.examples, total))
+    if dev.examples:
+        model = model.replace(fitted_task=task.choose_thresholds(dev.examples, total))
     weights = {component.name: component.weight for component in model.components}
     return Fitted(model, total, trained.choices | {"shares": weights}, trained.trainings)
-
-
-def _corrected(model: Model, parts: Sequence[Part]) -> Model:
-    """Adds linear components that lower the loss on these parts."""
-    task, examples = model.fitted_task, [example for part in parts for example in part.examples]
-    texts = Texts([trees for part in parts for trees in part.texts.trees], model.preprocessor)
-    targets: Any = task.targets(examples)
-    weights = task.weights(targets) * Part(examples, texts).sample_weights
-
-    @jax.jit
-    @jax.value_and_grad
-    def total_loss(logits: jax.Array) -> jax.Array:
-        return task.loss(logits / _temperature(task), targets) @ weights
-
-    def loss_and_slopes(logits: Logits) -> tuple[float, Logits]:
-        loss, slopes = total_loss(logits)
-        return float(loss), np.asarray(slopes)
-
-    corrections = fit_corrections(texts, np.nan_to_num(model.logits(texts)), loss_and_slopes)
-    numbered = (dataclasses.replace(c, name=f"{c.name}{len(model.linear)}") for c in corrections)
-    return model.replace(components=[*model.components, *numbered])
 
 
 def _carried_over(networks: Networks, blank: Model) -> Networks:
     """Returns an earlier model's networks, with room for the new words and classes."""
     resized = Networks.of(blank.fitted_task, blank.preprocessor, [])
-    fresh = init_params(resized.network, blank.preprocessor, jax.random.key(0))
+    given = {part: params for part, params in networks.members[0].items() if part == TRANSFORMER}
+    fresh = init_params(resized.network, blank.preprocessor, jax.random.key(0), given)
     members = [_halved(transferred(fresh, params, keeps_head=True)) for params in networks.members]
     return dataclasses.replace(resized, members=members, weight=networks.weight)
 
@@ -155,11 +134,6 @@ def _halved(params: Params) -> Params:
     if not has_word_table(params):
         return params
     return merge_params(params, {"embedding": {"offsets": word_table(params).astype(np.float16)}})
-
-
-def _temperature(task: Task) -> float:
-    """A blend's is 1, unless it began as a plain network."""
-    return getattr(task, "temperature", 1.0)
 
 
 def _scaled(components: Sequence[Component], factor: float) -> list[Component]:

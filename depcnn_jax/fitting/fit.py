@@ -10,17 +10,19 @@ from depcnn_jax.fitting.balancing import favouring_rare_classes
 from depcnn_jax.fitting.baseline import fit_svm_chars
 from depcnn_jax.fitting.fitted import Fitted, calibrated
 from depcnn_jax.fitting.inputs import Inputs, Part
-from depcnn_jax.fitting.networks import fit_networks, has_unjudged_labels, refit_networks
+from depcnn_jax.fitting.networks import fit_networks, refit_networks
 from depcnn_jax.inference.familiarity import Familiarity
 from depcnn_jax.linear.model import LinearModel
 from depcnn_jax.settings import BLEND, NETWORK, SVM_CHARS
 from depcnn_jax.support.forks import refuse_forked_process
 from depcnn_jax.support.progress import progress
+from depcnn_jax.tasks.multilabel import MultiLabel
 from depcnn_jax.training.progress import Checkpointer
 
 log = logging.getLogger(__name__)
 
 _ENOUGH_TO_CALIBRATE = 200  # With fewer dev rows, a warm start keeps its calibration.
+_MOST_NAMED = 5
 
 
 def fit_model(
@@ -35,8 +37,12 @@ def fit_model(
     refuse_forked_process()
     learner, continued = inputs.settings.learner, inputs.continued_model
     chooser = dev if dev.examples else train  # Some rows must choose the epoch or the setting.
-    if has_unjudged_labels(inputs):
-        log.info("Labels with no column keep their predictions, so only corrections are fitted")
+    if thin := inputs.thin_classes:
+        log.info(
+            "The rows have few or none of %s, so any network stays as it is, and only corrections "
+            "are fitted",
+            ", ".join(thin[:_MOST_NAMED]) + (", ..." if len(thin) > _MOST_NAMED else ""),
+        )
         learner = BLEND
     if learner == NETWORK:
         fitted = fit_networks(inputs, train, chooser, checkpointers)
@@ -55,8 +61,9 @@ def fit_model(
     if inputs.settings.train.class_weights and not continued:
         fitted = favouring_rare_classes(fitted, train, dev)
 
-    has_same_classes = continued and fitted.model.classes == continued.classes
-    if has_same_classes and len(dev.examples) < _ENOUGH_TO_CALIBRATE:
+    # A dev part that is small, or lacks some classes, would set the scale for the wrong texts.
+    is_small = continued and continued.familiarity and len(dev.examples) < _ENOUGH_TO_CALIBRATE
+    if thin or is_small:
         fitted = _with_earlier_calibration(fitted, inputs, train, dev)
     elif dev.examples:  # Beside rows that were learnt, every new one would be strange.
         earlier, task = continued.familiarity if continued else None, fitted.model.fitted_task
@@ -104,9 +111,17 @@ def _with_earlier_calibration(fitted: Fitted, inputs: Inputs, train: Part, dev: 
     assert earlier
     # A blend that kept only its network has its calibration in that network's weight.
     scale = earlier.networks.weight if earlier.networks and not model.linear else 1.0
+    learnt = train.joined(dev) if inputs.learns_dev else train
+    task = inputs.fit_task([*train.examples, *dev.examples])
+    has_changed = task.outputs > earlier.fitted_task.outputs
+    if isinstance(task, MultiLabel) and (has_changed or len(dev.examples) >= _ENOUGH_TO_CALIBRATE):
+        # Dev still chooses for the old labels of which the rows have enough.
+        is_covered = np.isin(task.classes, [*{*earlier.classes} - {*inputs.thin_classes}])
+        chosen = model.require(MultiLabel, "continuing").thresholds
+        task = task.replace(thresholds=np.where(is_covered, chosen, task.thresholds))
     model = model.replace(
-        fitted_task=inputs.fit_task([*train.examples, *dev.examples]),
+        fitted_task=task,
         components=[part.with_weight(scale * part.weight) for part in model.components],
-        familiarity=earlier.familiarity and earlier.familiarity.extended(train.texts),
+        familiarity=earlier.familiarity and earlier.familiarity.extended(learnt.texts),
     )
     return fitted._replace(model=model, dev_logits=scale * fitted.dev_logits)

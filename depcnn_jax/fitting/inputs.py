@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import logging
 from collections.abc import Sequence
 
@@ -10,12 +11,13 @@ from jaxtyping import Float
 
 from depcnn_jax.data.augmentation import with_phrases, with_random_negatives
 from depcnn_jax.data.fingerprints import LearntRows
-from depcnn_jax.data.labels import SETS, class_ids, name_as_text
+from depcnn_jax.data.labels import SETS, name_as_text
 from depcnn_jax.data.pair_features import Overlap
 from depcnn_jax.data.preprocessor import Texts
 from depcnn_jax.data.sources import keep_examples, load_examples, plain_form
 from depcnn_jax.data.splits import Splits, Splitter, without_learnt_rows
 from depcnn_jax.files.columns import MissingColumn
+from depcnn_jax.fitting.coverage import thin_classes
 from depcnn_jax.fitting.unrecorded_rows import with_possibly_learnt_rows_pinned
 from depcnn_jax.inference import folder
 from depcnn_jax.inference.model import Model
@@ -41,6 +43,8 @@ from depcnn_jax.text.vocabulary import Vocabulary
 from depcnn_jax.training.optimizers import LOSSES, OPTIMIZERS
 
 log = logging.getLogger(__name__)
+
+_FEWEST_TO_SPLIT = 20  # Fewer new rows could measure nothing, and may each be a correction.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,13 +117,16 @@ class Inputs:
             hint = hint_for_columns(task, error.header)
             raise (error.with_remedy(hint) if hint else error) from None
         if not given:
-            check_label_kind(task, self._as_read.train, strict=data.check_labels)
+            is_continued = bool(self.continued_model)
+            check_label_kind(task, self._as_read.train, data.check_labels, is_continued)
         task = task.infer_label_format(self._as_read.train)
         self.given = Splits(*(list(task.read_labels(part)) for part in self._as_read))
         for example in (example for part in self.given for example in part):
             with located(example.where):
                 for text in example.texts:
                     self.parser.check_text(text)
+        if not self.continued_model:
+            task.check_variety(self.given.train)
         self.task = task.collect_classes(self.given.train)
         hashes = {name: _hash(part) for name, part in self.given._asdict().items() if part}
         if train_only := [
@@ -143,6 +150,9 @@ class Inputs:
                 self.given.train, self.continued_model, self.parser
             )
             self.given = self.given._replace(train=pinned)
+        if self.continued_model and not data.folds and len(self.given.train) < _FEWEST_TO_SPLIT:
+            pinned = [dataclasses.replace(row, train_only=True) for row in self.given.train]
+            self.given = self.given._replace(train=pinned)
         if not given:
             train, dev, _ = self.splits()  # Fails now if there are too few rows for the folds.
             dry_run(self.fit_task(train), dev or train)
@@ -162,18 +172,24 @@ class Inputs:
         """The rows that the model of `init_from` and its ancestors have learnt."""
         return self.base_model.learnt if self.base_model else LearntRows()
 
+    @functools.cached_property
+    def thin_classes(self) -> list[str]:
+        """Those of a continued model that have too few rows. With any, it is only corrected."""
+        rows, earlier = self.given.train, self.continued_model
+        return thin_classes(earlier, self.fit_task(rows), rows) if earlier else []
+
     @property
     def refits_networks(self) -> bool:
         """Whether the networks are trained again with the dev rows, if those were only held out."""
         settings = self.settings
         is_fine_tuned = settings.learner == NETWORK and settings.transformer.tune
-        return is_fine_tuned and settings.data.refit and not self.given.dev
+        return is_fine_tuned and settings.data.refit and not (self.given.dev or self.thin_classes)
 
     @property
     def learns_dev(self) -> bool:
         """Whether the model ends by learning its dev rows, as a blend's linear components do."""
-        is_refitted = self.settings.learner in (BLEND, SVM_CHARS)
-        return self.refits_networks or (is_refitted and not self.given.dev)
+        is_linear = self.settings.learner in (BLEND, SVM_CHARS) or bool(self.thin_classes)
+        return self.refits_networks or (is_linear and not self.given.dev)
 
     def fit_task(self, train: Sequence[Example]) -> Task:
         task, earlier = self.task.fit(train), self.continued_model
@@ -202,6 +218,7 @@ class Inputs:
         """Returns these inputs for a run with the same `key`, or for another of its folds."""
         other = copy.copy(self)
         other.settings = settings
+        vars(other).pop("thin_classes", None)  # It depends on `train.new_head`.
         return other
 
     def splits(self, with_test: bool = True) -> Splits:
@@ -276,20 +293,10 @@ class Inputs:
 
     def _announce(self, source: Model) -> None:
         name, head = self.settings.init_from, "its head" if self.continued_model else "a new head"
-        log.info("Fine-tuning %s, with its encoder, vectors and spelling, and %s", name, head)
+        log.info("Starting from %s, with its encoder, vectors and spelling, and %s", name, head)
         if (parser := folder.describe(name)["parser"]) != self.parser.name:
             log.warning(
                 "%s learnt from the trees of %s, and not %s", name, parser, self.parser.name
-            )
-        classes = self.task.to_dict().get("classes", ())
-        ours = class_ids(classes, source.classes, self.settings.data.exact_labels)
-        lacking = len(source.classes) - len({*ours} - {-1})
-        if self.continued_model and -1 in ours and lacking and not self.given.train[0].judged:
-            log.warning(
-                "%d classes are new, and %d old ones have no row and may lose their texts to them; "
-                "add a few rows of each, or drop the old classes with --config.train.new_head",
-                ours.count(-1),
-                lacking,
             )
 
     def _with_phrases(self, splits: Splits) -> Splits:

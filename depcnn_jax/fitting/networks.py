@@ -154,16 +154,7 @@ def trains_a_network(inputs: Inputs, dev: Part) -> bool:
         return False
     if inputs.continued_model and not inputs.continued_model.networks:
         return False
-    return inputs.settings.has_network and not has_unjudged_labels(inputs)
-
-
-def has_unjudged_labels(inputs: Inputs) -> bool:
-    """Tells whether a continued model has labels about which the new rows say nothing.
-
-    Its networks must then stay as they are, since every label shares their encoder.
-    """
-    train = inputs.given.train
-    return bool(inputs.continued_model and inputs.fit_task(train).unjudged_outputs(train))
+    return inputs.settings.has_network and not inputs.thin_classes
 
 
 def with_networks(blank: Model, trainings: Sequence[TrainResult]) -> Model:

@@ -14,7 +14,7 @@ from depcnn_jax.inference.attribution import attribute
 from depcnn_jax.inference.inspection import Inspection, inspect_trees
 from depcnn_jax.inference.networks import Networks
 from depcnn_jax.inference.predictor import Predictor, Ranked, TextsOrPairs
-from depcnn_jax.linear.model import LinearModel
+from depcnn_jax.linear.model import CORRECTIONS, LinearModel
 from depcnn_jax.reporting.explanations import ExplainedText, Explanation, Explanations
 from depcnn_jax.reporting.presentation import presentation
 from depcnn_jax.support.errors import UserError
@@ -101,7 +101,7 @@ class Model(Predictor):
             dataset = preprocessor.encode_singly(self._read_singly(chunk))
             [corpus] = dataset.corpora
             parts = list(self.networks.text_vectors(dataset)) if self.networks else []
-            if self.linear:
+            if any(not linear.name.startswith(CORRECTIONS) for linear in self.linear):
                 parts = [mean_vectors(corpus), *map(unit_rows, parts)]
             blocks.append(np.where(corpus.lengths[:, None] > 0, np.hstack(parts), 0))
         return np.concatenate(blocks)[:-1]

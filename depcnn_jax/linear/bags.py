@@ -45,6 +45,7 @@ _TERMS: dict[str, Callable[[Sequence[str], Sequence[str]], list[Sequence[str]]]]
     "unigrams": _unigrams,
     "bigrams": _bigrams,
     "tags": _tagged,
+    "texts": lambda words, _: [[" ".join(words)]],
     "characters": _unigrams,  # Whose n-grams are then found once for each distinct word.
 }
 

@@ -24,6 +24,7 @@ _FEATURES: dict[str, type[Features]] = {
     "ParagraphVectors": ParagraphVectors,
     "QuestionFeatures": QuestionFeatures,
 }
+CORRECTIONS = "corrections"  # Starts the name of each component that a continued run adds.
 _MAX_DENSE = 30_000_000  # Up to this many coefficients, a dense copy is quicker and small enough.
 
 LinearParams = tuple[FeatureRows, Float[np.ndarray, " classes"]]

@@ -80,6 +80,9 @@ class Task(Decoder):
         """Tells whether an example's label says anything about what the fitted task predicts."""
         return True
 
+    def check_variety(self, examples: Sequence[Example]) -> None:
+        """Refuses rows that all have one label, from which a new model could learn nothing."""
+
     def collect_classes(self, examples: Sequence[Example]) -> Self:
         """Returns the task with what all folds share, such as class names, before any split."""
         return self

@@ -52,7 +52,9 @@ def hint_for_columns(task: Task, header: Sequence[str]) -> str:
     return ""
 
 
-def check_label_kind(task: Task, examples: Sequence[Example], strict: bool) -> None:
+def check_label_kind(
+    task: Task, examples: Sequence[Example], strict: bool, is_continued: bool = False
+) -> None:
     """Refuses labels, as the file spells them, that suit another task. Unless `strict`, warns."""
     if any(example.judged for example in examples):  # Only sets are read from 0s and 1s.
         return
@@ -60,6 +62,8 @@ def check_label_kind(task: Task, examples: Sequence[Example], strict: bool) -> N
     kind, cell, reason = _kind_of(cells, task.label_kind)
     config = _CONFIGS[("text1", "text2") if task.is_for_pairs() else ("text",)].get(kind)
     if not config or not task.label_kind or kind == task.label_kind:
+        return
+    if is_continued and (kind, task.label_kind) == (CLASSES, SETS):  # Sets may all have one label.
         return
     where = next(example.where for example in examples if example.label == cell)
     message = f"{where}: the label is {quote(cell)}, and {reason}; use --config={config}"

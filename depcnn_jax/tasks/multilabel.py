@@ -81,13 +81,15 @@ class MultiLabel(ProbabilityTask, SetDecoder):
     def knows_label(self, example: Example) -> bool:
         return max(self.class_ids(example.judged or example.label), default=-1) >= 0
 
-    def collect_classes(self, examples: Sequence[Example]) -> Self:
-        labels = [name for example in examples for name in example.label]
+    def check_variety(self, examples: Sequence[Example]) -> None:
         if len({frozenset(example.label) for example in examples}) < 2:
             raise UserError(
                 f"{examples[0].where}: every row has the same labels as this one, "
                 f"{examples[0].label}; add rows with others"
             )
+
+    def collect_classes(self, examples: Sequence[Example]) -> Self:
+        labels = [name for example in examples for name in example.label]
         classes = self.names_of(labels, examples[0].source)
         return self.replace(classes=classes, thresholds=[0.5] * len(classes))
 

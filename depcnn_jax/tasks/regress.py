@@ -61,12 +61,14 @@ class Regress(Task, NumberDecoder):
             raise ValueError(f"write either {whole} or {fraction}")
         return number
 
-    def collect_classes(self, examples: Sequence[Example]) -> Self:
+    def check_variety(self, examples: Sequence[Example]) -> None:
         if not np.ptp(_labels(examples)):
             raise UserError(
                 f"{examples[0].where}: the label is {examples[0].label:g}, and so is that of every "
                 "other row; add rows with other numbers, or name another data.label_column"
             )
+
+    def collect_classes(self, examples: Sequence[Example]) -> Self:
         labels = _labels(examples)
         row = _outlier(labels)
         if row is not None and np.isclose(labels[row], np.delete(labels, row).sum(), rtol=1e-3):

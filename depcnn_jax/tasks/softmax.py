@@ -48,7 +48,7 @@ class SoftmaxTask(ProbabilityTask, ClassDecoder):
             class_weights=train.class_weights, label_smoothing=train.label_smoothing
         )
 
-    def collect_classes(self, examples: Sequence[Example]) -> Self:
+    def check_variety(self, examples: Sequence[Example]) -> None:
         labels = [example.label for example in examples]
         source = examples[0].source
         if len({label_key(label, self.exact_labels) for label in labels}) < 2:
@@ -56,7 +56,10 @@ class SoftmaxTask(ProbabilityTask, ClassDecoder):
             if len(set(labels)) > 1:
                 remedy += ", or keep its spellings apart with --config.data.exact_labels"
             raise UserError(f"{source} has only the class {labels[0]!r}; {remedy}")
-        return self.replace(classes=self.names_of(labels, source))
+
+    def collect_classes(self, examples: Sequence[Example]) -> Self:
+        labels = [example.label for example in examples]
+        return self.replace(classes=self.names_of(labels, examples[0].source))
 
     def knows_label(self, example: Example) -> bool:
         return self.class_ids([example.label]) != [-1]
