@@ -1,5 +1,7 @@
 """A continued model learns rows that cover few of its classes, and keeps the rest."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from traffic import PRICES, Traffic, relabelled, write_rows
@@ -57,6 +59,8 @@ def test_classes_that_are_close_to_old_ones_take_few_of_their_texts(
     model = trained(tmp_path / "run", "classify", rows, {"init_from": sources[kind]})
     assert accuracy(model, old_rows) >= accuracy(sources[kind], old_rows) - 0.03 > 0.9
     assert accuracy(model, traffic.messages(lost_card=50, refund_amount=50)) > 0.9
+    before, after = (np.array(results(m, old_rows, "familiarity")) for m in (sources[kind], model))
+    assert np.mean(after < 0.05) <= np.mean(before < 0.05) + 0.03
     assert dj.load(model).embed(["card"]).shape == dj.load(sources[kind]).embed(["card"]).shape
 
 
@@ -72,6 +76,16 @@ def test_corrections_take_effect_and_last_month_after_month(sources, traffic, ol
         components.append(len(dj.load(model).components))
     assert accuracy(model, traffic.messages(fraud=40) + traffic.stock(10)) > 0.9
     assert components[1] == components[-1]
+
+
+def test_the_summary_names_the_classes_that_the_test_lacks(sources, traffic, cli):
+    rows = write_rows(Path("more.csv"), traffic.messages(card=20, refund=20))
+    flags = [f"--config.data.train={rows}", f"--config.init_from={sources['blend']}"]
+    status, printed, log = cli("--config=classify", *flags, "--noconfig.review.baseline")
+    assert status == 0 and "few or none of delivery, login" in log
+    assert (
+        "no row of 2 of the 4 classes, so its score says nothing of 'delivery', 'login'" in printed
+    )
 
 
 def test_sets_continue_on_rows_of_one_label(traffic, tmp_path):

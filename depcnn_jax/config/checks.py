@@ -160,7 +160,8 @@ def _options(task: type[Task]) -> set[str]:
 
 def _check_learner(settings: RunSettings, task: type[Task]) -> None:
     learner = settings.learner
-    if learner not in (NETWORK, *task.learners):
+    # Any continued model that has linear corrections goes on as a blend.
+    if learner not in (NETWORK, *task.learners) and not (settings.init_from and learner == BLEND):
         takers = " or ".join(name for name in TASKS if learner in TASKS[name].learners)
         raise UserError(f"{learner} is only for the task {takers}; pick another recipe")
     if learner == "svm_questions":

@@ -1,5 +1,6 @@
 """From the training and dev parts to a calibrated model: networks, a linear model, or both."""
 
+import dataclasses
 import logging
 from collections.abc import Sequence
 
@@ -113,15 +114,19 @@ def _with_earlier_calibration(fitted: Fitted, inputs: Inputs, train: Part, dev: 
     scale = earlier.networks.weight if earlier.networks and not model.linear else 1.0
     learnt = train.joined(dev) if inputs.learns_dev else train
     task = inputs.fit_task([*train.examples, *dev.examples])
-    has_changed = task.outputs > earlier.fitted_task.outputs
-    if isinstance(task, MultiLabel) and (has_changed or len(dev.examples) >= _ENOUGH_TO_CALIBRATE):
+    has_grown = task.outputs > earlier.fitted_task.outputs
+    if isinstance(task, MultiLabel) and (has_grown or len(dev.examples) >= _ENOUGH_TO_CALIBRATE):
         # Dev still chooses for the old labels of which the rows have enough.
         is_covered = np.isin(task.classes, [*{*earlier.classes} - {*inputs.thin_classes}])
         chosen = model.require(MultiLabel, "continuing").thresholds
         task = task.replace(thresholds=np.where(is_covered, chosen, task.thresholds))
+    familiarity = earlier.familiarity and earlier.familiarity.extended(learnt.texts)
+    if familiarity and has_grown:
+        counts = np.append(familiarity.earlier_classes, earlier.fitted_task.outputs)
+        familiarity = dataclasses.replace(familiarity, earlier_classes=counts)
     model = model.replace(
         fitted_task=task,
         components=[part.with_weight(scale * part.weight) for part in model.components],
-        familiarity=earlier.familiarity and earlier.familiarity.extended(learnt.texts),
+        familiarity=familiarity,
     )
     return fitted._replace(model=model, dev_logits=scale * fitted.dev_logits)

@@ -44,6 +44,8 @@ class Familiarity:
         centres: Each is the mean of five or more distinct training texts, without the words that
             only one text has. Fewer texts in all have one centre.
         weights: One over the spread on dev of each of the two signals.
+        earlier_classes: How many classes the model had each time before it gained some. A new
+            class lowers the confidence in its neighbours, whose texts are no stranger for that.
         quantiles: Of their weighted sum on dev, in rising order.
         levels: The proportion of dev that lies below each.
         repeats: A hash of each text that stood on several rows. A stock message may have no words
@@ -52,6 +54,9 @@ class Familiarity:
 
     centres: Float[np.ndarray, "centres dim"]
     weights: Float[np.ndarray, " signals"]
+    earlier_classes: np.ndarray = dataclasses.field(
+        default_factory=lambda: np.zeros(0, int), kw_only=True
+    )
     quantiles: Float[np.ndarray, " levels"]
     levels: Float[np.ndarray, " levels"]
     repeats: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, str), kw_only=True)
@@ -119,6 +124,8 @@ class Familiarity:
             cosines[[_hashed_letters(tree) in self._repeats for tree in _trees(texts)]] = 1
         signals = [closeness(cosines).reshape(len(texts), -1).mean(1)]
         if (confidence := task.confidence(finite(logits))) is not None:
+            earlier: Any = [task.confidence(finite(logits[:, :n])) for n in self.earlier_classes]
+            confidence = np.max([confidence, *earlier], 0)
             signals.append(np.log(confidence / (1 - confidence + _LEAST_DOUBT)))
         return np.stack(signals, 1)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from depcnn_jax.data.labels import SETS
 from depcnn_jax.evaluation.significance import LEVEL
 from depcnn_jax.models.encoder import ENCODERS
 from depcnn_jax.reporting.advice import MULTILINGUAL, is_mostly_english
@@ -76,6 +77,7 @@ def summary(
             "The test part is small."
             + ("" if settings.data.test else " --config.data.folds=5 would test on every row.")
         )
+    lines += _on_untested_classes(rows, task)
     lines += [*presentation(task).summary(metrics), "", "Some test predictions:"]
     rows = [row for row in rows if row["prediction"] is not None]
     for row in itertools.islice(rows, 0, None, max(len(rows) // 4, 1)):
@@ -128,6 +130,20 @@ def _needs_a_stronger_model(comparison: dict[str, Any], settings: RunSettings) -
         return False
     is_ahead = comparison["model"]["value"] > comparison["baseline"]["value"]
     return not (is_ahead and comparison["p_value"] < LEVEL)
+
+
+def _on_untested_classes(rows: Sequence[dict[str, Any]], task: Task) -> list[str]:
+    """A continued model's test often has only a few of its classes."""
+    classes = next((row["probabilities"] for row in rows if row.get("probabilities")), {})
+    labels = (row["label"] if task.label_kind == SETS else [row["label"]] for row in rows)
+    tested = {str(name) for names in labels for name in names}
+    if not (untested := [repr(name) for name in classes if name not in tested]):
+        return []
+    named = ", ".join(untested[:_MOST_LISTED]) + (", ..." if len(untested) > _MOST_LISTED else "")
+    return [
+        f"The test has no row of {len(untested):,} of the {len(classes):,} classes, so its score "
+        f"says nothing of {named}."
+    ]
 
 
 def _program() -> list[str]:
