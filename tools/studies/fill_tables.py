@@ -371,12 +371,6 @@ def more_rows() -> Rows:
 
 
 @table
-def other_task() -> Rows:
-    yield "model", "Pearson"
-    yield from means_by(result("fine_tuning")["quora"], "way", "pearson")
-
-
-@table
 def familiarity() -> Rows:
     yield "strange texts", "AUROC", "AUROC of top probability", "usual refused", "strange refused"
     names = {"trec": "TREC's questions", "intents": "17 intents left out of training"}
