@@ -8,4 +8,5 @@ from depcnn_jax import load_config
 def get_config(recipe: str = "blend") -> ConfigDict:
     config = load_config(f"classify:{recipe}")
     config.task, config.train.goal = "multilabel", "likelihood"
+    config.model.several_topics = True
     return config

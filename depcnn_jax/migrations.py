@@ -72,6 +72,7 @@ CHANGED_DEFAULTS = [
     ChangedDefaults(4, ".*:(svm_tfidf|svm_chars)", {"review.baseline": False}),
     ChangedDefaults(4, EVERY_CONFIG, {"transformer.prompt": "by_name"}),
     ChangedDefaults(4, ".*:transformer", {"transformer.best_window": False}),
+    ChangedDefaults(4, "multilabel:.*", {"model.several_topics": False}),
 ]
 DEFAULTS_VERSION = max(change.version for change in CHANGED_DEFAULTS)
 

@@ -70,6 +70,7 @@ class ModelSettings:
     plain_spelling: bool = False
     lowercase: bool = False
     correct_typos: bool = False
+    several_topics: bool = False
     trees: str = "parsed"
     embedding: str = "static"
     dim: int = 300

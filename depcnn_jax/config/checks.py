@@ -87,6 +87,7 @@ _OF_THE_HEAD = (
     "symmetric",
     "overlap_features",
     "soft_matches",
+    "several_topics",
 )
 
 

@@ -11,6 +11,7 @@ from depcnn_jax.fitting.balancing import favouring_rare_classes
 from depcnn_jax.fitting.baseline import fit_svm_chars
 from depcnn_jax.fitting.fitted import Fitted, calibrated
 from depcnn_jax.fitting.inputs import Inputs, Part
+from depcnn_jax.fitting.joins import with_joined_rows
 from depcnn_jax.fitting.networks import fit_networks, refit_networks
 from depcnn_jax.inference.familiarity import Familiarity
 from depcnn_jax.linear.model import LinearModel
@@ -88,7 +89,7 @@ def fit_baseline(name: str, inputs: Inputs, train: Part, dev: Part) -> Fitted:
     targets = task.targets(train.examples)
     weights = task.weights(targets) * train.sample_weights
     rows = Rows(features(train.texts), targets, weights, task.outputs, task.label_kind)
-    fit = baseline.classifier(rows)
+    fit = baseline.classifier(with_joined_rows(task, rows))
     dev_rows = features(dev.texts)
 
     def tried(value: float) -> tuple[float, float, LinearModel]:

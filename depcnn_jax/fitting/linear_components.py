@@ -14,7 +14,9 @@ from depcnn_jax.data.preprocessor import Texts
 from depcnn_jax.data.rare_words import without_rare_words
 from depcnn_jax.data.splits import deal_into_folds
 from depcnn_jax.fitting.inputs import Part
+from depcnn_jax.fitting.joins import with_joined_rows
 from depcnn_jax.fitting.weighting import SMALL_DEV, Targets, fit_weights
+from depcnn_jax.inference.readings import Readings
 from depcnn_jax.linear.baselines.catalog import NGRAMS, Baseline
 from depcnn_jax.linear.classifiers import Rows, prototypes, shortlisted_svm
 from depcnn_jax.linear.features import MeanVector, is_ordered
@@ -84,6 +86,7 @@ def fit_linear_components(
     prior = {only: prior[only]} if only else prior
     learnable_trees = list(itertools.compress(rows.texts.trees, is_learnable))
     learnable_texts = Texts(learnable_trees, train.texts.preprocessor)
+    readings = Readings.of(task, dev.texts)
 
     def fit(name: str) -> tuple[LinearFit, Logits]:
         """Also returns the component's logits on the held-out rows."""
@@ -96,7 +99,7 @@ def fit_linear_components(
 
         def classifier_without(left_out: RowNumbers) -> Callable[[float], Coefficients]:
             kept = np.setdiff1d(np.flatnonzero(is_learnable), left_out)
-            return functools.cache(component.classifier(table.subset(kept)))
+            return functools.cache(component.classifier(with_joined_rows(task, table.subset(kept))))
 
         by_fold = [(classifier_without(fold), as_read[fold]) for fold in held_out]
         logits = {
@@ -108,7 +111,10 @@ def fit_linear_components(
         )
         dev_rows = np.flatnonzero(is_dev)
         coefficients = (classifier_without(dev_rows) if cross_validates else by_fold[0][0])(best)
-        dev_logits = coefficients.logits(as_read[dev_rows])
+        if readings.has_excerpts:
+            dev_logits = readings.by_example(coefficients.logits(features(readings.texts)))
+        else:
+            dev_logits = coefficients.logits(as_read[dev_rows])
         if refit:
             coefficients = classifier_without(np.zeros(0, int))(best)
         model = LinearModel(features, coefficients, name=name)

@@ -14,8 +14,10 @@ from depcnn_jax.data.preprocessor import Preprocessor
 from depcnn_jax.fitting.fine_tuning import pretrained_params, transformer_rate
 from depcnn_jax.fitting.fitted import Fitted, calibrated, score
 from depcnn_jax.fitting.inputs import Inputs, Part
+from depcnn_jax.fitting.joins import with_joined_texts
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inference.networks import Networks, feature_batches
+from depcnn_jax.inference.readings import Readings
 from depcnn_jax.models.component import FeatureBatch
 from depcnn_jax.models.contract import quick_fault
 from depcnn_jax.models.encoder import ENCODERS, encoder_fields
@@ -83,19 +85,21 @@ def training_loops(
     if fault := _plugin_fault(network, preprocessor):
         log.warning("%s", fault)
 
+    readings = Readings.of(task, dev.texts)
+
     @functools.cache
     def dev_batches() -> list[FeatureBatch]:
-        batches = feature_batches(dev.texts.dataset)
+        batches = feature_batches(readings.texts.dataset)
         return [FeatureBatch(jax.device_put(features), rows) for features, rows in batches]
 
     def evaluate(network: Network, params: Params, is_signalled: Signalled) -> Scores | None:
         single = Networks(network=network, members=[jax.device_put(params)])
         # A transformer's batches hold a vector for every piece, which is too much to keep.
-        batches = feature_batches(dev.texts.dataset) if network.transformer else dev_batches()
+        batches = feature_batches(readings.texts.dataset) if network.transformer else dev_batches()
         by_batch = list(itertools.takewhile(lambda _: not is_signalled(), single.start(batches)))
         if is_signalled():
             return None
-        logits = np.concatenate(by_batch)
+        logits = readings.by_example(np.concatenate(by_batch))
         logits[dev.texts.has_empty_text] = np.nan
         return score(task.calibrate(dev.examples, logits), dev, logits)
 
@@ -171,7 +175,7 @@ def _training_plan(
     inputs: Inputs, task: Task, network: Network, train: Part
 ) -> tuple[TrainingSet, list[list[Stage]]]:
     """Returns the training set, and the stages of each member."""
-    settings = inputs.settings
+    settings, train = inputs.settings, with_joined_texts(task, train)
     if network.transformer and settings.model.encoder == POOLED and not inputs.base_model:
         train = train.with_class_names(task)
     data, stages = training_set(task, train), []

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,10 +10,12 @@ from jaxtyping import Float
 
 from depcnn_jax.data.dataset import mean_vectors, unit_rows
 from depcnn_jax.data.fingerprints import LearntRows
-from depcnn_jax.inference.attribution import attribute
+from depcnn_jax.data.preprocessor import Texts
+from depcnn_jax.inference.attribution import NodeValues, attribute
 from depcnn_jax.inference.inspection import Inspection, inspect_trees
 from depcnn_jax.inference.networks import Networks
 from depcnn_jax.inference.predictor import Predictor, Ranked, TextsOrPairs
+from depcnn_jax.inference.readings import Readings
 from depcnn_jax.linear.model import CORRECTIONS, LinearModel
 from depcnn_jax.reporting.explanations import ExplainedText, Explanation, Explanations
 from depcnn_jax.reporting.presentation import presentation
@@ -21,6 +23,7 @@ from depcnn_jax.support.errors import UserError
 from depcnn_jax.support.forks import refuse_forked_process
 from depcnn_jax.tasks.base import Task
 from depcnn_jax.tasks.matching import MatchTask, Rank
+from depcnn_jax.tasks.multilabel import MultiLabel
 from depcnn_jax.text.parsers.base import checked
 from depcnn_jax.text.tree import Text, Tree, chunks
 
@@ -69,7 +72,7 @@ class Model(Predictor):
         task = self.fitted_task
         texts = self.preprocessor.read(examples)
         results = task.results(self.logits(texts))
-        attributions = attribute(task, self.networks, self.linear, texts)
+        attributions = self._attributions(texts)
         explanations = Explanations()
         for trees, result, (values, overlap) in zip(
             texts.trees, results, attributions, strict=True
@@ -85,6 +88,25 @@ class Model(Predictor):
             )
             explanations.append(explanation)
         return explanations
+
+    def _attributions(self, texts: Texts) -> Iterator[tuple[list[NodeValues], float]]:
+        """Where excerpts were read, a word adds what it does in those that gave the labels."""
+        task = self.fitted_task
+        readings = Readings.of(task, texts)
+        of_whole_texts = attribute(task, self.networks, self.linear, texts)
+        if not (isinstance(task, MultiLabel) and readings.has_excerpts):
+            yield from of_whole_texts
+            return
+        logits = self.replace(fitted_task=task.replace(excerpt_size=None)).logits(readings.texts)
+        deciding = list(readings.deciding(task, logits))
+        trees = [readings.texts.trees[row] for rows in deciding for row in rows]
+        of_readings = attribute(task, self.networks, self.linear, Texts(trees, self.preprocessor))
+        for ([values], overlap), rows in zip(of_whole_texts, deciding, strict=True):
+            total = np.zeros_like(values["contributions"])
+            for start, ([part], _) in zip(readings.first_nodes[rows], of_readings, strict=False):
+                shown = part["contributions"][: max(len(total) - start, 0)]
+                total[start : start + len(shown)] += shown
+            yield [values | {"contributions": total}], overlap
 
     def embed(self, texts: Iterable[Text]) -> Float[np.ndarray, "texts width"]:
         """Returns one vector for each single text, and zeros for an empty one.

@@ -11,6 +11,7 @@ import numpy as np
 from depcnn_jax.data.preprocessor import Preprocessor, Texts
 from depcnn_jax.inference.abstention import Abstention
 from depcnn_jax.inference.familiarity import DriftCheck, Familiarity
+from depcnn_jax.inference.readings import Readings
 from depcnn_jax.models.component import Component
 from depcnn_jax.settings import NETWORK
 from depcnn_jax.support.errors import UserError, located
@@ -131,12 +132,14 @@ class Predictor:
     def _start_logits(self, texts: Texts) -> Callable[[], Logits]:
         """Featurizes and starts each component, and returns a function that waits for them."""
         components = self.components if len(texts) else ()
-        running = [component.start(component.featurize(texts)) for component in components]
+        readings = Readings.of(self.fitted_task, texts)
+        running = [component.start(component.featurize(readings.texts)) for component in components]
 
         def wait() -> Logits:
-            total = np.zeros((len(texts), self.fitted_task.outputs), np.float32)
+            total = np.zeros((len(readings.texts), self.fitted_task.outputs), np.float32)
             for component, batches in zip(components, running, strict=True):
                 total += component.weight * np.concatenate(list(batches))
+            total = readings.by_example(total)
             total[texts.has_empty_text] = np.nan
             return total
 

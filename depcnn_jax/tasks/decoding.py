@@ -134,9 +134,11 @@ class SetDecoder(ProbabilityDecoder):
 
     Attributes:
         thresholds: The least probability at which each label is given, as chosen on dev.
+        excerpt_size: The clauses and the words of the excerpts in which a long text is also read.
     """
 
     thresholds: tuple[float, ...] = ()
+    excerpt_size: tuple[int, int] | None = None
 
     def link(self, logits: Logits) -> Float[np.ndarray, "examples labels"]:
         return 1 / (1 + np.exp(np.minimum(-logits, 700)))  # Past that, it overflows.

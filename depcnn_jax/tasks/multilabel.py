@@ -20,7 +20,8 @@ from depcnn_jax.support.errors import UserError
 from depcnn_jax.tasks.base import Logits, Result, Scores, register_task
 from depcnn_jax.tasks.decoding import SetDecoder
 from depcnn_jax.tasks.probabilities import ProbabilityTask
-from depcnn_jax.text.example import Example
+from depcnn_jax.text.example import Example, plain
+from depcnn_jax.text.excerpts import excerpt_size
 
 log = logging.getLogger(__name__)
 
@@ -32,21 +33,26 @@ class MultiLabel(ProbabilityTask, SetDecoder):
     Attributes:
         separator: What stood between the labels in the training file's cells, if anything.
         train_only_column: The training file's, which is no label in any other file either.
+        several_topics: Whether it learns joined rows too, and reads long texts in excerpts too.
     """
 
     separator: str = ""
     train_only_column: str = ""
+    several_topics: bool = False
 
     goals = ("micro_f1", "macro_f1", "likelihood")
     label_kind = SETS
     explained_as = "the log-odds of the predicted labels together, or else of the likeliest"
-    options = (*ProbabilityTask.options, "train.class_weights")
+    options = (*ProbabilityTask.options, "train.class_weights", "model.several_topics")
     learners = (*SVMS, BLEND)
 
     @classmethod
     def from_settings(cls, settings: RunSettings) -> Self:
         task = super().from_settings(settings)
-        return task.replace(train_only_column=settings.data.train_only_column)
+        return task.replace(
+            train_only_column=settings.data.train_only_column,
+            several_topics=settings.model.several_topics,
+        )
 
     def layout(self, options: Mapping[str, Any], **others: Any) -> Layout:
         return super().layout({"train_only_column": self.train_only_column, **options}, **others)
@@ -93,10 +99,18 @@ class MultiLabel(ProbabilityTask, SetDecoder):
         classes = self.names_of(labels, examples[0].source)
         return self.replace(classes=classes, thresholds=[0.5] * len(classes))
 
+    def fit(self, examples: Sequence[Example]) -> Self:
+        if not self.several_topics:
+            return self
+        sample = examples[:: 1 + len(examples) // 1000]
+        return self.replace(excerpt_size=excerpt_size([plain(e.text) for e in sample]))
+
     def warm_start(self, earlier: Self) -> Self:
         task = super().warm_start(earlier)
         added = [0.5] * (task.outputs - earlier.outputs)
-        return task.replace(thresholds=[*earlier.thresholds, *added])
+        return task.replace(
+            thresholds=[*earlier.thresholds, *added], excerpt_size=earlier.excerpt_size
+        )
 
     def targets(self, examples: Sequence[Example]) -> label_sets.Truth:
         """A name that is not one of the `classes` is left out."""

@@ -77,7 +77,7 @@ class Regress(Task, NumberDecoder):
             )
         task = self
         if self.label_scale == _LOG or (self.label_scale == _AUTO and _spans_magnitudes(labels)):
-            task = self.replace(log_unit=abs(labels[labels != 0]).min() / 2)
+            task = self.replace(log_unit=min(abs(labels[labels != 0]), default=1.0) / 2)
         if (row := _outlier(task.transformed(labels))) is not None:
             message = "%s: the label %g is so far from the others that it outweighs them all"
             log.warning(message, examples[row].where, labels[row])
