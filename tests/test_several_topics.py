@@ -146,6 +146,11 @@ def test_a_continued_model_still_finds_every_topic(trained, tmp_path):
     assert right(model, joins(model, traffic, 3)) >= 0.8
 
 
+def test_labels_that_mostly_come_together_are_read_from_the_whole_text():
+    examples = [dj.Example(("some text here",), label) for label in (["a"], ["a", "b"], ["a", "c"])]
+    assert not MultiLabel(several_topics=True).fit(examples).excerpt_size
+
+
 def test_stored_runs_and_their_models_read_a_text_whole():
     assert not with_defaults_of(3, dj.load_config("multilabel")).model.several_topics
     earlier = MultiLabel(classes=["a"], thresholds=[0.5])

@@ -100,7 +100,9 @@ class MultiLabel(ProbabilityTask, SetDecoder):
         return self.replace(classes=classes, thresholds=[0.5] * len(classes))
 
     def fit(self, examples: Sequence[Example]) -> Self:
-        if not self.several_topics:
+        """Labels that mostly come together describe one message, and parts of it would mislead."""
+        sizes = np.array([len(example.label) for example in examples])
+        if not self.several_topics or np.sum(sizes == 1) <= np.sum(sizes > 1):
             return self
         sample = examples[:: 1 + len(examples) // 1000]
         return self.replace(excerpt_size=excerpt_size([plain(e.text) for e in sample]))
