@@ -146,6 +146,15 @@ def test_a_continued_model_still_finds_every_topic(trained, tmp_path):
     assert right(model, joins(model, traffic, 3)) >= 0.8
 
 
+@pytest.mark.parametrize("trained", ["blend"], indirect=True)
+def test_a_correction_takes_away_a_label_that_an_excerpt_gave(trained, tmp_path):
+    run, _ = trained
+    rows = [("Last year my parcel was delayed. Today my password has expired", "login")]
+    assert dj.load(run).predict([rows[0][0]])[0]["prediction"] == ["delivery", "login"]
+    dj.train_and_evaluate(config_for(tmp_path / "a.csv", rows, init_from=str(run)), tmp_path / "b")
+    assert right(dj.load(tmp_path / "b"), [*rows, ("my parcel is late", "delivery")]) == 1
+
+
 def test_labels_that_mostly_come_together_are_read_from_the_whole_text():
     examples = [dj.Example(("some text here",), label) for label in (["a"], ["a", "b"], ["a", "c"])]
     assert not MultiLabel(several_topics=True).fit(examples).excerpt_size

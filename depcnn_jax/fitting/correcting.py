@@ -1,5 +1,6 @@
 """Fits a saved model to new rows by linear corrections, while it holds to what it knew."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,10 +13,13 @@ from depcnn_jax.fitting.coverage import FEWEST, of_thin_classes
 from depcnn_jax.fitting.inputs import Part
 from depcnn_jax.fitting.stand_ins import stand_ins
 from depcnn_jax.inference.model import Model
+from depcnn_jax.inference.readings import Readings
 from depcnn_jax.linear.classifiers import NEVER
 from depcnn_jax.linear.corrections import Loss, fit_corrections, fit_exceptions, with_corrections
 from depcnn_jax.linear.model import LinearModel
 from depcnn_jax.tasks.base import Logits, Task
+from depcnn_jax.tasks.multilabel import MultiLabel
+from depcnn_jax.text.example import Example
 
 _LIGHTLY = 0.25  # Of the new rows' weight. Stand-ins are vaguer than texts, and claim more ground.
 _FIRMLY = 3.0  # Of all rows' weight. A correction can slip between stand-ins, which are few.
@@ -40,6 +44,7 @@ def corrector(
     is_held = of_thin_classes(task, thin, known) & ~is_new if thin else np.zeros(known.shape, bool)
 
     def corrected(rows: Part) -> Model:
+        rows = _with_misleading_excerpts(model, rows)
         offsets = np.nan_to_num(model.logits(rows.texts)) / temperature
         targets: Any = task.targets(rows.examples)
         weights = task.weights(targets) * rows.sample_weights
@@ -71,6 +76,31 @@ def corrector(
 def temperature_of(task: Task) -> float:
     """A blend's is 1, unless it began as a plain network."""
     return getattr(task, "temperature", 1.0)
+
+
+def _with_misleading_excerpts(model: Model, rows: Part) -> Part:
+    """Adds the excerpts that give a row a wrong label, which correcting the whole would not undo.
+
+    An excerpt lacks what its row lacks. Which of the row's own labels it has is not known.
+    """
+    task = model.fitted_task
+    readings = Readings.of(task, rows.texts)
+    if not (isinstance(task, MultiLabel) and readings.has_excerpts):
+        return rows
+    owners = np.repeat(np.arange(len(rows.examples)), np.diff(readings.bounds))
+    is_lacking = (task.targets(rows.examples) == 0)[owners]
+    is_wrong = is_lacking & (task.probabilities(model.logits(readings.texts)) >= task.thresholds)
+    is_wrong[readings.bounds[:-1]] = False  # These are the rows themselves.
+    excerpts = [
+        Example(
+            tuple(readings.texts.trees[place]),
+            [],
+            weight=rows.examples[owners[place]].weight,
+            judged=tuple(itertools.compress(task.classes, is_lacking[place])),
+        )
+        for place in np.flatnonzero(is_wrong.any(1))
+    ]
+    return rows.joined(Part(excerpts, Texts([e.texts for e in excerpts], model.preprocessor)))
 
 
 def _with_exceptions(model: Model, rows: Part) -> Model:
