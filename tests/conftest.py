@@ -72,6 +72,13 @@ def no_waiting_for_the_disk():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def programs_shared_between_tests():
+    """The tests' programs are small, and tracing them again is not."""
+    with mock.patch("depcnn_jax.support.programs.MAX_PROGRAMS", 2000):
+        yield
+
+
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     """An empty cache for one test."""

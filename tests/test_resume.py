@@ -75,7 +75,7 @@ def test_a_kill_loses_only_the_work_since_a_checkpoint(unbroken, calls, tmp_path
     dj.train_and_evaluate(small_config(BUSY), tmp_path)
     assert calls.count == left
     assert outcome(tmp_path) == unbroken
-    assert len(list((tmp_path / "checkpoints").iterdir())) == 2
+    assert len(list((tmp_path / "checkpoints").iterdir())) == 1  # To extend the run from.
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from depcnn_jax.inference.familiarity import Familiarity
 from depcnn_jax.linear.model import LinearModel
 from depcnn_jax.settings import BLEND, NETWORK, SVM_CHARS
 from depcnn_jax.support.forks import refuse_forked_process
+from depcnn_jax.support.programs import release_programs
 from depcnn_jax.support.progress import progress
 from depcnn_jax.tasks.multilabel import MultiLabel
 from depcnn_jax.training.progress import Checkpointer
@@ -37,6 +38,7 @@ def fit_model(
         checkpointers: One for each member of the ensemble, or none to keep no checkpoints.
     """
     refuse_forked_process()
+    release_programs()
     learner, continued = inputs.settings.learner, inputs.continued_model
     chooser = dev if dev.examples else train  # Some rows must choose the epoch or the setting.
     if thin := inputs.thin_classes:

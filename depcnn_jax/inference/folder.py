@@ -31,6 +31,7 @@ from depcnn_jax.support.arrays import load_arrays, save_arrays
 from depcnn_jax.support.errors import UserError, brief, located
 from depcnn_jax.support.forks import refuse_forked_process
 from depcnn_jax.support.notices import write_notice
+from depcnn_jax.support.programs import release_programs
 from depcnn_jax.support.storage import (
     CHECKSUMS,
     atomic,
@@ -226,6 +227,7 @@ def _read_linear(path: Path, name: str, format: int) -> LinearModel:
 
 def _read_networks(path: Path, task: Task, preprocessor: Preprocessor, count: int) -> Networks:
     refuse_forked_process()
+    release_programs()
     weights = jax.device_put(load_arrays(path / "weights"))
     networks = Networks.of(task, preprocessor, [weights[f"member{n}"] for n in range(count)])
     fresh = jax.eval_shape(lambda: init_params(networks.network, preprocessor, jax.random.key(0)))

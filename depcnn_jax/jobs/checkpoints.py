@@ -95,6 +95,14 @@ class FolderCheckpointer(Checkpointer):
             storage.remove(stale)
         self._last_good, self._saved_at = path, time.perf_counter()
 
+    def prune(self, keeps_newest: bool) -> None:
+        """Once the run is finished, removes all checkpoints, or all but the newest whole one."""
+        if not keeps_newest:
+            return storage.remove(self._checkpoints)
+        whole = (path for path in reversed(self._paths()) if not storage.damage(path))
+        for stale in set(self._paths()) - {next(whole, None)}:
+            storage.remove(stale)
+
     @hosts.on_first
     def log_epochs(self, progress: TrainingProgress) -> None:
         """Whole files are written, and none appended to, so that no line is torn or repeated."""

@@ -143,9 +143,10 @@ class Workdir:
         storage.write_json(self.path / "evidence.json", vars(per_example))
         storage.write_text(self.path / "report.html", page)
         storage.write_json(self.path / "metrics.json", metrics)
-        if not self._settings.job.keep_weights:
-            for folder in self._loop_folders():
-                storage.remove(folder / "checkpoints")
+        # More epochs go on from the last checkpoint, and a refit then starts again.
+        for folder, checkpointer in zip(self._member_folders, self.checkpointers(), strict=True):
+            checkpointer.prune(keeps_newest=self._settings.job.keep_weights)
+            storage.remove(folder / REFIT_FOLDER / "checkpoints")
 
     # Reading.
 

@@ -65,7 +65,10 @@ RUNS = {
     "ensemble": ("classify:cnn", f"{SHORT} {ON_FILE} data.train=texts.csv ensemble=2"),
     "transformer": ("classify:cnn", f"{SHORT} {ON_TEXTS} parser=chain vectors=hf:e5-tiny"),
     "tuned": ("classify:transformer", f"{TUNED} {ON_TEXTS}"),
-    "refit": ("classify:transformer", f"{TUNED} data.train=sample.csv transformer.learning_rate=0.02"),
+    "refit": (
+        "classify:transformer",
+        f"{TUNED} data.train=sample.csv transformer.learning_rate=0.02",
+    ),
     "continued": ("classify:transformer", f"{TUNED} data.train=more.csv init_from=runs/refit"),
     "stanza": (
         "classify:depcnn",
