@@ -19,7 +19,8 @@ import depcnn_jax
 from depcnn_jax.config.loading import flatten
 from depcnn_jax.text.tree import as_string
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / name for name in ("README.md", "BUILD_NOTES.md", "CHANGELOG.md")]
+PAGES += sorted(ROOT.glob("docs/*.md"))
 README = "../README.md"
 BRIEFLY = " --config.train.epochs=3"  # The one change that is made to a command, to save time.
 
@@ -338,6 +339,15 @@ def test_every_tool_that_the_manual_names_exists():
     text = "".join(page.read_text("utf-8") for page in PAGES)
     tools = re.findall(r"\btools/[\w/]+\.py", text)
     assert tools and [tool for tool in tools if not (ROOT / tool).exists()] == []
+
+
+def test_the_build_notes_name_code_where_it_is():
+    notes = (ROOT / "BUILD_NOTES.md").read_text("utf-8")
+    places = re.findall(r"\| `(\w+)` \| `([\w/]+\.py)` \|", notes)
+    assert len(places) > 10
+    for name, file in places:
+        source = (ROOT / "depcnn_jax" / file).read_text("utf-8")
+        assert re.search(rf"(def|class) {name}\b", source), name
 
 
 def test_the_readme_lists_every_page():
