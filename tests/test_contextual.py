@@ -15,8 +15,10 @@ from numpy.testing import assert_allclose
 from tiny_transformers import DIM, WINDOW, as_sentence_encoder, save_tiny
 
 import depcnn_jax as dj
-from depcnn_jax.settings import TransformerSettings
+from depcnn_jax.data.rare_words import without_rare_words
+from depcnn_jax.settings import ModelSettings, TransformerSettings
 from depcnn_jax.support.storage import read_json, read_json_lines, write_json
+from depcnn_jax.tasks import TASKS
 from depcnn_jax.text.embedders import open_embedder, torch_transformer
 
 ODD = ("Where", "unbelievably", "[SEP]", "</s>", "café", "🙂", "\ufffd", "猫狗", "n't", "?")
@@ -147,6 +149,16 @@ def test_each_node_gets_its_own_state_from_the_uncut_text(folders, kind):
         assert [vocabulary.words[i] for i in corpus.words[rows]] == [*tree.words[: len(rows)]]
     copy = pickle.loads(pickle.dumps(vocabulary))
     assert_allclose(copy.lookup(["w1"])[1], by_hand(folders["wordpiece"], ["w1"]), atol=1e-5)
+
+
+def test_a_stored_mean_leaves_out_the_states_of_a_single_texts_words(folders):
+    trees = [(dj.Tree.chain(tuple(text.split())),) for text in ("who is there", "who is that here")]
+    vocabulary = dj.Vocabulary.blank(open_embedder(f"hf:{folders['byte_level_decoder']}"), 0)
+    texts = TASKS["classify"]().preprocessor(ModelSettings(), vocabulary).read(trees)
+    [corpus] = texts.dataset.corpora
+    shared = corpus.vectors[corpus.vector_rows[np.array([[0, 1], [3, 4]])]].sum(1)
+    wanted = shared / np.linalg.norm(shared, axis=1, keepdims=True)
+    np.testing.assert_allclose(without_rare_words(texts).mean_vectors[:, 0], wanted, atol=1e-6)
 
 
 @pytest.mark.parametrize("kind", ["byte_level", "byte_level_decoder"])

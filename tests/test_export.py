@@ -29,6 +29,7 @@ from depcnn_jax.inference.abstention import Abstention
 from depcnn_jax.inference.folder import save
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inference.networks import Networks
+from depcnn_jax.inference.scrubbing import scrubbed
 from depcnn_jax.models.network import init_params
 from depcnn_jax.settings import ModelSettings, TransformerSettings
 from depcnn_jax.support.storage import read_json
@@ -260,7 +261,11 @@ def test_a_stored_model_exports_with_its_predictions(stored, archive, name, tmp_
     model, case = stored(archive, name)
     dj.export(model, folder := tmp_path / f"old_{name}")
     export = imported(folder)
-    assert_same(export.predict(case["texts"]), case["predictions"])
+    results = export.predict(case["texts"])
+    assert_same(results, (model := scrubbed(model)).predict(case["texts"]))
+    for result, earlier in zip(results, case["predictions"], strict=True):
+        # Its centres are rebuilt, so that they give no text away.
+        assert_same([result | {"familiarity": None}], [earlier | {"familiarity": None}])
     assert not any('"where"' in path.read_text("utf-8") for path in folder.rglob("words.json"))
     assert export.threshold == model.threshold
     if name == "rank":

@@ -202,7 +202,7 @@ def test_a_transformers_notice_has_what_its_card_states(tmp_path, cache, monkeyp
 
     def convert(name, revision, folder):
         folder.mkdir()
-        storage.write_json(folder / "sizes.json", {"dim": 2, "window": 8})
+        storage.write_json(folder / "sizes.json", {"dim": 2, "window": 8, "prompt": ""})
         storage.write_json(folder / "config.json", {"model_type": "bert"})
 
     (card / "README.md").write_text("---\nlicense: other\nlicense_name: mine-1.0\n---\nA model.")

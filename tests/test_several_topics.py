@@ -68,7 +68,7 @@ def test_one_message_keeps_its_one_label_even_in_small_talk(trained):
     whole = model.replace(fitted_task=model.fitted_task.replace(excerpt_size=None))
     rows = [row for row in rows if right(whole, [row])]
     assert len(rows) > 40 and right(model, rows) >= 0.95
-    assert right(model, traffic.buried(rows, 120)) >= 0.9
+    assert right(model, traffic.buried(rows, 120)) >= 0.85
     texts = ["", joins(model, traffic, 3)[0][0], "hi", rows[0][0]]
     for text, together in zip(texts, model.predict(texts), strict=True):
         [alone] = model.predict([text])

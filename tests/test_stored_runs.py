@@ -12,6 +12,7 @@ import shutil
 import zipfile
 from pathlib import Path
 
+import jax
 import pytest
 from numpy.testing import assert_allclose
 
@@ -36,6 +37,7 @@ STOPPED = [
     (archive, path.name)
     for archive in ARCHIVES
     for path in zipfile.Path(FOLDER / f"{archive}.zip", "stopped/").iterdir()
+    if (archive, path.name) != ("format3-final", "continued")  # It has its own test.
 ]
 
 
@@ -94,6 +96,15 @@ def test_a_stopped_run_ends_as_the_unbroken_one_did(expected, name, cli):
         assert metrics[part] == pytest.approx(case["metrics"][part], abs=1e-3)
     # A blend fits its linear components last, and now omits the n-grams of a single text.
     assert_predicts_as_it_did(f"stopped/{name}", case, 0.01 if name == "blend" else 1e-3)
+
+
+@pytest.mark.parametrize("archive", ["format3-final"])
+def test_a_stopped_run_that_was_forgetting_classes_ends_with_its_network_unchanged(expected, cli):
+    assert cli(*expected["runs"]["continued"]["command"], "--workdir=stopped/continued")[0] == 0
+    before, after = dj.load("runs/refit"), dj.load("stopped/continued")
+    [ours], [theirs] = after.networks.members, before.networks.members
+    jax.tree.map(assert_allclose, ours["transformer"], theirs["transformer"])
+    assert after.predict(["where is the cat now"])[0]["prediction"] == "place"
 
 
 @pytest.mark.parametrize(("archive", "name"), cases("comparisons"))

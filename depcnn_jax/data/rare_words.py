@@ -5,9 +5,12 @@ is fitted to mean vectors and then saved is fitted to `without_rare_words(texts)
 """
 
 import collections
-from collections.abc import Iterable, Sequence
+import dataclasses
+import functools
+from collections.abc import Iterable, Sequence, Set
 
 import numpy as np
+from jaxtyping import Float
 
 from depcnn_jax.data.dataset import unit_rows
 from depcnn_jax.data.preprocessor import Texts
@@ -33,6 +36,8 @@ def without_rare_words(texts: Texts, public: Iterable[str] = ()) -> Texts:
     trees = [tree for example in texts.trees for tree in example]
     known = {word.lower() for word in (*public, *vocabulary.readable_words)}
     rare = rare_words(trees) - known
+    if vocabulary.embedder.is_contextual:
+        return _MaskedTexts(texts.trees, texts.preprocessor, left_out=rare)
     counts = collections.Counter(word for tree in trees for word in tree.word_set - rare)
     common = sorted(known | counts.keys(), key=lambda word: (-counts[word], word))
     stand_ins = _most_similar(sorted(rare), common[:_MOST_STAND_INS], vocabulary)
@@ -44,6 +49,27 @@ def without_rare_words(texts: Texts, public: Iterable[str] = ()) -> Texts:
         return Tree.chain(tuple(filter(None, words)))
 
     return Texts([tuple(map(replaced, example)) for example in texts.trees], texts.preprocessor)
+
+
+@dataclasses.dataclass(frozen=True)
+class _MaskedTexts(Texts):
+    """Leaves words out of the means alone, as a changed text would need the transformer again."""
+
+    left_out: Set[str] = frozenset()
+
+    @functools.cached_property
+    def mean_vectors(self) -> Float[np.ndarray, "examples texts dim"]:
+        corpora, means = self.dataset.corpora, []
+        trees = [tree for example in self.trees for tree in example]
+        for side, corpus in enumerate(corpora):
+            rows = np.split(corpus.vector_rows, corpus.bounds[1:-1])
+            sums = []
+            for tree, own in zip(trees[side :: len(corpora)], rows, strict=True):
+                words = self.preprocessor.seen(tree).words[: len(own)]
+                is_kept = np.array([word.lower() not in self.left_out for word in words], bool)
+                sums.append(corpus.vectors[own[is_kept]].sum(0))
+            means.append(unit_rows(np.stack(sums)))
+        return np.stack(means, 1).reshape(len(self), -1, corpora[0].vectors.shape[1])
 
 
 def _most_similar(

@@ -93,9 +93,15 @@ def fit_linear_components(
         component = _COMPONENTS[name]
         features = component.features(learnable_texts, task.outputs, 0)
         as_read = as_learnt = features(rows.texts)
+        row_weights = weights
         if isinstance(features, MeanVector):
-            as_learnt = features(_for_vectors(rows.texts, targets, is_name, name == "prototypes"))
-        table = Rows(as_learnt, targets, weights, task.outputs, task.label_kind)
+            safe = _for_vectors(rows.texts, targets, is_name, name == "prototypes")
+            as_learnt = features(safe)
+            if name == "prototypes":
+                # A text that lost its words would pass for spread within its class, and the class's
+                # own direction would be whitened away. So it counts as far as it is still itself.
+                row_weights = weights * np.maximum((as_learnt * as_read).sum(1), 1e-3)
+        table = Rows(as_learnt, targets, row_weights, task.outputs, task.label_kind)
 
         def classifier_without(left_out: RowNumbers) -> Callable[[float], Coefficients]:
             kept = np.setdiff1d(np.flatnonzero(is_learnable), left_out)
@@ -106,8 +112,10 @@ def fit_linear_components(
             value: np.vstack([classifier(value).logits(held) for classifier, held in by_fold])
             for value in component.values
         }
+        # With no row to hold out all tie, and the last value lets the n-grams fit every row.
         best = min(
-            logits, key=lambda v: fit_weights(task, {name: logits[v]}, held_out_targets, prior)[1]
+            reversed(logits),
+            key=lambda v: fit_weights(task, {name: logits[v]}, held_out_targets, prior)[1],
         )
         dev_rows = np.flatnonzero(is_dev)
         coefficients = (classifier_without(dev_rows) if cross_validates else by_fold[0][0])(best)

@@ -77,7 +77,8 @@ class Familiarity:
         # At k / (n + 1), a new example falls below the kth of n with just that probability.
         levels = np.linspace(1, len(dev), min(len(dev), _QUANTILES)) / (len(dev) + 1)
         quantiles = np.quantile(signals @ weights, levels, method="weibull")
-        return dataclasses.replace(unscaled, weights=weights, quantiles=quantiles, levels=levels)
+        scaled = dataclasses.replace(unscaled, weights=weights, quantiles=quantiles, levels=levels)
+        return scaled.without_ties()
 
     def extended(self, train: Texts) -> Self:
         """Adds the centres and the repeats of more training texts."""
@@ -92,17 +93,18 @@ class Familiarity:
         self, task: Decoder, texts: Texts, logits: Logits
     ) -> Float[np.ndarray, " examples"]:
         sums = self._signs(task, texts, logits) @ self.weights
-        quantiles, levels = self._without_ties
+        quantiles, levels = self.quantiles, self.levels
         # Past dev's range the tails fade, so that the stranger of two texts still has less.
         below = np.exp(np.minimum(sums - quantiles[0], 0))
         above = -np.expm1(np.minimum(quantiles[-1] - sums, 0)) * (1 - levels[-1])
         return (np.interp(sums, quantiles, levels) * below + above).round(8)
 
-    @functools.cached_property
-    def _without_ties(self) -> list[Float[np.ndarray, " levels"]]:
+    def without_ties(self) -> Self:
         """A text that dev repeats gets its middle level. At a step, rounding would choose one."""
         ties = np.cumsum(np.diff(self.quantiles, prepend=self.quantiles[0]) > _TIED)
-        return [np.bincount(ties, x) / np.bincount(ties) for x in (self.quantiles, self.levels)]
+        sizes = np.bincount(ties)
+        quantiles, levels = (np.bincount(ties, x) / sizes for x in (self.quantiles, self.levels))
+        return dataclasses.replace(self, quantiles=quantiles, levels=levels)
 
     def save(self, path: Path) -> None:
         arrays: Any = dataclasses.asdict(self)

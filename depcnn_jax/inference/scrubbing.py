@@ -26,6 +26,7 @@ Vectors = Float[np.ndarray, "vectors dim"]
 Words = Float[np.ndarray, "words dim"]
 
 _WORDS_A_VECTOR = 24  # Many more could add up to any word.
+_SHRINKAGE = 0.1  # Of the mean variance, as a few texts do not span every direction.
 
 
 def scrubbed(model: Model) -> Model:
@@ -40,8 +41,12 @@ def scrubbed(model: Model) -> Model:
     )
     _, vectors = model.preprocessor.vocabulary.lookup(["", *_common_words(model)])
     words = unit_rows(vectors)
+    texts = model.familiarity.centres.astype(np.float32) if model.familiarity else words
     return model.replace(
-        components=[_reweighted(c, words) if _weighs_words(c) else c for c in model.components],
+        components=[
+            _reweighted(part, words, texts) if _weighs_words(part) else part
+            for part in model.components
+        ],
         familiarity=model.familiarity and _regrouped(model.familiarity, words),
         abstention=model.abstention and dataclasses.replace(model.abstention, max_error=None),
         is_solvable=False,
@@ -77,20 +82,28 @@ def _regrouped(familiarity: Familiarity, words: Words) -> Familiarity:
         shift = np.quantile(after, 0.25) - np.quantile(before, 0.25)
         quantiles = quantiles + familiarity.weights[0] * shift
     centres = rebuilt(old).astype(np.float16)
-    return dataclasses.replace(familiarity, centres=centres, quantiles=quantiles)
+    return dataclasses.replace(familiarity, centres=centres, quantiles=quantiles).without_ties()
 
 
 def _weighs_words(component: Component) -> TypeGuard[LinearModel]:
     return isinstance(component, LinearModel) and isinstance(component.features, MeanVector)
 
 
-def _reweighted(linear: LinearModel, words: Words) -> LinearModel:
+def _reweighted(linear: LinearModel, words: Words, texts: Vectors) -> LinearModel:
+    """Rebuilds the weights so that their logits change least on vectors like those of `texts`."""
     matrix, dim = linear.coefficients.matrix.toarray(), words.shape[1]
     # Of a pair's features, only the plain difference is a sum of word vectors, and it comes last.
-    if len(matrix) in (dim, 3 * dim + 1):
-        matrix[-dim:] = _from_few_words(matrix[-dim:].T, words).T
-    coefficients = Coefficients.of(matrix, linear.coefficients.bias)
-    return dataclasses.replace(linear, coefficients=coefficients)
+    if len(matrix) not in (dim, 3 * dim + 1):
+        return linear
+    mean = texts.mean(0)
+    variances, axes = np.linalg.eigh((texts - mean).T @ (texts - mean))
+    spreads = np.sqrt(variances.clip(0) / (variances.mean() or 1) + _SHRINKAGE)
+    weights, directions = matrix[-dim:].T.copy(), unit_rows(words @ axes * spreads)
+    matrix[-dim:] = axes @ (_from_few_words(weights @ axes * spreads, directions) / spreads).T
+    bias = linear.coefficients.bias
+    if len(matrix) == dim:  # A difference is zero on average.
+        bias = bias + mean @ (weights.T - matrix)
+    return dataclasses.replace(linear, coefficients=Coefficients.of(matrix, bias))
 
 
 def _from_few_words(vectors: Vectors, words: Words) -> Vectors:

@@ -121,7 +121,7 @@ def prototypes(rows: Rows) -> Callable[[float], Coefficients]:
     spread = (rows.features - means[rows.labels]) * np.sqrt(rows.weights)[:, None]
     variances, axes = np.linalg.eigh(spread.T @ spread)
     variances = np.maximum(variances, 0) / (variances.mean() or 1)
-    is_present = np.bincount(rows.labels, minlength=rows.classes) > 0
+    is_present = means.any(1)  # A class may have no row, or no word that may be stored.
 
     def fit(shrinkage: float) -> Coefficients:
         whitening = axes / np.sqrt((variances + shrinkage) / (1 + shrinkage))

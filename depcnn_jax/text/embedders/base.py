@@ -49,6 +49,7 @@ class Embedder:
         pretrained: The transformer that runs inside the network, if its pieces are these.
         stored_as: The name of its file or folder in a saved model, if it needs one.
         reads_training_texts: Whether `open` needs them, so that each split has its own vectors.
+        is_contextual: Whether a word's vector is computed from its whole text.
     """
 
     dim: int
@@ -56,6 +57,7 @@ class Embedder:
     pretrained: "Pretrained | None" = None
     stored_as: ClassVar[str | None] = None
     reads_training_texts: ClassVar[bool] = False
+    is_contextual: ClassVar[bool] = False
 
     # Getting one, from the value of the config key `vectors`.
 

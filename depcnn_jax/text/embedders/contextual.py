@@ -33,6 +33,8 @@ class ContextualEmbedder(Embedder):
         identity: Names the states in the cache. Without it, none are kept.
     """
 
+    is_contextual = True
+
     def __init__(self, identity: str) -> None:
         self._identity = identity
         self._cache = TextCache("states", identity, compress=False) if identity else None
