@@ -180,6 +180,17 @@ def test_a_rare_class_that_is_lost_fails_unless_it_is_accepted(tmp_path, rare, f
     assert dj.evaluate(new, path, against=old, accept_class="Fraud")["passed"]
 
 
+def test_a_stock_message_that_is_fixed_does_not_hide_the_loss_of_its_class(tmp_path):
+    traffic, classes = Traffic(), ["card", "refund", "fraud"]
+    frauds, stock = traffic.messages(fraud=15), traffic.stock(30, "fraud")
+    truth = dict(traffic.messages(card=400, refund=400) + frauds + stock)
+    old = classifier(classes, truth | dict(relabelled(stock, "card")))
+    new = classifier(classes, truth | dict(relabelled(frauds[1:], "card")))
+    result = dj.evaluate(new, labelled(tmp_path, truth.items()), against=old, margin=0.05)
+    assert (result["verdict"], result["failed_classes"]) == ("worse", ["fraud"])
+    assert "14 rows broken and 1 fixed when copies count as one" in result["summary"]
+
+
 def test_a_loss_in_one_class_counts_if_it_is_above_the_margin_and_not_chance():
     def found(rows, broken, fixed):
         others = [np.full(76, 13), np.arange(76) % 3, np.arange(76) % 2]

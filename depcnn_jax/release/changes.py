@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from depcnn_jax.data.splits import number_texts
-from depcnn_jax.evaluation.noninferiority import significant_losses
+from depcnn_jax.evaluation.noninferiority import Groups, significant_losses
 from depcnn_jax.evaluation.pairs import Ranking, rankings
 from depcnn_jax.files.outputs import input_columns
 from depcnn_jax.files.own_columns import GATE
@@ -43,27 +43,48 @@ def changed_rows(
     return {"broken": sheet("broken", -1), "fixed": sheet("fixed", 1)}
 
 
-def worse_classes(new: Scored, old: Scored, margin: float) -> list[dict[str, Any]]:
-    """Returns the classes or labels that have more rows broken than fixed, the most first."""
+def worse_classes(new: Scored, old: Scored, groups: Groups, margin: float) -> list[dict[str, Any]]:
+    """Returns the classes or labels that have more rows broken than fixed, the most first.
+
+    One fixed message that is often sent could hide the loss of all the rest of its class. So each
+    group of copies is also counted as one row, and those counts are given where they show more.
+    """
     task = new.task
     if not isinstance(task, ProbabilityTask) or isinstance(task, Rank):
         return []
-    rows, fixed, broken = (collections.Counter[str]() for _ in range(3))
-    for example, now, before in zip(
-        new.examples, _missed(new, task), _missed(old, task), strict=True
-    ):
-        rows.update(as_set(task.shown_label(example)))
-        fixed.update(before - now)
-        broken.update(now - before)
+    labels = [as_set(task.shown_label(example)) for example in new.examples]
+    errors = _missed(new, task), _missed(old, task)
+    worse = _losses(labels, *errors, np.arange(len(labels)), margin)
+    for name, row in _losses(labels, *errors, groups, margin).items():
+        if name not in worse or row["significant"] > worse[name]["significant"]:
+            worse[name] = row | {"copies_as_one": True}
+    return sorted(worse.values(), key=lambda row: row["fixed"] - row["broken"])
+
+
+def _losses(
+    labels: Sequence[set[str]],
+    new_errors: Sequence[set[str]],
+    old_errors: Sequence[set[str]],
+    groups: Groups,
+    margin: float,
+) -> dict[str, dict[str, Any]]:
+    """Counts each group as one row of a class, which is broken or fixed as most of its rows are."""
+    members, gains = set[tuple[str, int]](), collections.Counter[tuple[str, int]]()
+    for group, true, now, before in zip(groups, labels, new_errors, old_errors, strict=True):
+        members.update((name, group) for name in true)
+        gains.update((name, group) for name in before - now)
+        gains.subtract((name, group) for name in now - before)
+    rows, broken, fixed = (
+        collections.Counter(name for name, _ in keys) for keys in (members, -gains, +gains)
+    )
     names = sorted(rows | fixed | broken)
     counts = (np.array([counter[name] for name in names], int) for counter in (rows, broken, fixed))
-    worse = [
-        {"name": name, "rows": rows[name], "broken": broken[name], "fixed": fixed[name]}
+    return {
+        name: {"name": name, "rows": rows[name], "broken": broken[name], "fixed": fixed[name]}
         | {"significant": bool(is_significant)}
         for name, is_significant in zip(names, significant_losses(*counts, margin), strict=True)
         if broken[name] > fixed[name]
-    ]
-    return sorted(worse, key=lambda row: row["fixed"] - row["broken"])
+    }
 
 
 def _missed(scored: Scored, speller: ProbabilityTask) -> list[set[str]]:

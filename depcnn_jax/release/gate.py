@@ -65,10 +65,12 @@ class Gate(NamedTuple):
         ]
         decision = min(by_score, key=lambda each: _VERDICTS.index(each["verdict"]))
 
-        dropped, worse = _classes_only_in(old.task, new.task), worse_classes(new, old, self.margin)
+        dropped = _classes_only_in(old.task, new.task)
+        worse = worse_classes(new, old, groups, self.margin)
         faults = {name: f"it lacks the class {name!r}" for name in dropped}
         for row in (row for row in worse if row["significant"]):
             fault = "it is worse on {name!r}, with {broken:,} rows broken and {fixed:,} fixed"
+            fault += " when copies count as one" if "copies_as_one" in row else ""
             faults.setdefault(row["name"], fault.format(**row))
         accepted = class_ids(faults, [*self.accepted], getattr(new.task, "exact_labels", False))
         failed = [name for name, number in zip(faults, accepted, strict=True) if number < 0]
