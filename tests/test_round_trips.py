@@ -141,6 +141,13 @@ def test_csv_keeps_its_dialect(content, encoding):
     assert Path(again).read_bytes() == content.encode(encoding)
 
 
+def test_quotes_that_are_plain_text_stay_so():
+    content = 'text\tlabel\n"Card" has not come\tx\nmy 5" card is "lost\ty\n'
+    Path("a.tsv").write_text(content)
+    assert Path(copied("a.tsv", "tsv", "tsv", format="raw_tsv")).read_text() == content
+    assert table(copied("a.tsv", "csv", format="raw_tsv"))[1] == ['"Card" has not come', "x"]
+
+
 def test_what_the_inputs_encoding_cannot_hold_is_refused():
     [example] = read(write_csv("a.csv", ["text", "label"], [["a", "x"]]), encoding="cp1252")
     with pytest.raises(dj.UserError, match=r"b.csv keeps .* cp1252, which has no '卡'; name"):
@@ -191,6 +198,8 @@ def test_a_workbooks_error_does_not_become_a_class():
         ("PREDICT", "*prediction *reason=empty_text corrections=typo probability_churn"),
         ("PREDICT", "old_prediction new_prediction *prediction *familiarity=1E-08"),
         ("PREDICT", "prediction confidence reason=late"),
+        ("PREDICT", "prediction confidence reason="),
+        ("PREDICT", "prediction confidence reason= *new_prediction *familiarity *new_reason="),
         ("GATE", "change=2% *row *new_change=fixed *old_prediction *new_prediction"),
         ("ANSWER", "answer *new_answer *match_question *match_score type"),
         ("DEDUPE", "group=shoes size"),
@@ -202,6 +211,24 @@ def test_a_commands_columns_are_told_from_the_users(command, columns):
     record = by_column((name.lstrip("*"), cell) for name, cell in specs)
     found = getattr(own_columns, command).among([record])
     assert list(found.values()) == [name.startswith("*") for name, _ in specs]
+
+
+@pytest.mark.parametrize(
+    ("groups", "sizes", "is_own"),
+    [
+        ("0,0,2,,4,2", "2,2,2,,1,2", True),
+        ("0,1,2,0", "2,1,1,2", True),
+        ("4,2,0,,", "1,2,2,,", True),  # Sorted, with one row of each group and two new rows.
+        ("100,101,100", "36,37,38", False),
+        ("1,1,2", "2,2,1", False),
+        ("0,0,1", "2,2,1", False),
+        ("0,1,2", "36,37,38", False),
+    ],
+)
+def test_a_group_and_a_size_are_replaced_only_if_dedupe_wrote_them(groups, sizes, is_own):
+    rows = zip(groups.split(","), sizes.split(","), strict=True)
+    records = [by_column([("group", group), ("size", size)]) for group, size in rows]
+    assert [*own_columns.DEDUPE.among(records).values()] == [is_own] * 2
 
 
 COMMANDS = {

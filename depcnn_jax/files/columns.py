@@ -75,6 +75,7 @@ class Dialect(NamedTuple):
     quotes_all: bool = False
     hint: str = ""
     encoding: str = "utf-8"
+    is_raw: bool = False  # Between tabs, quotes are plain text.
 
 
 class Fields(list[tuple[str, str]]):

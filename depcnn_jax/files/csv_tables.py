@@ -4,6 +4,7 @@ import contextlib
 import csv
 import functools
 import itertools
+import re
 import types
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -14,6 +15,7 @@ from depcnn_jax.support.errors import UserError
 from depcnn_jax.text.lines import suffix
 
 _MAX_CELL = 10_000_000
+_BREAKS = re.compile(r"[\t\r\n]+")
 _RAW_TSV = "if the file's quotes are plain text, set the format to raw_tsv"
 
 
@@ -41,7 +43,7 @@ def read_csv(
     width = len(header.cells)
     end, with_unnamed = list(tops[separator].items())[header.number - 1]
     names = list(map(unescaped, header.cells))
-    dialect = _dialect(head[:end], separator, suffix(name))
+    dialect = _dialect(head[:end], separator, suffix(name))._replace(is_raw=raw_tsv)
     # In `text, label` the spaces belong to the separators, and under `text,label` to the cells.
     is_spaced = 0 < head[end - 1].count(f"{separator} ") >= width - 1
     behind, ahead = itertools.tee(itertools.chain(head[end:], lines))
@@ -79,6 +81,11 @@ def write_csv(output: str, rows: Iterable[Sequence[Any]], dialect: Dialect) -> N
     """Writes no cell as a formula."""
     with open_output(output, dialect.encoding) as file:
         file.write(dialect.hint)
+        if dialect.is_raw and dialect.separator == "\t":
+            for row in rows:  # Only an added cell can hold a tab or a line break.
+                cells = (_BREAKS.sub(" ", as_text(cell)) for cell in row)
+                file.write("\t".join(cells) + dialect.newline)
+            return
         # `csv` quotes only the line breaks that its own ending has, so it is given both.
         lines = types.SimpleNamespace(write=lambda line: file.write(line[:-2] + dialect.newline))
         quoting: Any = csv.QUOTE_ALL if dialect.quotes_all else csv.QUOTE_MINIMAL

@@ -39,12 +39,17 @@ def as_switch(cell: str) -> bool | None:
 def with_label_sets(
     rows: Iterator[Row], name: str, unit: str, label_column: str, others: Sequence[str]
 ) -> Iterator[Row]:
-    """Gives rows their labels as a JSON list, if the table has no `label_column`.
+    """Gives rows their labels as a JSON list, if `label_column` is absent or wholly empty.
 
     Any column of 0s and 1s is a label, except those in `others` and those that a command added.
     """
     head = list(itertools.islice(rows, HEAD))
-    if not head or any(column_key(label_column) in map(column_key, row.header) for row in head):
+    is_named = any(column_key(label_column) in map(column_key, row.header) for row in head)
+    while is_named and not any(row.wanted[-1].strip() for row in head[-HEAD:]):
+        if not (more := list(itertools.islice(rows, HEAD))):
+            break
+        head += more
+    if not head or (is_named and any(row.wanted[-1].strip() for row in head)):
         yield from itertools.chain(head, rows)
         return
     everything = [*head, *rows]
@@ -61,6 +66,9 @@ def with_label_sets(
     }
     added, where = _added_columns(everything), f"{name}, {unit}"
     label_columns = [c for c in cells if c not in added and _holds_switches(filled[c], c, where)]
+    if is_named and len(label_columns) < 2:  # The sheet is yet to be filled in, and has a flag.
+        yield from everything
+        return
     if not label_columns:
         raise MissingColumn(name, [label_column], head[0].header)
     label_columns.sort(key=lambda column: min(filled[column]))  # Runs' hashes rely on this order.
@@ -115,7 +123,8 @@ def with_labels_by_position(examples: Iterator[Example], strict: bool) -> Iterat
 def _added_columns(rows: Sequence[Row]) -> set[str]:
     """Some of these are mostly 0s and 1s, such as the `size` of a group of duplicates."""
     records = [by_column(zip(row.header, row.cells, strict=False)) for row in rows]
-    found = (command.among(records) for command in EVERY_COMMAND)
+    # Nothing is lost here, and a few rows of an output would not pass the proof.
+    found = (dataclasses.replace(command, proof=None).among(records) for command in EVERY_COMMAND)
     return {normalize(name) for own in found for (name, _), is_own in own.items() if is_own}
 
 

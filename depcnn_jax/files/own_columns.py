@@ -8,8 +8,9 @@ marks are proof wherever they stand.
 
 import collections
 import dataclasses
+import itertools
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from depcnn_jax.files.columns import Column, is_null
 
@@ -36,23 +37,39 @@ class OwnColumns:
     Attributes:
         patterns: Of each column's name, and of its cells, in the order in which they are written.
         marks: Names of which a user's table is unlikely to have two together.
+        common: Names that other tools write too. Among those alone, a blank column is no mark.
+        proof: Where the marks' names are not enough, it tests their cells, given in that order.
     """
 
     patterns: Mapping[str, str]
-    marks: Collection[str]
+    marks: Sequence[str]
+    common: Collection[str] = ()
+    proof: Callable[..., bool] | None = None
 
     def among(self, records: Iterable[Mapping[Column, str]]) -> dict[Column, bool]:
         """Returns every column of a table, as they first appear, and whether it is one of these."""
         kinds: dict[Column, _Kind | None] = {}
-        edited = set()  # These hold something that the command never writes.
+        filled, edited = set(), set()  # The second hold something that the command never writes.
+        rows = []
         for record in records:
+            row = {}
             for column, cell in record.items():
                 if column not in kinds:
                     kinds[column] = self._kind(column[0].strip())
-                kind = kinds[column]
-                if kind and cell.strip() and not (kind.cells.fullmatch(cell) or is_null(cell)):
-                    edited.add(column)
-        own = self._own(kinds, edited)
+                if (kind := kinds[column]) and cell.strip() and not is_null(cell):
+                    row[column] = cell
+                    if not kind.cells.fullmatch(cell):
+                        edited.add(column)
+            filled.update(row)
+            if self.proof:
+                rows.append(row)
+
+        runs = [{n: c for n, c in run.items() if c not in edited} for run in _runs(kinds)]
+        for run in runs:
+            cells = ([row.get(run[name]) for row in rows] for name in self.marks)
+            if self.proof and not (run.keys() >= {*self.marks} and self.proof(*cells)):
+                run.clear()
+        own = self._own(kinds, runs, filled)
         return {column: column in own for column in kinds}
 
     def _kind(self, name: str) -> _Kind | None:
@@ -61,16 +78,24 @@ class OwnColumns:
                 return _Kind(name, place, re.compile(cells))
         return self._kind(name.removeprefix(PREFIX)) if name.startswith(PREFIX) else None
 
-    def _own(self, kinds: Mapping[Column, _Kind | None], edited: set[Column]) -> set[Column]:
+    def _own(
+        self,
+        kinds: Mapping[Column, _Kind | None],
+        runs: Sequence[dict[str, Column]],
+        filled: set[Column],
+    ) -> set[Column]:
         counts = collections.Counter(kind.name for kind in kinds.values() if kind)
-        runs = [{n: c for n, c in run.items() if c not in edited} for run in _runs(kinds)]
         found = [run.keys() & self.marks for run in runs]
-        if all(len(marks) < 2 for marks in found) and len(set().union(*found)) < 3:
+        is_telling = [
+            sum(run[name] in filled or not run.keys() <= {*self.common} for name in marks) > 1
+            for run, marks in zip(runs, found, strict=True)
+        ]
+        if not any(is_telling) and len(set().union(*found)) < 3:
             return set()
         own = set[Column]()
-        for run, marks in zip(runs, found, strict=True):
+        for run, marks, tells in zip(runs, found, is_telling, strict=True):
             # A mark that the table has only once was moved here, or cut off by an inserted column.
-            if len(marks) > 1 or any(counts[name] == 1 for name in marks):
+            if tells or any(counts[name] == 1 for name in marks):
                 own.update(run.values())
         return own
 
@@ -86,6 +111,26 @@ def _runs(kinds: Mapping[Column, _Kind | None]) -> Sequence[dict[str, Column]]:
             runs[-1][kind.name] = column
         last = kind
     return runs
+
+
+def _are_duplicates(groups: Sequence[str | None], sizes: Sequence[str | None]) -> bool:
+    """Whether `dedupe` wrote these. It numbers a group by the place of its first row, from 0.
+
+    Since then, rows may have been added or sorted, and some of a group's rows deleted.
+    """
+    pairs = list(zip(groups, sizes, strict=True))
+    if any((group is None) != (size is None) for group, size in pairs):
+        return False
+    counts = collections.Counter((int(group), int(size)) for group, size in pairs if group and size)
+    size_of = dict(sorted(counts))
+    if len(size_of) < len(counts) or any(count > size for (_, size), count in counts.items()):
+        return False
+    if max(size_of, default=-1) < len(size_of):  # Anyone may count 0, 1, 2, so nothing may differ.
+        is_whole = all(count == size for (_, size), count in counts.items())
+        return is_whole and all(groups[group] == str(group) for group in size_of)
+    # The rows before a group's first were all empty or in lower groups.
+    most_before = itertools.accumulate(size_of.values(), initial=groups.count(None))
+    return all(group <= most for group, most in zip(size_of, most_before, strict=False))
 
 
 PREDICT = OwnColumns(
@@ -104,6 +149,7 @@ PREDICT = OwnColumns(
         "model_id": "[0-9a-f]+",
     },
     marks=("prediction", "probabilities", "familiarity", "reason"),
+    common=("prediction", "confidence", "score", "reason"),
 )
 AUDIT = OwnColumns(
     {"row": _NUMBER, "suggestion": _ANY, "suspicion": _NUMBER, "conflicts_with": r"[\d ,.]+"},
@@ -127,6 +173,8 @@ ANSWER = OwnColumns(
     marks=("answer", "matches", "match_question", "match_score", "match_index"),
 )
 DEDUPE = OwnColumns(
-    {"group": r"\d+", "size": r"[1-9]\d*", "group_id": _ANY}, marks=("group", "size")
+    {"group": r"\d{1,9}", "size": r"[1-9]\d{0,8}", "group_id": _ANY},
+    marks=("group", "size"),
+    proof=_are_duplicates,
 )
 EVERY_COMMAND = (PREDICT, AUDIT, SUGGEST, GATE, ANSWER, DEDUPE)

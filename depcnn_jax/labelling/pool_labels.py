@@ -27,27 +27,32 @@ def label_columns(examples: Iterable[Example], layout: Layout, task: Task | None
     reserved = {"", "id", "row", "picked_from", *map(column_key, named)}
     filled: dict[str, int] = {}  # The cells of each column that has had only 0s, 1s and blanks.
     others: set[str] = set()
-    rows = 0
+    rows, has_empty_label = 0, False
     for example in examples:
         rows += 1
         for name, cell in example.fields:
             if column_key(name) == _LABEL:
-                return [_LABEL]
-            if name in others or column_key(name) in reserved:
+                if _is_filled(cell):
+                    return [_LABEL]
+                has_empty_label = True
+            elif name in others or column_key(name) in reserved:
                 continue
-            filled[name] = filled.get(name, 0) + _is_filled(cell)
-            if _is_filled(cell) and as_switch(cell) is None:
+            elif _is_filled(cell) and as_switch(cell) is None:
                 others.add(name)
-                del filled[name]
+                filled.pop(name, None)
+            else:
+                filled[name] = filled.get(name, 0) + _is_filled(cell)
 
     if isinstance(task, MultiLabel):
         columns = [name for name in filled if task.class_ids([name]) != [-1]]
     else:
         columns = [name for name in filled if filled[name] < rows]
         # Many an export has a flag or some empty columns, and those are no labels.
-        is_begun = sum(filled[name] > 0 for name in columns) > 1
-        is_template = len(columns) == len(filled) > 1 and not others
-        columns = columns if is_begun or is_template else []
+        begun = sum(filled[name] > 0 for name in columns)
+        is_template = len(columns) == len(filled) > 1 and not others and not has_empty_label
+        if begun < 2 and not is_template:
+            # One begun column among blank ones may be either, so the sheet can be filled both ways.
+            columns = [*columns, _LABEL] if begun and len(columns) > 2 else []
     if columns:
         message = "Taking these columns for labels, as no --label_column is named: %s"
         log.info(message, ", ".join(columns))
