@@ -13,6 +13,7 @@ from traffic import Traffic, relabelled, write_pool, write_rows
 
 import depcnn_jax as dj
 from depcnn_jax.evaluation import label_errors
+from depcnn_jax.files.reader import Layout, read_examples
 from depcnn_jax.labelling.selection import least_certain, representatives, sample
 from depcnn_jax.tasks import TASKS
 from depcnn_jax.text.tree import as_string
@@ -124,6 +125,15 @@ def test_a_stock_message_counts_once_and_its_copies_outvote_one_of_them(tmp_path
     assert found["overlapping_classes"] == []
 
 
+@pytest.mark.parametrize("task", ["classify", "multilabel"])
+def test_a_class_whose_only_text_is_a_stock_message_is_no_suspect(tmp_path, task):
+    rows = [(f"my refund is missing for order {100_000 + n}", "agent") for n in range(40)]
+    if task == "multilabel":
+        rows += Traffic(0).several_topics(10, ["card", "refund"], 2)
+    found = audit(tmp_path, rows + Traffic(0).messages(card=60, refund=60), task)
+    assert max(row["suspicion"] for row in found["rows"] if row["label"] == "agent") < 0.5
+
+
 def test_a_wrong_stock_message_casts_no_doubt_on_its_likes(tmp_path):
     traffic = Traffic(0)
     rows = [(f"my refund is missing for order {100_000 + n}", "card") for n in range(40)]
@@ -191,6 +201,13 @@ def test_each_cluster_gives_its_middle_row():
     rows = np.array([[0.0], [1], [2], [100], [101], [102]])
     assert representatives(rows, 2).tolist() == [1, 4]
     assert len(set(representatives(np.zeros((5, 2)), 3))) == 3
+
+
+def test_scattered_rows_get_no_more_picks_than_their_share():
+    noise = np.random.default_rng(0).normal(size=(550, 30))
+    rows = np.r_[np.repeat(3 * np.eye(30)[:5], 100, axis=0) + noise[:500] / 10, noise[500:] / 4]
+    picked = representatives(rows, 60)
+    assert len(set(picked)) == 60 and 3 <= (picked >= 500).sum() <= 12
 
 
 def test_with_no_model_the_rows_cover_the_file(tmp_path):
@@ -300,6 +317,21 @@ def test_a_sheet_with_a_column_for_each_label_is_filled_in_those(
     config.data.train = write_csv(tmp_path / "next.csv", [*sheet[0]], filled)
     dj.train_and_evaluate(config, tmp_path / "run")
     assert sorted(dj.load(tmp_path / "run").classes) == sorted(TOPICS)
+
+
+@pytest.mark.parametrize("begun", [0, 10])
+def test_columns_for_labels_can_be_filled_in_beside_an_empty_label(tmp_path, begun):
+    rows = Traffic(0).messages(card=20, refund=10, login=10)
+    header = ["channel", "text", "card", "refund", "login"]
+    pool = [("web", text, "x" * (n < begun), "", "") for n, (text, _) in enumerate(rows)]
+    sheet = dj.suggest(None, write_csv(tmp_path / "pool.csv", header, pool), 40)
+    assert sorted(row["row"] - 2 for row in sheet) == [*range(begun, 40)]
+
+    labels = [dict(rows)[row["text"]] for row in sheet]
+    filled = [row | {label: "x"} for row, label in zip(sheet, labels, strict=True)]
+    path = write_csv(tmp_path / "next.csv", [*sheet[0]], [row.values() for row in filled])
+    examples = read_examples(str(path), Layout(label_sets=True), need_labels=True)
+    assert [json.loads(example.label) for example in examples] == [[label] for label in labels]
 
 
 @pytest.mark.parametrize(

@@ -48,6 +48,19 @@ def balanced_classes(
     return scores / scores.sum(1, keepdims=True)
 
 
+def unseen_labels(
+    has_label: Bool[np.ndarray, "examples labels"],
+    folds: Int[np.ndarray, " examples"],
+    names: Sequence[str],
+) -> Bool[np.ndarray, "examples labels"]:
+    """Marks the labels that no row of another fold has, unless they are misspellings."""
+    is_unseen = [
+        len(np.unique(folds[rows])) == 1 and not any(_is_misspelt(name, other) for other in names)
+        for name, rows in zip(names, has_label.T, strict=True)
+    ]
+    return has_label & np.array(is_unseen)
+
+
 def _is_misspelt(name: str, other: str) -> bool:
     """A prefix or another digit makes another class, as in `unhappy` and `tier_2`."""
     return (

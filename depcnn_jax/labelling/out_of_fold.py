@@ -140,17 +140,23 @@ def _by_probabilities(
     probabilities: Rows,
     folds: Int[np.ndarray, " examples"],
 ) -> Judgements:
-    """Judges as if all labels were equally common."""
+    """Judges as if all labels were equally common.
+
+    A model cannot disagree with a label that it has never seen, so doubt of one counts half.
+    """
     targets: Any = task.targets(examples)
     clipped = probabilities.clip(_LEAST, 1 - _LEAST)
     if isinstance(task, SoftmaxTask):
         balanced = label_errors.balanced_classes(clipped, targets, folds, task.classes)
         suspicion, logits = label_errors.class_suspicion(balanced, targets), np.log(balanced)
         has_label = targets[:, None] == np.arange(task.outputs)
+        suspicion[label_errors.unseen_labels(has_label, folds, task.classes).any(1)] /= 2
     else:
         balanced = label_errors.balanced_sets(clipped, targets)
-        suspicion, logits = label_errors.set_suspicion(balanced, targets), logit(balanced)
         has_label, task = targets == 1, task.replace(thresholds=[0.5] * task.outputs)
+        is_unseen = label_errors.unseen_labels(has_label, folds, task.classes)
+        balanced = np.where(is_unseen, (1 + balanced) / 2, balanced)
+        suspicion, logits = label_errors.set_suspicion(balanced, targets), logit(balanced)
     overlapping = label_errors.overlapping_classes(balanced, has_label, task.classes)
     suggestions = presentation(task).prediction_cells(logits)
     return Judgements(suspicion, suggestions, probabilities, overlapping)

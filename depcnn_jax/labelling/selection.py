@@ -1,6 +1,7 @@
 """Chooses rows that a model is unsure of and that are unlike each other, in bounded memory."""
 
 import heapq
+import math
 import warnings
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
@@ -78,9 +79,24 @@ def vectors(
 
 
 def representatives(rows: Float[np.ndarray, "rows width"], count: int) -> Int[np.ndarray, " count"]:
-    """Returns, in rising order, the places of the rows nearest the centres of `count` clusters."""
+    """Returns, in rising order, the places of `count` rows that are unlike each other.
+
+    Each region gives one, and the rest go by its size. Clustering all rows at once would favour
+    junk, which is so scattered that it forms many tiny clusters.
+    """
     if len(rows) <= count:
         return np.arange(len(rows))
+    regions, _ = _clusters(rows, min(_REGIONS, math.ceil(count / 2)))
+    members = [np.flatnonzero(regions == region) for region in np.unique(regions)]
+    sizes, picks = np.array([len(places) for places in members]), np.ones(len(members), int)
+    for _ in range(count - len(members)):  # Sainte-Laguë's method.
+        picks[np.argmax(sizes / (picks + 0.5))] += 1
+    chosen = [places[_middles(rows[places], n)] for places, n in zip(members, picks, strict=True)]
+    return np.sort(np.concatenate(chosen))
+
+
+def _middles(rows: Float[np.ndarray, "rows width"], count: int) -> Int[np.ndarray, " count"]:
+    """Returns the places of the rows nearest the centres of `count` clusters."""
     clusters, distances = _clusters(rows, count)
     nearest_first = np.argsort(distances.round(5), kind="stable")
     chosen = nearest_first[np.unique(clusters[nearest_first], return_index=True)[1]]
