@@ -127,6 +127,17 @@ def test_the_verdict(tmp_path, rows, broken, verdict, words):
     assert (result["rows_needed"] or 0) > rows or verdict != "undecided"
 
 
+@pytest.mark.parametrize(("dev", "scored"), [(4, 16), (10, 20)])
+def test_dev_rows_are_left_out_where_they_can_be_told_from_test_rows(tmp_path, dev, scored):
+    truth = {f"text {n}": "ab"[n % 2] for n in range(20)}
+    path, examples = labelled(tmp_path, truth.items()), [dj.Example((t,), "") for t in truth]
+    held_out, dev_rows = (LearntRows().extended(examples[:count]) for count in (10, dev))
+    old = classifier(["a", "b"], truth)
+    new = old.replace(held_out=held_out, dev_rows=dev_rows)
+    assert dj.evaluate(new, path)["examples"] == scored
+    assert dj.evaluate(new, path, against=old)["examples"] == scored
+
+
 def test_rows_that_were_pasted_again_are_no_more_evidence(tmp_path):
     truth = {f"text {n}": "ab"[n % 2] for n in range(50)}
     new, old = classifier(["a", "b"], truth), classifier(["a", "b"], truth | {"text 0": "b"})

@@ -125,13 +125,11 @@ def test_a_stock_message_counts_once_and_its_copies_outvote_one_of_them(tmp_path
     assert found["overlapping_classes"] == []
 
 
-@pytest.mark.parametrize("task", ["classify", "multilabel"])
-def test_a_class_whose_only_text_is_a_stock_message_is_no_suspect(tmp_path, task):
-    rows = [(f"my refund is missing for order {100_000 + n}", "agent") for n in range(40)]
-    if task == "multilabel":
-        rows += Traffic(0).several_topics(10, ["card", "refund"], 2)
+@pytest.mark.parametrize(("task", "label"), [("classify", "agent"), ("multilabel", "agent;refund")])
+def test_a_class_whose_only_text_is_a_stock_message_is_no_suspect(tmp_path, task, label):
+    rows = [(f"my refund is missing for order {100_000 + n}", label) for n in range(40)]
     found = audit(tmp_path, rows + Traffic(0).messages(card=60, refund=60), task)
-    assert max(row["suspicion"] for row in found["rows"] if row["label"] == "agent") < 0.5
+    assert max(row["suspicion"] for row in found["rows"] if row["label"] == label) < 0.5
 
 
 def test_a_wrong_stock_message_casts_no_doubt_on_its_likes(tmp_path):

@@ -13,7 +13,13 @@ from depcnn_jax.inference.model import Model
 from depcnn_jax.release.changes import changed_rows
 from depcnn_jax.release.file_scores import evaluate_file
 from depcnn_jax.release.gate import MARGIN, R2_MARGIN, Gate, on_one_scale
-from depcnn_jax.release.scoring import labelled_rows, learnt_rows, score_name, score_rows
+from depcnn_jax.release.scoring import (
+    fitted_rows,
+    labelled_rows,
+    learnt_rows,
+    score_name,
+    score_rows,
+)
 from depcnn_jax.reporting.pages import render
 from depcnn_jax.support.errors import UserError
 from depcnn_jax.tasks.base import Task
@@ -71,7 +77,7 @@ def evaluate(
     accepted = [accept_class] if isinstance(accept_class, str) else accept_class
     gate = Gate(_checked_margin(margin, task), list(map(normalize, accepted)))
     rows = labelled_rows(models, path, layout_for(models[0], reading))
-    has_learnt = learnt_rows(rows, [model.learnt for model in models], task)
+    has_learnt = learnt_rows(rows, [*map(fitted_rows, models)], task)
     new, old = on_one_scale(*(score_rows(model, rows) for model in models))
 
     result, is_scored = gate.judge(new, old, *has_learnt)

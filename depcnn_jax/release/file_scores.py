@@ -9,7 +9,7 @@ from depcnn_jax.files.reader import Layout, complete, is_complete, read_examples
 from depcnn_jax.inference.familiarity import DriftCheck
 from depcnn_jax.inference.files import is_rereadable, read_checked
 from depcnn_jax.inference.model import Model
-from depcnn_jax.release.scoring import score_name, warn_of_unrecorded_rows
+from depcnn_jax.release.scoring import fitted_rows, score_name, warn_of_unrecorded_rows
 from depcnn_jax.support.errors import UserError
 from depcnn_jax.tasks.base import Logits, Scores
 from depcnn_jax.text.example import Example
@@ -30,17 +30,18 @@ def evaluate_file(model: Model, path: str, layout: Layout) -> dict[str, float]:
         A model that abstains is scored as if it did not, and adds `answered` and `answered_error`.
     """
     task, counts = model.fitted_task, collections.Counter[bool]()  # By whether they are learnt.
+    learnt = fitted_rows(model)
 
     def unlearnt(labelled: Iterator[Example]) -> Iterator[Example]:
         at_once = None if task.scores_by_query else _ROWS_AT_ONCE  # A query's rows may lie apart.
         while examples := list(itertools.islice(labelled, at_once)):
-            is_learnt = model.learnt.has(examples, task.scores_by_query)
+            is_learnt = learnt.has(examples, task.scores_by_query)
             counts.update(is_learnt.tolist())
             yield from itertools.compress(examples, ~is_learnt)
         if not counts[False]:
             raise UserError(
-                f"the model has learnt every row of {path}, so no score there would hold for new "
-                "texts; give it rows that it was not trained on"
+                f"the model has learnt every row of {path}, or had it as dev, so no score there "
+                "would hold for new texts; give it rows that played no part in training"
             )
 
     first = complete(read_checked([model.parser], path, layout, task), path)

@@ -51,6 +51,17 @@ def labelled_rows(models: Sequence[Model], path: str, layout: Layout) -> list[Sh
     return [row for row in rows if is_complete(row.example)]
 
 
+def fitted_rows(model: Model) -> LearntRows:
+    """Returns the rows that a model has learnt, and those known to be of its `data.dev` file.
+
+    Where all held-out rows count as dev, they may be of an older model's test file.
+    """
+    if len(model.dev_rows.hashes) >= len(model.held_out.hashes):
+        return model.learnt
+    hashes = np.union1d(model.learnt.hashes, model.dev_rows.hashes)
+    return dataclasses.replace(model.learnt, hashes=hashes)
+
+
 def learnt_rows(
     rows: Sequence[SheetRow], records: Sequence[LearntRows], task: Task
 ) -> Bool[np.ndarray, "records rows"]:
