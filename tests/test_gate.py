@@ -215,7 +215,7 @@ def test_a_loss_in_one_class_counts_if_it_is_above_the_margin_and_not_chance():
 @pytest.mark.parametrize("classes", [2, 10, 77])
 def test_chance_fails_a_class_at_most_one_time_in_twenty(classes):
     changes = np.random.default_rng(0).poisson(100 / classes, (3000, 2, classes))
-    assert np.mean([significant_losses(sum(c), *c, 0).any() for c in changes]) <= 0.05
+    assert np.mean([significant_losses(sum(c), *c, margin=0).any() for c in changes]) <= 0.05
 
 
 @pytest.mark.parametrize("log_units", [(0, 0), (1, 0), (1, 3)])

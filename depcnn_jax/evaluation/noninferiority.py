@@ -83,7 +83,7 @@ def _reach(room: float, variance: float, count: int) -> float:
 
 
 def significant_losses(
-    rows: Counts, broken: Counts, fixed: Counts, margin: float
+    rows: Counts, broken: Counts, fixed: Counts, *, margin: float
 ) -> Bool[np.ndarray, " classes"]:
     """Marks the classes that lose more than the margin of their rows, and not by chance.
 

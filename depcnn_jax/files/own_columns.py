@@ -11,6 +11,7 @@ import dataclasses
 import itertools
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any
 
 from depcnn_jax.files.columns import Column, is_null
 
@@ -49,7 +50,8 @@ class OwnColumns:
     def among(self, records: Iterable[Mapping[Column, str]]) -> dict[Column, bool]:
         """Returns every column of a table, as they first appear, and whether it is one of these."""
         kinds: dict[Column, _Kind | None] = {}
-        filled, edited = set(), set()  # The second hold something that the command never writes.
+        filled: set[Any] = set()
+        edited: set[Any] = set()  # These hold something that the command never writes.
         rows = []
         for record in records:
             row = {}

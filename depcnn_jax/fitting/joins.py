@@ -57,7 +57,7 @@ def with_joined_texts(task: Task, train: Part) -> Part:
         return train
     truth, preprocessor = task.targets(train.examples), train.texts.preprocessor
     names, weights = np.array(task.classes, object), train.sample_weights
-    examples, words = [], 0
+    examples, trees, words = [], [], 0
     groups = _groups(task, truth)
     for group in groups[: len(groups) // 2]:
         tree = _one_after_another([train.texts.trees[row][0] for row in group])
@@ -67,7 +67,8 @@ def with_joined_texts(task: Task, train: Part) -> Part:
             union = _union(truth[group])
             label, judged = [*names[union == 1]], tuple(names[~np.isnan(union)])
             examples.append(Example((tree,), label, weight=weights[group].mean(), judged=judged))
-    return train.joined(Part(examples, Texts([e.texts for e in examples], preprocessor)))
+            trees.append([tree])
+    return train.joined(Part(examples, Texts(trees, preprocessor)))
 
 
 def _groups(task: Task, truth: Truth) -> list[Int[np.ndarray, " some"]]:

@@ -91,7 +91,7 @@ def suggest(
         return sheets.numbered(examples, layout.format_of(path))
 
     def labels_in(rows: Iterable[SheetRow]) -> list[str]:
-        task, examples = loaded and loaded.fitted_task, (row.example for row in rows)
+        task, examples = loaded.fitted_task if loaded else None, (row.example for row in rows)
         return [label_column] if label_column else label_columns(examples, layout, task)
 
     # Reading is quick beside the model, so a fault in the last row is found before the slow work.

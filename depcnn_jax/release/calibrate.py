@@ -81,7 +81,7 @@ def calibrate(
             "error rate to promise; calibrate a model of classes, label sets or matching pairs"
         )
     rows = labelled_rows([model], path, layout_for(model, reading))
-    is_learnt = learnt_rows(rows, [model.learnt, model.dev_rows], task).any(0)
+    is_learnt = np.asarray(learnt_rows(rows, [model.learnt, model.dev_rows], task).any(0))
     inherited = model.abstention.out_of_scope if model.abstention else ""
     abstention = Abstention(max_error, out_of_scope=normalize(out_of_scope) or inherited)
     _check_scope(task, [*task.read_labels(row.example for row in rows)], abstention, path)
@@ -220,7 +220,7 @@ def _why_no_promise(
     groups = copy_groups(examples)
     copies = np.bincount(groups, answers.is_wrong & (answers.confidence >= 0))
     if copies.max() > max(max_error * rows, _FEW_COPIES):
-        example = examples[np.argmax((groups == copies.argmax()) & answers.is_wrong)]
+        example = examples[int(np.argmax((groups == copies.argmax()) & answers.is_wrong))]
         return (
             f"{example.where}: cannot promise an error of {rate}, as this text and its copies "
             f"are wrong on {copies.max():,.0f} of the file's {rows:,} rows; give "

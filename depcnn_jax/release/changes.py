@@ -82,7 +82,9 @@ def _losses(
     return {
         name: {"name": name, "rows": rows[name], "broken": broken[name], "fixed": fixed[name]}
         | {"significant": bool(is_significant)}
-        for name, is_significant in zip(names, significant_losses(*counts, margin), strict=True)
+        for name, is_significant in zip(
+            names, significant_losses(*counts, margin=margin), strict=True
+        )
         if broken[name] > fixed[name]
     }
 

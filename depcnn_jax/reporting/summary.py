@@ -134,7 +134,7 @@ def _needs_a_stronger_model(comparison: dict[str, Any], settings: RunSettings) -
 
 def _on_untested_classes(rows: Sequence[dict[str, Any]], task: Task) -> list[str]:
     """A continued model's test often has only a few of its classes."""
-    classes = next((row["probabilities"] for row in rows if row.get("probabilities")), {})
+    classes: dict = next((row["probabilities"] for row in rows if row.get("probabilities")), {})
     labels = (row["label"] if task.label_kind == SETS else [row["label"]] for row in rows)
     tested = {str(name) for names in labels for name in names}
     if not (untested := [repr(name) for name in classes if name not in tested]):

@@ -89,7 +89,7 @@ def pursue(vectors: np.ndarray, atoms: np.ndarray) -> Iterator[tuple[set[int], b
             weights = np.linalg.solve(gram, chosen @ targets[..., None])
             residuals = targets - (weights * chosen).sum(1)
         for row, residual in zip(picks, residuals, strict=True):
-            yield set(row.tolist()), np.linalg.norm(residual) < SOLVED
+            yield set(row.tolist()), bool(np.linalg.norm(residual) < SOLVED)
 
 
 def are_needed(vector: np.ndarray, suspects: np.ndarray, common: np.ndarray) -> np.ndarray:
@@ -109,7 +109,7 @@ def are_needed(vector: np.ndarray, suspects: np.ndarray, common: np.ndarray) -> 
 
 
 def solve(vectors: np.ndarray, table: Table, pieces: Pieces) -> Finding:
-    vectors, common, solved, words = unit(vectors), table.atoms[pieces.common], 0, set()
+    vectors, common, solved, words = unit(vectors), table.atoms[pieces.common], 0, set[str]()
     given = np.linalg.qr(common[:GIVEN].T)[0]
     rest, atoms = (rows - rows @ given @ given.T for rows in (vectors, table.atoms))
     atoms = unit(atoms) * (np.linalg.norm(atoms, axis=1, keepdims=True) > SOLVED)
@@ -117,7 +117,7 @@ def solve(vectors: np.ndarray, table: Table, pieces: Pieces) -> Finding:
         solved += int(is_solved)
         if suspects := sorted(picks & pieces.telling.keys()):
             needed = itertools.compress(suspects, are_needed(vector, table.atoms[suspects], common))
-            words.update(*map(pieces.telling.get, needed))
+            words.update(*(pieces.telling[piece] for piece in needed))
     return Finding(len(vectors), solved, words)
 
 
@@ -152,7 +152,7 @@ def vectors_in(array: np.ndarray, dim: int) -> np.ndarray:
         others = np.prod(array.shape) // max(size, 1)
         is_joined = size % dim <= 5 and size <= 6 * dim and others < size
         if size >= dim and (size == dim or is_joined) and array.dtype.kind in "fiu":
-            dense = array.toarray() if scipy.sparse.issparse(array) else np.asarray(array)
+            dense = array.toarray() if hasattr(array, "toarray") else np.asarray(array)
             rows = np.moveaxis(dense, axis, -1).reshape(-1, size).astype(np.float32)
             starts = {*range(0, size - dim + 1, dim), *range(size - dim, -1, -dim)}
             found += (rows[:, start : start + dim] for start in starts)

@@ -272,7 +272,7 @@ def power() -> list[dict[str, Any]]:
         in_score = Gains(file, 1.0).interval()[0] > -MARGIN
         counted = (np.ones(rows, bool), file < 0, file > 0)
         counts = (np.bincount(classes[drawn][each], minlength=new.task.outputs) for each in counted)
-        return in_score, in_score and not significant_losses(*counts, MARGIN).any()
+        return in_score, in_score and not significant_losses(*counts, margin=MARGIN).any()
 
     for rows in FILE_SIZES:
         in_score, passed = np.mean([passes(rows) for _ in range(2000)], 0)
