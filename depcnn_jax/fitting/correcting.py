@@ -1,6 +1,7 @@
 """Fits a saved model to new rows by linear corrections, while it holds to what it knew."""
 
 import itertools
+import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from depcnn_jax.data.labels import NUMBERS
 from depcnn_jax.data.preprocessor import Texts
 from depcnn_jax.fitting.coverage import FEWEST, of_thin_classes
 from depcnn_jax.fitting.inputs import Part
@@ -20,6 +22,8 @@ from depcnn_jax.linear.model import LinearModel
 from depcnn_jax.tasks.base import Logits, Task
 from depcnn_jax.tasks.multilabel import MultiLabel
 from depcnn_jax.text.example import Example
+
+log = logging.getLogger(__name__)
 
 _LIGHTLY = 0.25  # Of the new rows' weight. Stand-ins are vaguer than texts, and claim more ground.
 _FIRMLY = 3.0  # Of all rows' weight. A correction can slip between stand-ins, which are few.
@@ -43,8 +47,9 @@ def corrector(
     learnt = min(len(earlier.learnt.hashes) or np.inf, len(others))
     is_held = of_thin_classes(task, thin, known) & ~is_new if thin else np.zeros(known.shape, bool)
 
-    def corrected(rows: Part) -> Model:
-        rows = _with_misleading_excerpts(model, rows)
+    def corrected(given: Part) -> Model:
+        excerpts = _misleading_excerpts(model, given)
+        rows = given.joined(excerpts)
         offsets = np.nan_to_num(model.logits(rows.texts)) / temperature
         targets: Any = task.targets(rows.examples)
         weights = task.weights(targets) * rows.sample_weights
@@ -67,8 +72,11 @@ def corrector(
                 + _LIGHTLY * weights.sum() * divergence(their_logits, theirs)
             )
 
-        corrections = fit_corrections(rows.texts, others, _on_host(total_loss), is_new)
-        return _with_exceptions(_added(model, corrections), rows)
+        loss = _on_host(total_loss)
+        corrections = fit_corrections(given.texts, excerpts.texts, others, loss, is_new)
+        result = _with_exceptions(_added(model, corrections), rows)
+        _log_errors(result, given)
+        return result
 
     return corrected
 
@@ -78,15 +86,15 @@ def temperature_of(task: Task) -> float:
     return getattr(task, "temperature", 1.0)
 
 
-def _with_misleading_excerpts(model: Model, rows: Part) -> Part:
-    """Adds the excerpts that give a row a wrong label, which correcting the whole would not undo.
+def _misleading_excerpts(model: Model, rows: Part) -> Part:
+    """Finds the excerpts that give a row a wrong label, which correcting the whole leaves.
 
     An excerpt lacks what its row lacks. Which of the row's own labels it has is not known.
     """
     task = model.fitted_task
     readings = Readings.of(task, rows.texts)
     if not (isinstance(task, MultiLabel) and readings.has_excerpts):
-        return rows
+        return Part([], Texts([], model.preprocessor))
     owners = np.repeat(np.arange(len(rows.examples)), np.diff(readings.bounds))
     is_lacking = (task.targets(rows.examples) == 0)[owners]
     is_wrong = is_lacking & (task.probabilities(model.logits(readings.texts)) >= task.thresholds)
@@ -100,7 +108,7 @@ def _with_misleading_excerpts(model: Model, rows: Part) -> Part:
         )
         for place in np.flatnonzero(is_wrong.any(1))
     ]
-    return rows.joined(Part(excerpts, Texts([e.texts for e in excerpts], model.preprocessor)))
+    return Part(excerpts, Texts([e.texts for e in excerpts], model.preprocessor))
 
 
 def _with_exceptions(model: Model, rows: Part) -> Model:
@@ -111,6 +119,15 @@ def _with_exceptions(model: Model, rows: Part) -> Model:
     offsets, targets = logits / temperature_of(task), jnp.asarray(task.targets(rows.examples))
     loss = _on_host(lambda changes: task.loss(offsets + changes, targets) @ rows.sample_weights)
     return _added(model, fit_exceptions(rows.texts, wrong, loss, task.outputs))
+
+
+def _log_errors(model: Model, rows: Part) -> None:
+    if (task := model.fitted_task).label_kind == NUMBERS:  # No number is just right.
+        return
+    readings = Readings.of(task, rows.texts)
+    logits = np.nan_to_num(readings.by_example(model.logits(readings.texts)))
+    wrong = len(task.errors(rows.examples, logits))
+    log.info("After the corrections, %d of %d new rows are still wrong", wrong, len(rows.examples))
 
 
 def _added(model: Model, corrections: Sequence[LinearModel]) -> Model:

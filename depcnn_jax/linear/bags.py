@@ -5,6 +5,7 @@ import collections
 import dataclasses
 import functools
 import itertools
+import re
 from collections.abc import Callable, Iterable, Sequence, Sized
 from typing import Self
 
@@ -35,6 +36,12 @@ def _tagged(words: Sequence[str], tags: Sequence[str]) -> list[Sequence[str]]:
     return [words, [f" {tag}" for tag in tags], [f"{word} {tag}" for word, tag in pairs]]
 
 
+def _whole_text(words: Sequence[str], tags: Sequence[str]) -> list[Sequence[str]]:
+    """Masks the digits where they are too many to be stored, even as a hash."""
+    text = " ".join(words)
+    return [[text if stored_form(text, is_rare=True) else re.sub(r"\d", "#", text)]]
+
+
 def character_ngrams(word: str) -> list[str]:
     padded = f" {word} "
     return [padded[n : n + k] for k in _CHARACTER_WIDTHS for n in range(len(padded) - k + 1)]
@@ -45,7 +52,7 @@ _TERMS: dict[str, Callable[[Sequence[str], Sequence[str]], list[Sequence[str]]]]
     "unigrams": _unigrams,
     "bigrams": _bigrams,
     "tags": _tagged,
-    "texts": lambda words, _: [[" ".join(words)]],
+    "texts": _whole_text,
     "characters": _unigrams,  # Whose n-grams are then found once for each distinct word.
 }
 
@@ -82,6 +89,8 @@ class Bag:
         commonest = np.argsort(-text_counts, kind="stable").tolist()
         if kind == "characters":
             commonest = [n for n in commonest if n not in rare]
+        if kind == "texts":  # A whole text is never shown.
+            rare = set(commonest)
         forms = {stored_form(terms[n], n in rare): n for n in commonest[:most]}
         names = sorted(filter(None, forms))  # The order of first use would spell the texts.
         kept = [forms[name] for name in names]

@@ -11,9 +11,11 @@ from scipy import sparse
 
 from depcnn_jax.data.preprocessor import Texts
 from depcnn_jax.data.rare_words import without_rare_words
-from depcnn_jax.linear.features import Bags, Features, Matrix, MeanVector, is_ordered
+from depcnn_jax.linear.features import Bags, Examples, Features, Matrix, MeanVector, is_ordered
 from depcnn_jax.linear.model import CORRECTIONS, Coefficients, LinearModel
 from depcnn_jax.support.terms import HIDDEN, hidden
+from depcnn_jax.text.copies import rare_words
+from depcnn_jax.text.tree import Tree
 
 Logits = Float[np.ndarray, "rows classes"]
 Loss = Callable[[Logits], tuple[float, Logits]]
@@ -36,6 +38,7 @@ class _Block(NamedTuple):
 
 def fit_corrections(
     rows: Texts,
+    excerpts: Texts,
     stand_ins: Texts,
     loss: Loss,
     is_new: Bool[np.ndarray, " classes"],
@@ -45,29 +48,45 @@ def fit_corrections(
     They have no bias, so a class that the rows lack is not lowered on texts that are unlike them.
 
     Args:
-        loss: Is given a change in the logits of the rows and then of the stand-ins. It returns
+        excerpts: Of the rows. They are no second text, so only the rows say which words are rare.
+        loss: Is given a change in the logits of the rows, excerpts and stand-ins. It returns
             their total loss, and its gradient.
         is_new: Marks the classes that the earlier model lacks.
     """
-    classes, both = len(is_new), Texts([*rows.trees, *stand_ins.trees], rows.preprocessor)
-    blocks = {}
+    classes, blocks = len(is_new), {}
+
+    def between(middle: Examples) -> Texts:
+        return Texts([*rows.trees, *middle, *stand_ins.trees], rows.preprocessor)
+
     for kind in ("unigrams", "characters"):  # Stand-ins have no order to hold bigrams with.
         bags = Bags.fit([kind], rows, tfidf=False, most=_MAX_WEIGHTS // classes)
-        if (terms := bags(both))[: len(rows)].nnz:
+        if (terms := bags(between(excerpts.trees)))[: len(rows)].nnz:
             blocks[kind] = _Block(bags, terms, _SPREAD * _tfidf_scales(terms, len(rows))[:, None])
     if rows.preprocessor.encoders == 1:  # In ranking, each side's words have their own vectors.
         mean = MeanVector(is_ordered(rows))
-        means = mean(without_rare_words(both))
+        means = mean(without_rare_words(between(_with_common_words(excerpts, rows))))
         # The mean vector is what takes a new class beyond the words of its few rows.
         spreads = np.where(is_new, _SPREAD_OF_A_NEW_CLASS, _SPREAD)
         blocks["mean_vector"] = _Block(mean, means, spreads)
     return _fitted(blocks, loss, classes)
 
 
+def _with_common_words(excerpts: Texts, rows: Texts) -> Examples:
+    """Drops the words that only one of the rows has, unless the vocabulary shows them anyway."""
+    if not len(excerpts):
+        return []
+    shown = map(str.lower, rows.preprocessor.vocabulary.readable_words)
+    rare = rare_words([tree for [tree] in rows.trees]).difference(shown)
+    return [
+        [Tree.chain(tuple(word for word in tree.tokens if word.lower() not in rare))]
+        for [tree] in excerpts.trees
+    ]
+
+
 def fit_exceptions(
     rows: Texts, picks: Sequence[int], loss: Loss, classes: int
 ) -> list[LinearModel]:
-    """Finds a weight for the whole text of each picked row, which changes no other text."""
+    """Finds a weight for the whole text of each picked row, which changes only its copies."""
     picked = Texts([rows.trees[row] for row in picks], rows.preprocessor)
     bags = Bags.fit(["texts"], picked, tfidf=False)
     if not (terms := bags(rows)).nnz:
