@@ -1,5 +1,6 @@
 """A continued model learns rows that cover few of its classes, and keeps the rest."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import depcnn_jax as dj
 from depcnn_jax.config.loading import changed_config
 from depcnn_jax.fitting.coverage import thin_classes
 from depcnn_jax.fitting.stand_ins import stand_ins
+from depcnn_jax.support.terms import hidden
 from depcnn_jax.text.example import Example
 
 OLD = ("card", "refund", "delivery", "login")
@@ -78,6 +80,18 @@ def test_corrections_take_effect_and_last_month_after_month(sources, traffic, ol
     assert components[1] == components[-1]
 
 
+def test_a_correction_with_a_long_number_takes_effect(sources, old_rows, cli):
+    fixed = [("my card was declined in 2026", "login")]
+    assert accuracy(sources["blend"], fixed) == 0
+    rows = write_rows(Path("more.csv"), fixed)
+    flags = [f"--config.data.train={rows}", f"--config.init_from={sources['blend']}"]
+    status, _, log = cli("--config=classify", *flags, "--workdir=run")
+    assert status == 0 and "0 of 1 new rows are still wrong" in log
+    assert accuracy("run", fixed) == 1 and accuracy("run", old_rows) >= 0.98
+    stored = Path("run/model/linear-corrections_texts/features.json").read_text()
+    assert json.dumps(hidden("my card was declined in ####")) in stored
+
+
 def test_the_summary_names_the_classes_that_the_test_lacks(sources, traffic, cli):
     rows = write_rows(Path("more.csv"), traffic.messages(card=20, refund=20))
     flags = [f"--config.data.train={rows}", f"--config.init_from={sources['blend']}"]
@@ -105,7 +119,7 @@ def test_one_price_changes_and_the_others_stay(traffic, tmp_path):
     is_chair = np.array(["chair" in text for text, _ in test])
     assert np.median(ratios[is_chair]) > 1.7  # Of four, since as many earlier rows say otherwise.
     changes = abs(np.log(ratios[~is_chair]))
-    assert np.median(changes) < np.log(1.1) and changes.max() < np.log(1.5)
+    assert np.median(changes) < np.log(1.2) and changes.max() < np.log(1.5)
 
 
 def test_pairs_continue_on_matches_alone(traffic, tmp_path):

@@ -111,6 +111,28 @@ def test_nothing_comes_back_from_an_older_model_that_is_corrected_on_two_rows(ol
     assert len(words) == 3 and not any(words.values())
 
 
+def test_excerpts_of_a_corrected_row_do_not_make_its_words_common(tmp_path):
+    traffic, topics = Traffic(seed=3), ["card", "refund", "login"]
+    text = (
+        "Zofia has leukemia and wants a refund, so write to zofia.kowalczyk@hospice.org about "
+        "her refund and her money back since the password of her login does not work"
+    )
+    rows = traffic.several_topics(90, topics, 2)
+    config = dj.load_config("multilabel")
+    config.review.update(baseline=False, errors=0)
+    config.data.train = write_rows(tmp_path / "train.csv", rows)
+    dj.train_and_evaluate(config, tmp_path / "first")
+    config.init_from = str(tmp_path / "first")
+    config.data.train = write_rows(tmp_path / "more.csv", [(text, "card")])
+    dj.train_and_evaluate(config, tmp_path / "run")
+    assert dj.load(tmp_path / "run").predict([text])[0]["prediction"] == ["card"]
+    files = (tmp_path / "run" / "model").glob("linear-*/features.json")
+    stored = "".join(path.read_text() for path in files)
+    assert not re.search("zofia|kowal|leuke|hospi", stored, re.IGNORECASE)
+    words = recovered(tmp_path / "run" / "model", [*rows, (text, "card")])
+    assert words["linear-corrections_mean_vector"] == set() and not any(words.values())
+
+
 def test_an_older_model_keeps_its_answers_and_about_its_threshold_when_scrubbed(older):
     texts, model = [text for text, _ in NEW], dj.load(older)
     assert len(model.familiarity.centres) > 80  # Loading it changes nothing.

@@ -25,8 +25,8 @@ from depcnn_jax.text.example import Example
 
 log = logging.getLogger(__name__)
 
-_LIGHTLY = 0.25  # Of the new rows' weight. Stand-ins are vaguer than texts, and claim more ground.
-_FIRMLY = 3.0  # Of all rows' weight. A correction can slip between stand-ins, which are few.
+_LIGHTLY = 0.5  # Of the new rows' weight. Stand-ins are vaguer than texts, and claim more ground.
+_FIRMLY = 5.0  # Of all rows' weight. A correction can slip between stand-ins, which are few.
 _MOST_EXCEPTIONS = 100
 
 

@@ -21,7 +21,8 @@ Logits = Float[np.ndarray, "rows classes"]
 Loss = Callable[[Logits], tuple[float, Logits]]
 
 _SPREAD = 3.0  # Of each weight's prior. So a few rows change little, and many can change all.
-_SPREAD_OF_A_NEW_CLASS = 20.0
+_SPREAD_OF_THE_MEAN = 1.0  # Its weights move every text, and so they make a model forget.
+_SPREAD_OF_A_NEW_CLASS = 8.0
 _SPREAD_OF_AN_EXCEPTION = 100.0  # Its margin must outlast the corrections of later rounds.
 _MAX_WEIGHTS = 1_000_000  # For each kind of term. The optimiser keeps several dense copies.
 _STEPS = 80
@@ -66,7 +67,7 @@ def fit_corrections(
         mean = MeanVector(is_ordered(rows))
         means = mean(without_rare_words(between(_with_common_words(excerpts, rows))))
         # The mean vector is what takes a new class beyond the words of its few rows.
-        spreads = np.where(is_new, _SPREAD_OF_A_NEW_CLASS, _SPREAD)
+        spreads = np.where(is_new, _SPREAD_OF_A_NEW_CLASS, _SPREAD_OF_THE_MEAN)
         blocks["mean_vector"] = _Block(mean, means, spreads)
     return _fitted(blocks, loss, classes)
 
