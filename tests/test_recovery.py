@@ -114,10 +114,10 @@ def test_nothing_comes_back_from_an_older_model_that_is_corrected_on_two_rows(ol
 def test_excerpts_of_a_corrected_row_do_not_make_its_words_common(tmp_path):
     traffic, topics = Traffic(seed=3), ["card", "refund", "login"]
     text = (
-        "Zofia has leukemia and wants a refund, so write to zofia.kowalczyk@hospice.org about "
-        "her refund and her money back since the password of her login does not work"
+        "Zofia wants her leukemia refund zofia.kowalczyk@hospice-krakow.org refund my money "
+        "back please, password login zofia.k@hospice.org password of my login does not work"
     )
-    rows = traffic.several_topics(90, topics, 2)
+    rows = traffic.messages(**dict.fromkeys(topics, 30)) + traffic.several_topics(5, topics, 2)
     config = dj.load_config("multilabel")
     config.review.update(baseline=False, errors=0)
     config.data.train = write_rows(tmp_path / "train.csv", rows)
