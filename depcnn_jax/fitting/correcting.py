@@ -99,6 +99,7 @@ def _misleading_excerpts(model: Model, rows: Part) -> Part:
     is_lacking = (task.targets(rows.examples) == 0)[owners]
     is_wrong = is_lacking & (task.probabilities(model.logits(readings.texts)) >= task.thresholds)
     is_wrong[readings.bounds[:-1]] = False  # These are the rows themselves.
+    places = np.flatnonzero(is_wrong.any(1)).tolist()
     excerpts = [
         Example(
             tuple(readings.texts.trees[place]),
@@ -106,9 +107,10 @@ def _misleading_excerpts(model: Model, rows: Part) -> Part:
             weight=rows.examples[owners[place]].weight,
             judged=tuple(itertools.compress(task.classes, is_lacking[place])),
         )
-        for place in np.flatnonzero(is_wrong.any(1))
+        for place in places
     ]
-    return Part(excerpts, Texts([e.texts for e in excerpts], model.preprocessor))
+    trees = [readings.texts.trees[place] for place in places]
+    return Part(excerpts, Texts(trees, model.preprocessor))
 
 
 def _with_exceptions(model: Model, rows: Part) -> Model:

@@ -66,7 +66,7 @@ def stand_ins(model: Model, rows: Examples) -> list[list[Tree]]:
     for drawn in draws:
         own = list(dict.fromkeys(drawn))
         length = rng.integers(min(_FEWEST_WORDS, len(own)), len(own) + 1)
-        borrowed = rng.choice(lent, rng.integers(_MOST_BORROWED + 1)) if len(lent) else []
+        borrowed = rng.choice(lent, rng.integers(_MOST_BORROWED + 1)).tolist() if len(lent) else []
         examples.append([tree([*own[:length], *borrowed])])
     return examples
 
