@@ -121,7 +121,8 @@ def prototypes(rows: Rows) -> Callable[[float], Coefficients]:
     spread = (rows.features - means[rows.labels]) * np.sqrt(rows.weights)[:, None]
     variances, axes = np.linalg.eigh(spread.T @ spread)
     variances = np.maximum(variances, 0) / (variances.mean() or 1)
-    is_present = means.any(1)  # A class may have no row, or no word that may be stored.
+    # A class may have no row, or no word that may be stored.
+    is_present = np.bincount(rows.labels, abs(rows.features).sum(1), rows.classes) > 0
 
     def fit(shrinkage: float) -> Coefficients:
         whitening = axes / np.sqrt((variances + shrinkage) / (1 + shrinkage))
