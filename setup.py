@@ -73,7 +73,9 @@ setup(
     python_requires=">=3.11",
     packages=[*find_packages(include=["depcnn_jax*"]), "depcnn_jax.configs"],
     package_dir={"depcnn_jax.configs": "configs"},
-    package_data={"depcnn_jax": ["py.typed", "*.pyi", "data/quickstart.conllu", "*/templates/*"]},
+    package_data={
+        "depcnn_jax": ["py.typed", "*.pyi", "inputs/quickstart.conllu", "**/templates/*"]
+    },
     install_requires=CORE,
     extras_require={
         "full": FULL,

@@ -13,7 +13,9 @@ from depcnn_jax import default_config
 
 def get_config(recipe: str = "depcnn") -> ConfigDict:
     config = default_config(recipe)
-    config.data.train = str(importlib.resources.files("depcnn_jax") / "data" / "quickstart.conllu")
+    config.data.train = str(
+        importlib.resources.files("depcnn_jax") / "inputs" / "quickstart.conllu"
+    )
     config.parser = "given"
     if recipe == "transformer":  # This one downloads its weights.
         return config

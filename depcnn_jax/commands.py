@@ -14,12 +14,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from depcnn_jax.support.errors import UserError
+from depcnn_jax.trees.errors import UserError
 
 if TYPE_CHECKING:
-    from depcnn_jax.files.reader import Layout
+    from depcnn_jax.apps.matching.matchers import Matcher
     from depcnn_jax.inference.model import Model
-    from depcnn_jax.matching.matchers import Matcher
+    from depcnn_jax.inputs.files.reader import Layout
 
 log = logging.getLogger(__name__)
 
@@ -123,11 +123,11 @@ def train(config: str, changes: dict[str, Any], workdir: str | None = None) -> N
     """depcnn --config=NAME_OR_FILE[:RECIPE] [--config.KEY=VALUE ...] [--workdir=DIR]
     Train, select on dev, score test once, and save the model. Run it again to resume.
     """
-    from depcnn_jax.config.loading import changed_config, flags_for_recipe
-    from depcnn_jax.jobs.defaults import default_workdir
-    from depcnn_jax.jobs.workdir import stored_settings
-    from depcnn_jax.reporting.summary import summary
-    from depcnn_jax.run import train_and_evaluate
+    from depcnn_jax.experiments.config.loading import changed_config, flags_for_recipe
+    from depcnn_jax.experiments.jobs.defaults import default_workdir
+    from depcnn_jax.experiments.jobs.workdir import stored_settings
+    from depcnn_jax.experiments.reporting.summary import summary
+    from depcnn_jax.experiments.run import train_and_evaluate
     from depcnn_jax.support import hosts
 
     if not hosts.is_first():
@@ -149,8 +149,8 @@ def prepare(config: str, changes: dict[str, Any]) -> None:
     """depcnn prepare --config=...
     Fill the cache, so that training needs no network, parser, vectors or data files.
     """
-    from depcnn_jax import run
-    from depcnn_jax.config.loading import changed_config
+    from depcnn_jax.experiments import run
+    from depcnn_jax.experiments.config.loading import changed_config
     from depcnn_jax.support.storage import cache_dir
 
     counts = run.prepare(changed_config(config, changes))
@@ -169,8 +169,8 @@ def compare(
     """depcnn compare --config=... --vary=KEY=A,B [--vary=...] [--seeds=N] [--workdir=DIR]
     Run a grid over seeds or folds, and test the differences. Run it again to resume.
     """
-    from depcnn_jax.experiments import compare, grid
-    from depcnn_jax.reporting.comparison import markdown
+    from depcnn_jax.experiments.comparing import compare, grid
+    from depcnn_jax.experiments.reporting.comparison import markdown
 
     if not (place := re.fullmatch(r"(\d+)/(\d+)", shard)):
         raise UserError(f"--shard is {shard}; write this task's number and their count, as in 0/8")
@@ -201,7 +201,7 @@ def predict(
     """depcnn predict --model=DIR --input=FILE [--output=FILE] [--min_confidence=P] [--top=K]
     Write a line of JSON, or a row of CSV, for each text or pair.
     """
-    from depcnn_jax.inference.files import predict_file
+    from depcnn_jax.apps.predicting import predict_file
     from depcnn_jax.inference.predictor import ResultOptions
 
     loaded, layout = _model_and_layout(model, parser, reading)
@@ -214,7 +214,7 @@ def evaluate(model: str, input: str, **options: Any) -> int | None:
     """depcnn evaluate --model=DIR --input=FILE [--against=OLD [--margin=D] [--output=FILE.html]]
     Score a labelled file. With --against, exit with 3 unless the model is shown to be no worse.
     """
-    from depcnn_jax.release.evaluate import evaluate
+    from depcnn_jax.apps.release.evaluate import evaluate
     from depcnn_jax.support.storage import to_json
 
     result = evaluate(model, input, **options)
@@ -227,7 +227,7 @@ def calibrate(model: str, input: str, max_error: float, output: str, **options: 
     """depcnn calibrate --model=DIR --input=FILE --max_error=E [--out_of_scope=LABEL] --output=DIR
     Save a copy of the model that abstains by itself, to keep the error of its answers within E.
     """
-    from depcnn_jax.release.calibrate import calibrate
+    from depcnn_jax.apps.release.calibrate import calibrate
     from depcnn_jax.support.storage import to_json
 
     print(to_json(calibrate(model, input, max_error, output, **options)))
@@ -238,7 +238,7 @@ def export(model: str, output: str, **options: Any) -> None:
     """depcnn export --model=DIR --output=NAME [--int8] [--input=FILE]
     Write a package that pip installs, and that predicts without JAX. It is checked on any input.
     """
-    from depcnn_jax.exporting.export import export
+    from depcnn_jax.apps.exporting.export import export
     from depcnn_jax.support.storage import to_json
 
     print(to_json(export(model, output, **options)))
@@ -249,9 +249,9 @@ def audit(config: str, changes: dict[str, Any], output: str = "-", output_format
     """depcnn audit --config=... --config.data.train=FILE [--output=FILE]
     Write the file's rows in order of how likely their labels are to be wrong.
     """
-    from depcnn_jax.config.loading import changed_config
-    from depcnn_jax.labelling.audit import audit
-    from depcnn_jax.reporting.summary import audit_summary
+    from depcnn_jax.apps.labelling.audit import audit
+    from depcnn_jax.experiments.config.loading import changed_config
+    from depcnn_jax.experiments.reporting.summary import audit_summary
 
     findings = audit(changed_config(config, changes), output, output_format=output_format)
     print(*audit_summary(findings), sep="\n", file=sys.stderr if output == "-" else sys.stdout)
@@ -264,7 +264,7 @@ def suggest(
     """depcnn suggest [--model=DIR] --input=FILE --count=N [--output=FILE]
     Pick the rows that are most worth labelling next.
     """
-    from depcnn_jax.labelling.suggest import suggest
+    from depcnn_jax.apps.labelling.suggest import suggest
 
     suggest(model, input, count, output, **options)
 
@@ -281,7 +281,7 @@ def explain(
     """depcnn explain --model=DIR --input=FILE --output=FILE.html
     Show each text's tree, and what each word adds to its prediction.
     """
-    from depcnn_jax.inference.files import explain_file
+    from depcnn_jax.apps.predicting import explain_file
 
     loaded, layout = _model_and_layout(model, parser, reading)
     explain_file(loaded, input, layout, output, output_format)
@@ -304,8 +304,8 @@ def answer(
     """depcnn answer --faq=FILE --input=FILE [--model=MODEL] [--reranker=MODEL] [--output=FILE]
     Find the solved question, and its answer, for each new one.
     """
-    from depcnn_jax.files.reader import Layout
-    from depcnn_jax.matching.files import answer_file
+    from depcnn_jax.apps.matching.files import answer_file
+    from depcnn_jax.inputs.files.reader import Layout
     from depcnn_jax.transformer.pretrained import load_transformer
 
     of_faq = {flag.removeprefix("faq_"): value for flag, value in reading.items() if flag in _FAQ}
@@ -329,8 +329,8 @@ def dedupe(
     """depcnn dedupe --input=FILE [--model=MODEL] [--output=FILE]
     Group a file's duplicates.
     """
-    from depcnn_jax.files.reader import Layout
-    from depcnn_jax.matching.files import dedupe_file
+    from depcnn_jax.apps.matching.files import dedupe_file
+    from depcnn_jax.inputs.files.reader import Layout
 
     pairs, _ = _matcher_and_classifier(model, None, parser)
     source = input, Layout.of(("text",), reading, prefix="--")
@@ -356,7 +356,7 @@ def _matcher_and_classifier(
 def _model_and_layout(
     folder: str, parser: str | None, reading: dict[str, str]
 ) -> tuple["Model", "Layout"]:
-    from depcnn_jax.inference.files import layout_for
+    from depcnn_jax.apps.predicting import layout_for
     from depcnn_jax.inference.folder import load
 
     model = load(folder, parser)

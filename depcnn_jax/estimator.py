@@ -24,24 +24,25 @@ from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from depcnn_jax.config.checks import run_settings
-from depcnn_jax.config.loading import flatten, load_config
-from depcnn_jax.data.splits import Splits
-from depcnn_jax.evaluation.label_sets import Truth
-from depcnn_jax.files.reader import complete
-from depcnn_jax.fitting.fit import fit_model
-from depcnn_jax.fitting.inputs import Inputs
+from depcnn_jax.experiments.config.checks import run_settings
+from depcnn_jax.experiments.config.loading import flatten, load_config
+from depcnn_jax.experiments.fitting.fit import fit_model
+from depcnn_jax.experiments.fitting.inputs import Inputs
 from depcnn_jax.inference.folder import load, save
 from depcnn_jax.inference.model import Model
+from depcnn_jax.inputs.example import Example
+from depcnn_jax.inputs.files.reader import complete
+from depcnn_jax.inputs.parsers.base import checked_types
+from depcnn_jax.inputs.splits import Splits
+from depcnn_jax.inputs.text.normalize import normalize
 from depcnn_jax.settings import RunSettings
-from depcnn_jax.support.errors import UserError, brief, check_choice
+from depcnn_jax.support.errors import brief
+from depcnn_jax.tasks.evaluation.label_sets import Truth
 from depcnn_jax.tasks.multilabel import MultiLabel
 from depcnn_jax.tasks.probabilities import ProbabilityTask
 from depcnn_jax.tasks.regress import Regress
-from depcnn_jax.text.example import Example
-from depcnn_jax.text.normalize import normalize
-from depcnn_jax.text.parsers.base import checked_types
-from depcnn_jax.text.tree import Text
+from depcnn_jax.trees.errors import UserError, check_choice
+from depcnn_jax.trees.tree import Text
 
 _KEYS = {
     **{name: name for name in ("parser", "vectors", "seed")},
@@ -63,7 +64,7 @@ class _TextEstimator(BaseEstimator):
         X: Iterable[Text],
         cells: Sequence[str],
         sample_weight: Any,
-        judged: Sequence[tuple[str, ...] | None] = (),
+        observed: Sequence[tuple[str, ...] | None] = (),
     ) -> None:
         """Trains on labels that are spelt as in a file, where "" is none."""
         settings = self._settings(task)
@@ -71,9 +72,9 @@ class _TextEstimator(BaseEstimator):
         if len(texts) != len(cells):
             counts = f"{len(texts)} texts and {len(cells)} labels"
             raise UserError(f"there are {counts}; give one for each")
-        rows = itertools.zip_longest(texts, cells, _weights(sample_weight, len(cells)), judged)
+        rows = itertools.zip_longest(texts, cells, _weights(sample_weight, len(cells)), observed)
         given = (
-            Example((text,), cell, "X", f"text {n}", weight=weight, judged=names)
+            Example((text,), cell, "X", f"text {n}", weight=weight, observed_labels=names)
             for n, (text, cell, weight, names) in enumerate(rows, 1)
             if weight
         )
@@ -168,12 +169,12 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
         else:
             classes, truth, is_matrix = several
             names = np.array([normalize(str(name)) for name in classes], object)
-            judged = [tuple(names[~np.isnan(row)]) for row in truth]
+            observed = [tuple(names[~np.isnan(row)]) for row in truth]
             cells = [
                 json.dumps([*names[r == 1]]) if j else ""
-                for r, j in zip(truth, judged, strict=True)
+                for r, j in zip(truth, observed, strict=True)
             ]
-            self._fit("multilabel", X, cells, sample_weight, judged if is_matrix else ())
+            self._fit("multilabel", X, cells, sample_weight, observed if is_matrix else ())
             self.classes_ = classes
         return self
 

@@ -15,8 +15,9 @@ from typing import Any
 from absl import flags
 
 from depcnn_jax.commands import COMMANDS, EVERY_COMMAND, FLAGS, JOINING, Command
-from depcnn_jax.support.errors import UserError, brief, check_choice
+from depcnn_jax.support.errors import brief
 from depcnn_jax.support.gpus import DETERMINISTIC, add_xla_flag
+from depcnn_jax.trees.errors import UserError, check_choice
 
 _INTRODUCTION = "Train and use syntax-aware models of sentences and sentence pairs.\n"
 _CONFIGS_AND_RECIPES = """
@@ -136,7 +137,7 @@ def _run(command: Command, options: dict[str, Any]) -> int | None:
     if options.pop("deterministic", False):
         add_xla_flag(DETERMINISTIC)
 
-    from depcnn_jax.config.loading import run_file  # These import JAX.
+    from depcnn_jax.experiments.config.loading import run_file  # These import JAX.
     from depcnn_jax.support import hosts
 
     distributed, *place = (options.pop(flag, None) for flag in JOINING)

@@ -15,7 +15,7 @@ from flax import traverse_util
 
 from depcnn_jax.settings import RunSettings
 from depcnn_jax.support.storage import cache_dir, files_digest
-from depcnn_jax.support.terms import hidden
+from depcnn_jax.support.terms import hashed
 
 Values = dict[str, Any]  # By dotted config key.
 
@@ -224,11 +224,11 @@ def vocabulary(stored: dict[str, Any], format: int) -> dict[str, Any]:
     """Upgrades `vocabulary.json`.
 
     Before format 3, every word was readable, and nothing tells which came from a single text. So
-    all are hidden, here and in the two functions below, and no model made from this one shows them.
+    all are hashed, here and in the two functions below, and no model made from this one shows them.
     """
     if format > 2:
         return stored
-    words = [word and hidden(word) for word in stored["words"]]
+    words = [word and hashed(word) for word in stored["words"]]
     return stored | {"words": words} | ({"tags": [""]} if format == 1 else {})
 
 
@@ -236,8 +236,8 @@ def overlap(stored: dict[str, Any], format: int) -> dict[str, Any]:
     """Upgrades `overlap.json`. A word that it does not list has the count 1."""
     if format > 2:
         return stored
-    counts = sorted((hidden(word), count) for word, count in stored["counts"].items() if count > 1)
-    stop_words = sorted(map(hidden, stored["stop_words"]))
+    counts = sorted((hashed(word), count) for word, count in stored["counts"].items() if count > 1)
+    stop_words = sorted(map(hashed, stored["stop_words"]))
     return stored | {"counts": dict(counts), "stop_words": stop_words}
 
 
@@ -246,15 +246,15 @@ def linear_description(stored: dict[str, Any], format: int) -> dict[str, Any]:
     if format > 2:
         return stored
 
-    def with_hidden_terms(fields: dict[str, Any]) -> dict[str, Any]:
+    def with_hashed_terms(fields: dict[str, Any]) -> dict[str, Any]:
         upgrades: dict[str, Callable] = {
-            "bags": lambda bags: list(map(with_hidden_terms, bags)),
-            "terms": lambda terms: list(map(hidden, terms)),
-            "counts": lambda counts: {hidden(word): count for word, count in counts.items()},
+            "bags": lambda bags: list(map(with_hashed_terms, bags)),
+            "terms": lambda terms: list(map(hashed, terms)),
+            "counts": lambda counts: {hashed(word): count for word, count in counts.items()},
         }
         return fields | {name: upgrades[name](fields[name]) for name in upgrades.keys() & fields}
 
-    return stored | {"fields": with_hidden_terms(stored["fields"])}
+    return stored | {"fields": with_hashed_terms(stored["fields"])}
 
 
 def transformer_sizes(stored: dict[str, Any]) -> dict[str, Any]:

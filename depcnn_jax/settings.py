@@ -9,6 +9,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, Self
 
+from depcnn_jax.training.settings import TrainSettings
+
 # The values of `learner`.
 NETWORK, BLEND, SVM_CHARS = "network", "blend", "svm_chars"
 SVMS = ("svm", "svm_tags", "svm_tfidf", SVM_CHARS)
@@ -119,33 +121,6 @@ class TransformerSettings:
     learning_rate: float = 0.0
     dropout: float = 0.1
     remat: bool = False
-
-
-@dataclasses.dataclass(frozen=True)
-class TrainSettings:
-    """The `train.*` keys: the loss, the optimiser and early stopping."""
-
-    epochs: int = 30
-    batch_size: int = 50
-    micro_batches: int = 0
-    patience: int = 0
-    min_delta: float = 0.0
-    loss: str = ""
-    label_smoothing: float = 0.0
-    optimizer: str = "adam"
-    learning_rate: float = 1e-3
-    schedule: str = "constant"
-    warmup_epochs: float = 0.0
-    weight_decay: float = 0.01
-    clip_norm: float = 0.0
-    l2: float = 0.01
-    average: float = 0.0
-    pretrain_epochs: int = 10
-    goal: str = ""
-    class_weights: bool = False
-    dtype: str = "float32"
-    freeze_encoder: bool = False
-    new_head: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

@@ -17,7 +17,7 @@ from helpers import JAX_OPTIONS, ROOT, XLA_FLAGS, lacking, python, small_config
 
 import depcnn_jax
 from depcnn_jax.main import main
-from depcnn_jax.models.encoder import ENCODERS
+from depcnn_jax.models.catalog import ENCODERS
 from depcnn_jax.support import downloads
 from depcnn_jax.tasks import TASKS
 from depcnn_jax.training.optimizers import LOSSES, OPTIMIZERS
@@ -37,7 +37,7 @@ gc.set_threshold(100_000)  # As the command line has it.
 
 # A worker takes a whole file. With the slowest ones first, the workers end together.
 SLOWEST = ["docs", "real_data", "devices", "stored_runs", "encoders", "parsers", "resume"]
-SLOWEST += ["training", "other_tasks", "vmapped", "optimizers", "packaging", "pairs", "transformer"]
+SLOWEST += ["trainer", "other_tasks", "vmapped", "optimizers", "packaging", "pairs", "fine_tuning"]
 
 DATA_DIR = os.environ.get("DEPCNN_DATA_DIR")
 os.environ.pop("STANZA_RESOURCES_DIR", None)
@@ -90,21 +90,23 @@ def cache(tmp_path, monkeypatch):
 def no_figures(request, monkeypatch):
     """Drawing takes up to a second a run, so only tests that ask for `figures` do it."""
     if "figures" not in request.fixturenames:
-        monkeypatch.setattr("depcnn_jax.reporting.figures.save_figures", lambda *_: None)
-        monkeypatch.setattr("depcnn_jax.reporting.figures.data_uri", lambda draw: "")
+        monkeypatch.setattr(
+            "depcnn_jax.experiments.reporting.figures.save_figures", lambda *_: None
+        )
+        monkeypatch.setattr("depcnn_jax.experiments.reporting.figures.data_uri", lambda draw: "")
 
 
 @pytest.fixture
 def figures(monkeypatch):
     """Lets reports and comparisons draw, and gains each `Figure` that goes into a page."""
-    from depcnn_jax.reporting.figures import data_uri
+    from depcnn_jax.experiments.reporting.figures import data_uri
 
     drawn = []
 
     def recorded(draw):
         return data_uri(lambda: drawn.append(draw()) or drawn[-1])
 
-    monkeypatch.setattr("depcnn_jax.reporting.figures.data_uri", recorded)
+    monkeypatch.setattr("depcnn_jax.experiments.reporting.figures.data_uri", recorded)
     return drawn
 
 

@@ -16,16 +16,16 @@ import pytest
 
 import depcnn_jax
 from depcnn_jax import Tree
-from depcnn_jax.data.pair_features import Overlap
-from depcnn_jax.files.reader import Layout, read_examples
+from depcnn_jax.inference.building import build_network
 from depcnn_jax.inference.networks import Networks, feature_batches
-from depcnn_jax.models.network import build_network
+from depcnn_jax.inputs.files.reader import Layout, read_examples
+from depcnn_jax.inputs.pair_features import Overlap
+from depcnn_jax.inputs.text.brackets import read_brackets
 from depcnn_jax.settings import ModelSettings
 from depcnn_jax.tasks import TASKS
-from depcnn_jax.text.brackets import read_brackets
 
 ROOT = Path(__file__).parent.parent
-QUICKSTART = ROOT / "depcnn_jax" / "data" / "quickstart.conllu"
+QUICKSTART = ROOT / "depcnn_jax" / "inputs" / "quickstart.conllu"
 # One of each design, for tests of what is around an encoder. test_encoders.py has them all.
 DESIGNS = ["cnn", "depcnn", "dtbcnn", "ctbcnn", "hybrid", "lstm", "rntn"]
 

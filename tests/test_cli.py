@@ -9,8 +9,8 @@ import pytest
 from helpers import QUICKSTART, ROOT, json_lines, python
 
 import depcnn_jax
-from depcnn_jax.config.recipes import RECIPES
-from depcnn_jax.fitting.inputs import Inputs
+from depcnn_jax.experiments.config.recipes import RECIPES
+from depcnn_jax.experiments.fitting.inputs import Inputs
 from depcnn_jax.inference.model import Model
 
 SMALL = ["--config=quickstart", "--config.model.dim=16", "--config.model.filters=16"]

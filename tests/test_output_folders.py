@@ -57,7 +57,9 @@ def arguments(command, folder, model):
 def test_a_folder_that_cannot_be_written_is_refused_before_any_row_is_read(
     cli, workdir, read_only, monkeypatch, command
 ):
-    monkeypatch.setattr("depcnn_jax.files.reader.open_bytes", lambda _: pytest.fail("it read"))
+    monkeypatch.setattr(
+        "depcnn_jax.inputs.files.reader.open_bytes", lambda _: pytest.fail("it read")
+    )
     Path("file").touch()
     for folder, cause in [
         ("locked", f"cannot write in {read_only} (Permission denied)"),

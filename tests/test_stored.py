@@ -11,9 +11,9 @@ from helpers import needs_package
 from numpy.testing import assert_allclose
 
 import depcnn_jax as dj
-from depcnn_jax.models.encoder import ENCODERS
+from depcnn_jax.inputs.text.brackets import read_brackets
+from depcnn_jax.models.catalog import ENCODERS
 from depcnn_jax.support.storage import read_json, read_json_lines, write_json
-from depcnn_jax.text.brackets import read_brackets
 from depcnn_jax.training.trainer import Trainer
 
 ARCHIVES = {

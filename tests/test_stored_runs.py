@@ -17,8 +17,12 @@ import pytest
 from numpy.testing import assert_allclose
 
 import depcnn_jax as dj
-from depcnn_jax.config.loading import changed_config, flatten
-from depcnn_jax.jobs.defaults import DEFAULTS_VERSION, stored_defaults_version, with_defaults_of
+from depcnn_jax.experiments.config.loading import changed_config, flatten
+from depcnn_jax.experiments.jobs.defaults import (
+    DEFAULTS_VERSION,
+    stored_defaults_version,
+    with_defaults_of,
+)
 from depcnn_jax.support.storage import link_or_copy, read_json
 from depcnn_jax.training.trainer import Trainer
 

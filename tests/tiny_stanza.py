@@ -14,7 +14,7 @@ from stanza.models import constituency_parser
 from stanza.models.common.pretrain import Pretrain, PretrainedWordVocab
 from train_stanza import run, train_pipeline, write_index
 
-QUICKSTART = Path(__file__).parent.parent / "depcnn_jax" / "data" / "quickstart.conllu"
+QUICKSTART = Path(__file__).parent.parent / "depcnn_jax" / "inputs" / "quickstart.conllu"
 
 
 def main(root):

@@ -183,7 +183,7 @@ def main() -> None:
         options.error(f"no row {min(unknown)}; choose from {', '.join(ROWS)}")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The sides share a GPU.
 
-    print(line("row", "this package, s", "PyTorch, s", "its best", "ratio", "matrix share"))
+    print(line("row", "this package, s", "PyTorch, s", "its best", "ratio", "FLOP utilization"))
     print("|---" * 6 + "|", flush=True)
     details = []
     for name in arguments.rows or [

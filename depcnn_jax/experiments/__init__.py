@@ -1,1 +1,1 @@
-"""Comparisons: a grid of configs, its runs over seeds and folds, and the tests between them."""
+"""From a config to a scored model, once or over a grid."""

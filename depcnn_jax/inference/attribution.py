@@ -4,17 +4,16 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from depcnn_jax.data.batch import one_row_a_node
-from depcnn_jax.data.dataset import Packed, batches_in_order, distinct_vectors
-from depcnn_jax.data.preprocessor import Texts
+from depcnn_jax.inference.linear.model import LinearModel
 from depcnn_jax.inference.networks import Networks
-from depcnn_jax.linear.model import LinearModel
+from depcnn_jax.inputs.preprocessor import Texts
 from depcnn_jax.models.network import Network, Params
 from depcnn_jax.tasks.base import Logits, Task
+from depcnn_jax.trees.batch import one_row_a_node
+from depcnn_jax.trees.dataset import Packed
 
 _SCALES = (np.arange(32, dtype=np.float32) + 0.5) / 32
 _SOWN = ("depth_weights", "pooled_shares")
@@ -62,11 +61,11 @@ def _through_networks(
 ) -> Iterator[_Attribution]:
     dataset = texts.dataset
     first = 0
-    for packed, count in batches_in_order(dataset):
+    for packed, count in dataset.batches_in_order():
         # Each use of a word needs a gradient of its own.
         packed = packed.replace(batches=tuple(map(one_row_a_node, packed.batches)))
         picks = (first + np.arange(len(packed.features))) % len(linear_words)
-        vectors = distinct_vectors(dataset.vectors, packed)
+        vectors = packed.distinct_vectors(dataset.vectors)
         with jax.default_matmul_precision("highest"):  # As in prediction, so the same nodes win.
             outputs = _attribute(
                 task,
@@ -126,18 +125,14 @@ def _attribute(
     embedded = [network.apply(member, vectors, packed, method="embed") for member in variables]
     inputs = (embedded, packed.features)
 
-    if pieces := packed.pieces:  # Special pieces belong to no word, and do not fade.
-        is_link = (pieces.links.words >= 0).astype(float)
-        links_of_piece = jax.ops.segment_sum(is_link, pieces.links.pieces, len(vectors[0]))
-
     def explained(embedded: Sequence[Sequence[Array]], features: Array, rest: Array) -> Array:
         pairs = zip(variables, embedded, strict=True)
         logits = _mean([network.apply(*pair, packed, features, method="logits") for pair in pairs])
         return task.explained(weight * logits + rest, actual).sum()
 
     def at_scale(scale: Float[Array, ""]) -> Any:
-        of_words = jnp.where(links_of_piece > 0, scale, 1)[:, None] if pieces else scale
-        scaled = jax.tree.map(lambda x: of_words * x, embedded), scale * packed.features
+        words = jax.tree.map(lambda rows: network.faded(rows, packed, scale), embedded)
+        scaled = words, scale * packed.features
         *gradients, slopes = jax.grad(explained, (0, 1, 2))(
             *scaled, linear_bias + scale * linear_words
         )
@@ -147,13 +142,10 @@ def _attribute(
         return by_member, overlaps, slopes
 
     # Side by side, the scales share each step of a walk over a deep tree.
-    path = jax.lax.map(at_scale, _SCALES, batch_size=None if pieces else 8)
+    path = jax.lax.map(at_scale, _SCALES, batch_size=None if network.is_large else 8)
     by_member, overlaps, slopes = jax.tree.map(lambda steps: steps.mean(0), path)
-    contributions: list[Any] = list(map(sum, zip(*by_member, strict=True)))
-    if pieces:  # A piece that overlaps several words is divided among them.
-        by_link = (contributions[0] / jnp.maximum(links_of_piece, 1))[pieces.links.pieces]
-        *starts, nodes = np.cumsum([len(batch.index) for batch in packed.batches])
-        contributions = jnp.split(jax.ops.segment_sum(by_link, pieces.links.words, nodes), starts)
+    by_row: list[Any] = list(map(sum, zip(*by_member, strict=True)))
+    contributions = network.by_node(by_row, packed)
     encoders = ("query_encoder", "encoder") if len(contributions) == 2 else ("encoder",)
     by_encoder = []
     for encoder, by_node in zip(encoders, contributions, strict=True):

@@ -12,13 +12,13 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Float
 
-from depcnn_jax.data.dataset import unit_rows
-from depcnn_jax.data.preprocessor import Texts
-from depcnn_jax.data.rare_words import without_rare_words
-from depcnn_jax.support.terms import hidden
+from depcnn_jax.inputs.mean_vectors import unit_rows
+from depcnn_jax.inputs.preprocessor import Texts
+from depcnn_jax.inputs.rare_words import without_rare_words
+from depcnn_jax.inputs.text.copies import wording
+from depcnn_jax.support.terms import hashed
 from depcnn_jax.tasks.decoding import Decoder, Logits, finite
-from depcnn_jax.text.copies import wording
-from depcnn_jax.text.tree import Tree
+from depcnn_jax.trees.tree import Tree
 
 log = logging.getLogger(__name__)
 
@@ -197,7 +197,7 @@ def _trees(texts: Texts) -> Iterator[Tree]:
 def _hashed_letters(tree: Tree) -> str:
     """Is the same for a message with any numbers. It is "" for a text with no word of letters."""
     letters = " ".join(filter(str.isalpha, tree.words)).lower()
-    return letters and hidden(letters)
+    return letters and hashed(letters)
 
 
 def _centres_of(texts: Texts) -> Float[np.ndarray, "centres dim"]:

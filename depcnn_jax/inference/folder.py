@@ -14,21 +14,24 @@ from typing import Any
 import jax
 
 from depcnn_jax import migrations
-from depcnn_jax.data.fingerprints import LearntRows
-from depcnn_jax.data.pair_features import Overlap
-from depcnn_jax.data.preprocessor import Preprocessor
 from depcnn_jax.inference.abstention import Abstention
+from depcnn_jax.inference.building import init_params
+from depcnn_jax.inference.component import Component
 from depcnn_jax.inference.familiarity import Familiarity
+from depcnn_jax.inference.linear.model import LinearModel
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inference.networks import Networks
 from depcnn_jax.inference.scrubbing import scrubbed
-from depcnn_jax.linear.model import LinearModel
-from depcnn_jax.models.component import Component
-from depcnn_jax.models.encoder import ENCODERS
-from depcnn_jax.models.network import init_params
+from depcnn_jax.inputs.embedders import load_embedder
+from depcnn_jax.inputs.fingerprints import LearntRows
+from depcnn_jax.inputs.pair_features import Overlap
+from depcnn_jax.inputs.parsers import parser_for
+from depcnn_jax.inputs.preprocessor import Preprocessor
+from depcnn_jax.inputs.vocabulary import Vocabulary
+from depcnn_jax.models.catalog import ENCODERS
 from depcnn_jax.settings import ModelSettings, TransformerSettings
 from depcnn_jax.support.arrays import load_arrays, save_arrays
-from depcnn_jax.support.errors import UserError, brief, located
+from depcnn_jax.support.errors import brief, located
 from depcnn_jax.support.forks import refuse_forked_process
 from depcnn_jax.support.notices import write_notice
 from depcnn_jax.support.programs import release_programs
@@ -43,9 +46,7 @@ from depcnn_jax.support.storage import (
     write_json,
 )
 from depcnn_jax.tasks import TASKS, Task
-from depcnn_jax.text.embedders import load_embedder
-from depcnn_jax.text.parsers import parser_for
-from depcnn_jax.text.vocabulary import Vocabulary
+from depcnn_jax.trees.errors import UserError
 
 log = logging.getLogger(__name__)
 

@@ -9,12 +9,12 @@ from flax import traverse_util
 from flax.core import DenyList
 from jaxtyping import Array, Float
 
-from depcnn_jax.data.batch import SMALL, Size, one_row_a_node
-from depcnn_jax.data.dataset import Packed, Room, distinct_vectors
-from depcnn_jax.data.preprocessor import Preprocessor
+from depcnn_jax.inputs.preprocessor import Preprocessor
 from depcnn_jax.models.encoder import has_node_vectors
 from depcnn_jax.models.network import Network, Params
-from depcnn_jax.text.tree import Tree
+from depcnn_jax.trees.batch import SMALL, Size, one_row_a_node
+from depcnn_jax.trees.dataset import Capacity, Packed
+from depcnn_jax.trees.tree import Tree
 
 
 class Inspection(NamedTuple):
@@ -39,9 +39,9 @@ def inspect_trees(
     inspections = []
 
     def inputs(text: int, size: Size = SMALL) -> tuple[list[np.ndarray], Packed]:
-        packed = dataset.pack(np.array([text]), Room([size]))
+        packed = dataset.pack(np.array([text]), Capacity([size]))
         packed = packed.replace(batches=tuple(map(one_row_a_node, packed.batches)))
-        return distinct_vectors(dataset.vectors, packed), packed
+        return packed.distinct_vectors(dataset.vectors), packed
 
     for text, (tree, length) in enumerate(zip(trees, dataset.corpora[0].lengths, strict=True)):
         rows, packed = inputs(text)

@@ -8,24 +8,25 @@ from typing import Any, TypeVar
 import numpy as np
 from jaxtyping import Float
 
-from depcnn_jax.data.dataset import mean_vectors, unit_rows
-from depcnn_jax.data.fingerprints import LearntRows
-from depcnn_jax.data.preprocessor import Texts
+from depcnn_jax.experiments.reporting.explanations import ExplainedText, Explanation, Explanations
+from depcnn_jax.experiments.reporting.presentation import presentation
 from depcnn_jax.inference.attribution import NodeValues, attribute
 from depcnn_jax.inference.inspection import Inspection, inspect_trees
+from depcnn_jax.inference.linear.model import CORRECTIONS, LinearModel
 from depcnn_jax.inference.networks import Networks
 from depcnn_jax.inference.predictor import Predictor, Ranked, TextsOrPairs
 from depcnn_jax.inference.readings import Readings
-from depcnn_jax.linear.model import CORRECTIONS, LinearModel
-from depcnn_jax.reporting.explanations import ExplainedText, Explanation, Explanations
-from depcnn_jax.reporting.presentation import presentation
-from depcnn_jax.support.errors import UserError
+from depcnn_jax.inputs.fingerprints import LearntRows
+from depcnn_jax.inputs.mean_vectors import mean_vectors, unit_rows
+from depcnn_jax.inputs.parsers.base import checked
+from depcnn_jax.inputs.preprocessor import Texts
+from depcnn_jax.inputs.text.chunks import chunks
 from depcnn_jax.support.forks import refuse_forked_process
 from depcnn_jax.tasks.base import Task
 from depcnn_jax.tasks.matching import MatchTask, Rank
 from depcnn_jax.tasks.multilabel import MultiLabel
-from depcnn_jax.text.parsers.base import checked
-from depcnn_jax.text.tree import Text, Tree, chunks
+from depcnn_jax.trees.errors import UserError
+from depcnn_jax.trees.tree import Text, Tree
 
 MAX_EXPLAINED = 1000
 

@@ -10,14 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from depcnn_jax.data.dataset import Dataset, Packed, batches_in_order, distinct_vectors
-from depcnn_jax.data.preprocessor import Preprocessor, Texts
-from depcnn_jax.models.component import Component, FeatureBatch, prefetched
-from depcnn_jax.models.network import Network, Params, build_network
+from depcnn_jax.inference.building import build_network
+from depcnn_jax.inference.component import Component, FeatureBatch, prefetched
+from depcnn_jax.inputs.preprocessor import Preprocessor, Texts
+from depcnn_jax.models.network import Network, Params
 from depcnn_jax.settings import NETWORK
 from depcnn_jax.support.forks import refuse_forked_process
 from depcnn_jax.support.progress import progress
 from depcnn_jax.tasks.base import Task
+from depcnn_jax.transformer.dataset import PieceDataset
+from depcnn_jax.trees.dataset import Dataset, Packed
 
 _PAIRS_PER_CALL = 512
 
@@ -108,10 +110,10 @@ def feature_batches(dataset: Dataset) -> Iterator[FeatureBatch]:
     """Packs a dataset in order. One that is scored often can be packed once, and kept."""
     # A transformer is slow enough to need a word on how far it has come.
     with progress(
-        "Examples through the network", len(dataset), hidden=not dataset.sequences
+        "Examples through the network", len(dataset), hidden=not isinstance(dataset, PieceDataset)
     ) as advance:
-        for packed, examples in batches_in_order(dataset):
-            yield FeatureBatch((distinct_vectors(dataset.vectors, packed), packed), examples)
+        for packed, examples in dataset.batches_in_order():
+            yield FeatureBatch((packed.distinct_vectors(dataset.vectors), packed), examples)
             advance(examples)
 
 

@@ -8,17 +8,19 @@ from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
-from depcnn_jax.data.preprocessor import Preprocessor, Texts
 from depcnn_jax.inference.abstention import Abstention
+from depcnn_jax.inference.component import Component
 from depcnn_jax.inference.familiarity import DriftCheck, Familiarity
 from depcnn_jax.inference.readings import Readings
-from depcnn_jax.models.component import Component
+from depcnn_jax.inputs.parsers.base import Parser, checked
+from depcnn_jax.inputs.preprocessor import Preprocessor, Texts
+from depcnn_jax.inputs.text.brackets import word_spans
+from depcnn_jax.inputs.text.chunks import CHUNK_CHARACTERS, chunks, never_paused
 from depcnn_jax.settings import NETWORK
-from depcnn_jax.support.errors import UserError, located
+from depcnn_jax.support.errors import located
 from depcnn_jax.tasks.decoding import Decoder, Logits, MatchDecoder, Result
-from depcnn_jax.text.brackets import word_spans
-from depcnn_jax.text.parsers.base import Parser, checked
-from depcnn_jax.text.tree import CHUNK_CHARACTERS, Text, as_string, chunks, never_paused, tree_stats
+from depcnn_jax.trees.errors import UserError
+from depcnn_jax.trees.tree import Text, as_string, tree_stats
 
 log = logging.getLogger(__name__)
 

@@ -11,9 +11,9 @@ from typing import Self
 import numpy as np
 from jaxtyping import Int
 
-from depcnn_jax.data.preprocessor import Texts
+from depcnn_jax.inputs.preprocessor import Texts
+from depcnn_jax.inputs.text.excerpts import Excerpt, excerpts
 from depcnn_jax.tasks.decoding import Decoder, Logits, SetDecoder
-from depcnn_jax.text.excerpts import Excerpt, excerpts
 
 
 @dataclasses.dataclass(frozen=True)

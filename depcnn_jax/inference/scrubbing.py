@@ -11,14 +11,14 @@ from typing import TypeGuard
 import numpy as np
 from jaxtyping import Float
 
-from depcnn_jax.data.dataset import unit_rows
-from depcnn_jax.data.labels import name_as_text
+from depcnn_jax.inference.component import Component
 from depcnn_jax.inference.familiarity import Familiarity, closeness, group_centres, largest_products
+from depcnn_jax.inference.linear.features import Bags, MeanVector
+from depcnn_jax.inference.linear.model import Coefficients, LinearModel
 from depcnn_jax.inference.model import Model
-from depcnn_jax.linear.features import Bags, MeanVector
-from depcnn_jax.linear.model import Coefficients, LinearModel
-from depcnn_jax.models.component import Component
-from depcnn_jax.support.terms import HIDDEN
+from depcnn_jax.inputs.labels import name_as_text
+from depcnn_jax.inputs.mean_vectors import unit_rows
+from depcnn_jax.support.terms import HASHED
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ def _common_words(model: Model) -> list[str]:
     features = (linear.features for linear in model.linear)
     bags = [bag for f in features if isinstance(f, Bags) for bag in f.bags_of_kind("bigrams")]
     terms = (term for bag in bags for term in bag.terms)
-    words = {*vocabulary.readable_words, *(t for t in terms if HIDDEN not in t and " " not in t)}
+    words = {*vocabulary.readable_words, *(t for t in terms if HASHED not in t and " " not in t)}
     if not words:  # Before format 3, all are hidden, and must be guessed.
         guesses = vocabulary.embedder.whole_words()
         words = {word for bag in bags for word in bag.common_among(guesses)}

@@ -8,16 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from depcnn_jax.data.batch import Batch
-from depcnn_jax.models.encoder import Encoder, register_encoder
+from depcnn_jax.models.encoder import Encoder
 from depcnn_jax.models.layers import Dropout, drops
 from depcnn_jax.ops.depth import depth_weights
 from depcnn_jax.ops.window_conv import dependency_conv, pooled_dependency_conv
+from depcnn_jax.trees.batch import Batch
 
 _SMALL = nn.initializers.normal(0.005)  # Better on dev than a start scaled by fan-in.
 
 
-@register_encoder("cnn")
 class CNN(Encoder):
     """Kim's CNN: windows of several widths, ReLU, and the maximum over each text.
 
@@ -71,7 +70,6 @@ class CNN(Encoder):
         return jnp.ones(batch.index.shape)
 
 
-@register_encoder("depcnn")
 class DepCNN(CNN):
     """The CNN with each word weighted by a learned function of its text's dependency depths.
 

@@ -1,18 +1,14 @@
-"""The encoder contract, and the table of encoders by name."""
+"""The encoder contract."""
 
-import dataclasses
-from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+from typing import ClassVar
 
 import flax.linen as nn
 from jaxtyping import Array, Float
 
-from depcnn_jax.data.batch import Batch
-from depcnn_jax.data.runs import Products
 from depcnn_jax.ops.pooling import max_pool
-from depcnn_jax.settings import ModelSettings
-from depcnn_jax.support.registry import Registry
-from depcnn_jax.text.tree import TreeKind
+from depcnn_jax.trees.batch import Batch
+from depcnn_jax.trees.groups import Products
+from depcnn_jax.trees.tree import TreeKind
 
 
 class Encoder(nn.Module):
@@ -70,57 +66,5 @@ class Encoder(nn.Module):
         return []
 
 
-# A stored model may need a user's encoder under a name that the package has since taken.
-ENCODERS = Registry[type[Encoder]]("encoder", replaceable=True)
-
-_E = TypeVar("_E", bound=type[Encoder])
-
-
-def register_encoder(name: str) -> Callable[[_E], _E]:
-    """Makes a subclass of `Encoder` available as `model.encoder=name`. Use it as a decorator."""
-
-    def check(cls: type) -> None:
-        if not issubclass(cls, Encoder):
-            raise TypeError(f"{cls.__name__} must subclass depcnn_jax.Encoder")
-
-    return ENCODERS.decorator(name, check)
-
-
-def encoder_class(name: str) -> type[Encoder]:
-    """Returns the class that a value of `model.encoder` names."""
-    return ENCODERS[name]
-
-
 def has_node_vectors(encoder: type[Encoder]) -> bool:
     return encoder.node_vectors is not Encoder.node_vectors
-
-
-def encoder_fields(name: str) -> dict[str, Any]:
-    """Returns the settings that an encoder takes, with their defaults."""
-    defaults = {}
-    for field in dataclasses.fields(ENCODERS[name]):
-        if field.name in ("parent", "name"):
-            continue
-        default: Any = field.default
-        # A config key has its default's type, so `rate: float = 1` would refuse 0.5.
-        if field.type in (float, "float") and type(default) is int:
-            default = float(default)
-        defaults[field.name] = default
-    return defaults
-
-
-def encoder_keys(*names: str) -> dict[str, Any]:
-    """Returns the config keys of the named encoders, or else of all, with their defaults."""
-    return {
-        f"model.{field}": default
-        for name in names or ENCODERS
-        for field, default in encoder_fields(name).items()
-    }
-
-
-def build_encoder(settings: ModelSettings) -> Encoder:
-    """Builds the encoder that the settings name, from those of them that it takes."""
-    fields = encoder_fields(settings.encoder)
-    return ENCODERS[settings.encoder](
-        **{k: v for k, v in settings.to_dict().items() if k in fields}
-    )

@@ -5,17 +5,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from depcnn_jax.data.batch import Batch
-from depcnn_jax.models.encoder import Encoder, register_encoder
+from depcnn_jax.models.encoder import Encoder
 from depcnn_jax.models.layers import Dropout
 from depcnn_jax.models.tbcnn import commonest_relations
 from depcnn_jax.ops.pooling import at_winners, winners
 from depcnn_jax.ops.sparse_gradients import kernel_gradient
+from depcnn_jax.trees.batch import Batch
 
 Nodes = Float[Array, "nodes filters"]
 
 
-@register_encoder("hybrid")
 class HybridCNN(Encoder):
     """Stacked convolutions over each word, the words beside it, its head and its dependents.
 

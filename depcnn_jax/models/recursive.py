@@ -6,11 +6,11 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from depcnn_jax.data.batch import Batch
-from depcnn_jax.models.encoder import Encoder, register_encoder
+from depcnn_jax.models.encoder import Encoder
 from depcnn_jax.ops.pooling import max_pool
 from depcnn_jax.ops.recursive import recursive_vectors
-from depcnn_jax.text.tree import TreeKind
+from depcnn_jax.trees.batch import Batch
+from depcnn_jax.trees.tree import TreeKind
 
 
 def sides(batch: Batch) -> Int[Array, " nodes"]:
@@ -39,7 +39,6 @@ class Composition(nn.Module):
         return recursive_vectors(words, batch.parents, sides(batch), kernel, bias, batch.height)
 
 
-@register_encoder("recursive")
 class RecursiveNet(Encoder):
     """Encodes a text as its root's vector."""
 

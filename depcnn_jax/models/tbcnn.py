@@ -9,9 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from depcnn_jax.data.batch import Batch
-from depcnn_jax.data.runs import Products
-from depcnn_jax.models.encoder import Encoder, register_encoder
+from depcnn_jax.models.encoder import Encoder
 from depcnn_jax.models.layers import Dropout, drops
 from depcnn_jax.models.recursive import Composition, RecursiveNet, sides
 from depcnn_jax.ops.compose import children_of
@@ -19,8 +17,10 @@ from depcnn_jax.ops.levels import take
 from depcnn_jax.ops.pooling import at_winners, k_slot_pool, max_pool, three_slot_pool, winners
 from depcnn_jax.ops.sparse_gradients import kernel_gradient
 from depcnn_jax.ops.tree_conv import tree_conv, tree_conv_in_runs
-from depcnn_jax.support.errors import check_choice
-from depcnn_jax.text.tree import TreeKind
+from depcnn_jax.trees.batch import Batch
+from depcnn_jax.trees.errors import check_choice
+from depcnn_jax.trees.groups import Products
+from depcnn_jax.trees.tree import TreeKind
 
 POOLINGS = ("global", "k_slot", "three_slot")
 
@@ -104,7 +104,6 @@ class _TBCNN(Encoder):
         return pooled.reshape(batch.texts, -1)
 
 
-@register_encoder("dtbcnn")
 class DTBCNN(_TBCNN):
     """Convolves each word with its dependents, through a matrix for each relation.
 
@@ -139,7 +138,6 @@ class DTBCNN(_TBCNN):
         return drops(self.embedding_dropout) and not self.dropout_by_word
 
 
-@register_encoder("ctbcnn")
 class CTBCNN(_TBCNN):
     """Convolves each constituent with its two children, on a pretrained recursive net's vectors."""
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from depcnn_jax.support.errors import UserError
+from depcnn_jax.trees.errors import UserError
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 

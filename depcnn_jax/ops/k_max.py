@@ -14,9 +14,9 @@ def k_max_pool(
     segments: Int[Array, " nodes"],
     k: Int[Array, " texts"],
     starts: Int[Array, " texts"],
-    room: int,
+    capacity: int,
     longest: Int[Array, ""] | int,
-) -> Float[Array, "room features"]:
+) -> Float[Array, "capacity features"]:
     """Keeps the `k` largest values of each feature in each text, in their order.
 
     A tie goes to the earlier node. A text's values are written from its place in `starts`, in a row
@@ -30,8 +30,8 @@ def k_max_pool(
     kept = (ranks < k[segments, None]) & (segments >= 0)[:, None]
     counts = jnp.minimum(k, jax.ops.segment_sum(jnp.ones_like(segments), segments, len(k)))
     shifts = starts - (jnp.cumsum(counts) - counts)
-    places = jnp.where(kept, jnp.cumsum(kept, 0) - 1 + shifts[segments, None], room)
-    pooled = jnp.zeros((room, features.shape[1]), features.dtype)
+    places = jnp.where(kept, jnp.cumsum(kept, 0) - 1 + shifts[segments, None], capacity)
+    pooled = jnp.zeros((capacity, features.shape[1]), features.dtype)
     return pooled.at[places, jnp.arange(features.shape[1])[None]].add(features, mode="drop")
 
 

@@ -68,11 +68,11 @@ def in_blocks(
     visit: Callable[[Array, Any], Any],
     state: Any,
     block: int,
-    at_once: bool,
+    vectorized: bool,
 ) -> Any:
-    """Is `by_level` for nodes that can come in any order. `at_once` spares a GPU the loop."""
+    """Like `by_level`, for nodes in any order. `vectorized` spares a GPU the loop."""
     past = len(chosen)
-    if at_once:
+    if vectorized:
         return visit(jnp.where(chosen, jnp.arange(past), past), state)
     nodes = jnp.flatnonzero(chosen, size=past + -past % block, fill_value=past).reshape(-1, block)
     blocks = (chosen.sum() + block - 1) // block

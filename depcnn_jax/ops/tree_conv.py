@@ -66,7 +66,7 @@ def tree_conv(
 
 @runtime_checkable
 class Runs(Protocol):
-    """A layout of products, as `data/runs.py` makes it."""
+    """A layout of products, as `trees/groups.py` makes it."""
 
     @property
     def rows(self) -> Int[Array, " places"]: ...

@@ -12,9 +12,10 @@ from pathlib import Path
 
 import filelock
 
-from depcnn_jax.support.errors import UserError, brief
+from depcnn_jax.support.errors import brief
 from depcnn_jax.support.progress import progress
 from depcnn_jax.support.storage import atomic, cache_dir, digest
+from depcnn_jax.trees.errors import UserError
 
 log = logging.getLogger(__name__)
 

@@ -1,15 +1,12 @@
-"""The error that users can mend themselves."""
+"""Turns failures into a `UserError` that says where and why."""
 
 import contextlib
-import difflib
 import importlib.util
 import shlex
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
-
-class UserError(ValueError):
-    """Bad input or a missing resource. The message is one line with the cause and the remedy."""
+from depcnn_jax.trees.errors import UserError
 
 
 @contextlib.contextmanager
@@ -37,14 +34,6 @@ def require(module: str, packages: str, alternative: str) -> None:
     if importlib.util.find_spec(module) is None:
         command = f"{shlex.quote(sys.executable)} -m pip install {packages}"
         raise UserError(f"{module} is not installed; run `{command}`, or {alternative}")
-
-
-def check_choice(what: str, value: str, choices: Collection[str]) -> None:
-    """Refuses a value that is not one of `choices`, and suggests the nearest."""
-    if value not in choices:
-        nearest = difflib.get_close_matches(value, choices, n=1, cutoff=0.75)
-        hint = f"did you mean {nearest[0]}?" if nearest else f"choose from {', '.join(choices)}"
-        raise UserError(f"unknown {what} {value!r}; {hint}")
 
 
 def brief(error: BaseException) -> str:

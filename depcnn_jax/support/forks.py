@@ -2,7 +2,7 @@
 
 import os
 
-from depcnn_jax.support.errors import UserError
+from depcnn_jax.trees.errors import UserError
 
 _first_user: int | None = None  # The process in which this package started JAX.
 

@@ -20,8 +20,9 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from depcnn_jax.support.errors import UserError, brief
+from depcnn_jax.support.errors import brief
 from depcnn_jax.support.gpus import idle_gpu_advice
+from depcnn_jax.trees.errors import UserError
 
 log = logging.getLogger(__name__)
 

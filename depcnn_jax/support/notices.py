@@ -9,8 +9,9 @@ import logging
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from depcnn_jax.support.errors import UserError, brief
+from depcnn_jax.support.errors import brief
 from depcnn_jax.support.storage import cache_dir, digest, read_json, write_text
+from depcnn_jax.trees.errors import UserError
 
 log = logging.getLogger(__name__)
 

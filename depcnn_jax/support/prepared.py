@@ -5,8 +5,8 @@ import functools
 import logging
 from collections.abc import Callable
 
-from depcnn_jax.support.errors import UserError
 from depcnn_jax.support.storage import cache_dir, digest, read_json, write_json
+from depcnn_jax.trees.errors import UserError
 
 log = logging.getLogger(__name__)
 

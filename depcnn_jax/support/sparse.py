@@ -56,7 +56,7 @@ class SparseRows:
     def counting(
         cls, columns: Int[np.ndarray, " items"], lengths: Sequence[int], width: int
     ) -> Self:
-        """Counts how often each row lists each column. `lengths` deals the list to the rows."""
+        """Counts how often each row lists each column. `lengths` splits the list into rows."""
         blocks, start = [], 0
         for first in range(0, max(len(lengths), 1), _ROWS_AT_ONCE):
             sizes = lengths[first : first + _ROWS_AT_ONCE]

@@ -15,9 +15,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from depcnn_jax.support.errors import UserError, brief
+from depcnn_jax.support.errors import brief
 from depcnn_jax.support.permissions import Permissions, permissions_within, set_permissions
 from depcnn_jax.support.scratch import delete, held, remove_scratch, scratch_name
+from depcnn_jax.trees.errors import UserError
 
 DAY = 86_400
 CHECKSUMS = "checksums.json"

@@ -5,31 +5,31 @@ import hashlib
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-HIDDEN = "\t"  # Starts a hidden term. No word has it, since white space is normalised.
+HASHED = "\t"  # Starts a hashed term. No word has it, since white space is normalised.
 _LONG_NUMBER = 4  # Digits, as in one group of a card number.
 _LONGEST_REMEMBERED = 60  # Characters.
 
 _T = TypeVar("_T")
 
 
-def hidden(term: str) -> str:
+def hashed(term: str) -> str:
     r"""Returns the hash that stands for a term. Saved models rely on every detail.
 
-    >>> hidden("diabetes")
+    >>> hashed("diabetes")
     '\tWyTaHXdCe9h3'
     """
-    hashed = hashlib.blake2b(term.encode(errors="surrogatepass"), digest_size=9).digest()
-    return HIDDEN + base64.b64encode(hashed).decode()
+    digest = hashlib.blake2b(term.encode(errors="surrogatepass"), digest_size=9).digest()
+    return HASHED + base64.b64encode(digest).decode()
 
 
 def stored_form(term: str, is_rare: bool) -> str | None:
-    """Returns a term as a model keeps it: a common one as it is, and a rare one hidden.
+    """Returns a term as a model keeps it: a common one as it is, and a rare one hashed.
 
     A rare term with a long number is not kept, since trying every number would undo its hash.
     """
     if not is_rare:
         return term
-    return None if sum(map(str.isdecimal, term)) >= _LONG_NUMBER else hidden(term)
+    return None if sum(map(str.isdecimal, term)) >= _LONG_NUMBER else hashed(term)
 
 
 class _Memo(dict):
@@ -60,11 +60,11 @@ class TermTable:
 
     def __init__(self, stored: Mapping[str, Any]) -> None:
         def get(term: str) -> Any:
-            return stored[term] if term in stored else stored.get(hidden(term))
+            return stored[term] if term in stored else stored.get(hashed(term))
 
         self._stored = stored
-        has_hidden = any(term.startswith(HIDDEN) for term in stored)
-        self.get = remembering(get, 16_000) if has_hidden else stored.get
+        has_hashed = any(term.startswith(HASHED) for term in stored)
+        self.get = remembering(get, 16_000) if has_hashed else stored.get
 
     def __reduce__(self) -> tuple:
         return TermTable, (self._stored,)

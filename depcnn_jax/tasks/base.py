@@ -11,18 +11,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
-from depcnn_jax.data.labels import CLASSES, NUMBERS, SETS
-from depcnn_jax.data.pair_features import Overlap
-from depcnn_jax.data.preprocessor import Preprocessor, Windows
-from depcnn_jax.files.reader import Layout
+from depcnn_jax.inputs.example import Example
+from depcnn_jax.inputs.files.reader import Layout
+from depcnn_jax.inputs.labels import CLASSES, NUMBERS, SETS
+from depcnn_jax.inputs.pair_features import Overlap
+from depcnn_jax.inputs.preprocessor import Preprocessor
+from depcnn_jax.inputs.vocabulary import Vocabulary
 from depcnn_jax.models.layers import Head
+from depcnn_jax.models.registry import Registry
 from depcnn_jax.settings import POOLED, ModelSettings, RunSettings, TransformerSettings, as_tuples
-from depcnn_jax.support.errors import UserError, brief
-from depcnn_jax.support.registry import Registry
+from depcnn_jax.support.errors import brief
 from depcnn_jax.tasks.decoding import Decoder, Logits, MatchDecoder, Result, listed, plain
-from depcnn_jax.text.example import Example
-from depcnn_jax.text.tree import Tree, as_string, quote
-from depcnn_jax.text.vocabulary import Vocabulary
+from depcnn_jax.transformer.pieces import Windows
+from depcnn_jax.trees.errors import UserError
+from depcnn_jax.trees.tree import Tree, as_string, quote
 
 ROLES = (("text",), ("text1", "text2"), ("query", "candidate"))
 
@@ -114,7 +116,7 @@ class Task(Decoder):
         """Returns the training examples' labels as the array that `loss` takes."""
         raise NotImplementedError
 
-    def unjudged_outputs(self, examples: Sequence[Example]) -> list[int]:
+    def unobserved_outputs(self, examples: Sequence[Example]) -> list[int]:
         """Returns the places of the logits about which no example's label says anything."""
         return []
 
@@ -242,9 +244,9 @@ class Task(Decoder):
 
     def _windows(self, settings: ModelSettings, transformer: TransformerSettings) -> Windows:
         """One sentence can decide a label or a match. A number is taken to be of the whole text."""
-        reads_all_at_once = transformer.joint or not self.is_for_pairs()
+        reads_one_sequence = transformer.joint or not self.is_for_pairs()
         is_wanted = transformer.best_window or self.scores_by_query
-        if not (settings.encoder == POOLED and reads_all_at_once and is_wanted):
+        if not (settings.encoder == POOLED and reads_one_sequence and is_wanted):
             return "mean"
         if isinstance(self, MatchDecoder):
             return "match"

@@ -8,7 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from depcnn_jax.data.labels import (
+from depcnn_jax.inputs.example import Example
+from depcnn_jax.inputs.files.columns import column_key
+from depcnn_jax.inputs.labels import (
     CLASSES,
     NUMBERS,
     SETS,
@@ -17,11 +19,9 @@ from depcnn_jax.data.labels import (
     as_set,
     separator_of,
 )
-from depcnn_jax.files.columns import column_key
-from depcnn_jax.support.errors import UserError
 from depcnn_jax.tasks.base import Task
-from depcnn_jax.text.example import Example
-from depcnn_jax.text.tree import quote
+from depcnn_jax.trees.errors import UserError
+from depcnn_jax.trees.tree import quote
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ def check_label_kind(
     task: Task, examples: Sequence[Example], strict: bool, is_continued: bool = False
 ) -> None:
     """Refuses labels, as the file spells them, that suit another task. Unless `strict`, warns."""
-    if any(example.judged for example in examples):  # Only sets are read from 0s and 1s.
+    if any(example.observed_labels for example in examples):  # Only sets are read from 0s and 1s.
         return
     cells = collections.Counter(example.label for example in examples)
     kind, cell, reason = _kind_of(cells, task.label_kind)
@@ -82,7 +82,7 @@ def with_a_known_label(task: Task, examples: Iterable[Example]) -> Iterator[Exam
         if example.label and not has_known:
             [read] = task.read_labels([example])
             has_known = task.knows_label(read)
-            if not first and (read.label or read.judged):
+            if not first and (read.label or read.observed_labels):
                 first = read
         yield example
     if first and not has_known:
@@ -90,7 +90,7 @@ def with_a_known_label(task: Task, examples: Iterable[Example]) -> Iterator[Exam
         known = ", ".join(map(quote, classes[:5])) + (", ..." if len(classes) > 5 else "")
         raise UserError(
             f"{first.source} has no label that the model knows: {first.place} has "
-            f"{first.label or list(first.judged or ())!r}, and the model has {known}; "
+            f"{first.label or list(first.observed_labels or ())!r}, and the model has {known}; "
             "spell them as the model does, or check --label_column and --model"
         )
 

@@ -6,15 +6,16 @@ from typing import ClassVar, Self
 import numpy as np
 from jaxtyping import Float, Int
 
-from depcnn_jax.evaluation.metrics import ClassScorer
-from depcnn_jax.models.encoder import ENCODERS, has_node_vectors
+from depcnn_jax.inputs.example import Example
+from depcnn_jax.inputs.text.brackets import word_spans
+from depcnn_jax.models.catalog import ENCODERS
+from depcnn_jax.models.encoder import has_node_vectors
 from depcnn_jax.settings import BLEND, PAIR_BASELINES, RunSettings
-from depcnn_jax.support.errors import UserError
 from depcnn_jax.tasks.base import register_task
+from depcnn_jax.tasks.evaluation.metrics import ClassScorer
 from depcnn_jax.tasks.softmax import SoftmaxTask
-from depcnn_jax.text.brackets import word_spans
-from depcnn_jax.text.example import Example
-from depcnn_jax.text.tree import Tree
+from depcnn_jax.trees.errors import UserError
+from depcnn_jax.trees.tree import Tree
 
 
 @register_task("classify")

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 import numpy as np
 from jaxtyping import Float
 
-from depcnn_jax.data.labels import class_ids
-from depcnn_jax.support.errors import UserError
+from depcnn_jax.inputs.labels import class_ids
+from depcnn_jax.trees.errors import UserError
 
 LARGEST_NUMBER = 1e30
 

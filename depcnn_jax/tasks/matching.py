@@ -6,20 +6,20 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from depcnn_jax.evaluation.metrics import PairScorer
-from depcnn_jax.evaluation.pairs import (
+from depcnn_jax.inputs.example import Example
+from depcnn_jax.inputs.files.label_columns import as_switch
+from depcnn_jax.settings import BLEND, PAIR_BASELINES, ModelSettings, RunSettings
+from depcnn_jax.tasks.base import Logits, register_task
+from depcnn_jax.tasks.decoding import MatchDecoder
+from depcnn_jax.tasks.evaluation.metrics import PairScorer
+from depcnn_jax.tasks.evaluation.pairs import (
     average_precision,
     best_threshold,
     duplicate_scores,
     ranking_scores,
 )
-from depcnn_jax.files.label_columns import as_switch
-from depcnn_jax.settings import BLEND, PAIR_BASELINES, ModelSettings, RunSettings
-from depcnn_jax.support.errors import UserError
-from depcnn_jax.tasks.base import Logits, register_task
-from depcnn_jax.tasks.decoding import MatchDecoder
 from depcnn_jax.tasks.softmax import SoftmaxTask
-from depcnn_jax.text.example import Example
+from depcnn_jax.trees.errors import UserError
 
 
 class MatchTask(SoftmaxTask, MatchDecoder):

@@ -11,17 +11,17 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
 
-from depcnn_jax.data.labels import SEPARATORS, SETS, as_list, as_set, label_key, separator_of
-from depcnn_jax.evaluation import label_sets
-from depcnn_jax.evaluation.calibration import fit_temperature
-from depcnn_jax.files.reader import Layout
+from depcnn_jax.inputs.example import Example, plain
+from depcnn_jax.inputs.files.reader import Layout
+from depcnn_jax.inputs.labels import SEPARATORS, SETS, as_list, as_set, label_key, separator_of
+from depcnn_jax.inputs.text.excerpts import excerpt_size
 from depcnn_jax.settings import BLEND, SVMS, RunSettings
-from depcnn_jax.support.errors import UserError
 from depcnn_jax.tasks.base import Logits, Result, Scores, register_task
 from depcnn_jax.tasks.decoding import SetDecoder
+from depcnn_jax.tasks.evaluation import label_sets
+from depcnn_jax.tasks.evaluation.calibration import fit_temperature
 from depcnn_jax.tasks.probabilities import ProbabilityTask
-from depcnn_jax.text.example import Example, plain
-from depcnn_jax.text.excerpts import excerpt_size
+from depcnn_jax.trees.errors import UserError
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +85,7 @@ class MultiLabel(ProbabilityTask, SetDecoder):
         return next((r for r in readings if -1 not in self.class_ids(r)), usual)
 
     def knows_label(self, example: Example) -> bool:
-        return max(self.class_ids(example.judged or example.label), default=-1) >= 0
+        return max(self.class_ids(example.observed_labels or example.label), default=-1) >= 0
 
     def check_variety(self, examples: Sequence[Example]) -> None:
         if len({frozenset(example.label) for example in examples}) < 2:
@@ -117,19 +117,19 @@ class MultiLabel(ProbabilityTask, SetDecoder):
     def targets(self, examples: Sequence[Example]) -> label_sets.Truth:
         """A name that is not one of the `classes` is left out."""
         table = np.zeros((len(examples), self.outputs + 1), np.float32)
-        unjudged = {
-            judged: np.setdiff1d(np.arange(self.outputs), self.class_ids(judged))
-            for judged in {example.judged for example in examples}
-            if judged is not None
+        unobserved = {
+            observed: np.setdiff1d(np.arange(self.outputs), self.class_ids(observed))
+            for observed in {example.observed_labels for example in examples}
+            if observed is not None
         }
         for row, example in zip(table, examples, strict=True):
-            if example.judged is not None:
-                row[unjudged[example.judged]] = np.nan
+            if example.observed_labels is not None:
+                row[unobserved[example.observed_labels]] = np.nan
         rows = np.repeat(np.arange(len(examples)), [len(example.label) for example in examples])
         table[rows, self.class_ids(name for e in examples for name in e.label)] = 1
         return table[:, :-1]
 
-    def unjudged_outputs(self, examples: Sequence[Example]) -> list[int]:
+    def unobserved_outputs(self, examples: Sequence[Example]) -> list[int]:
         return np.flatnonzero(np.isnan(self.targets(examples)).all(0)).tolist()
 
     def loss(
@@ -147,10 +147,10 @@ class MultiLabel(ProbabilityTask, SetDecoder):
         return tempered.choose_thresholds(examples, logits)
 
     def choose_thresholds(self, examples: Sequence[Example], logits: Logits) -> Self:
-        """A label that no example was judged on keeps the threshold that it has."""
+        """A label that is observed in no example keeps the threshold that it has."""
         rows = np.nan_to_num(self.probabilities(logits))
         thresholds = label_sets.best_thresholds(rows, self.targets(examples))
-        for label in self.unjudged_outputs(examples):
+        for label in self.unobserved_outputs(examples):
             thresholds[label] = self.thresholds[label]
         return self.replace(thresholds=thresholds)
 
@@ -189,11 +189,11 @@ class MultiLabel(ProbabilityTask, SetDecoder):
         return label_sets.f1_pseudo_values((predicted & truth).sum(1), sizes).tolist()
 
     def scored_predictions(self, examples: Sequence[Example], logits: Logits) -> list[Any]:
-        is_judged = ~np.isnan(self.targets(examples))
+        is_observed = ~np.isnan(self.targets(examples))
         return [
             names and [name for name, n in zip(names, self.class_ids(names), strict=True) if row[n]]
             for names, row in zip(
-                super().scored_predictions(examples, logits), is_judged, strict=True
+                super().scored_predictions(examples, logits), is_observed, strict=True
             )
         ]
 
@@ -211,10 +211,10 @@ class MultiLabel(ProbabilityTask, SetDecoder):
         return sorted(set(self.spelt_as_classes(example.label)))
 
     def record(self, example: Example, result: Result) -> Result:
-        """Adds the labels that the example was not judged on, if any, as no score counts those."""
+        """Adds the labels that are not observed in the example, if any, as no score counts those."""
         record = super().record(example, result)
-        if example.judged and (unjudged := self.unjudged_outputs([example])):
-            record["unjudged"] = [self.classes[label] for label in unjudged]
+        if example.observed_labels and (unobserved := self.unobserved_outputs([example])):
+            record["unjudged"] = [self.classes[label] for label in unobserved]
         return record
 
     def _unknown(self, examples: Sequence[Example]) -> list[list[str]]:

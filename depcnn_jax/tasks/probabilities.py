@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
-from depcnn_jax.data.labels import MAX_CLASSES, class_ids, class_names, warn_of_rare_classes
+from depcnn_jax.inputs.labels import MAX_CLASSES, class_ids, class_names, warn_of_rare_classes
 from depcnn_jax.settings import RunSettings
-from depcnn_jax.support.errors import UserError
 from depcnn_jax.tasks.base import Task
 from depcnn_jax.tasks.decoding import ProbabilityDecoder
+from depcnn_jax.trees.errors import UserError
 
 _CHOSEN_ON_DEV = ("temperature", "threshold", "thresholds")
 

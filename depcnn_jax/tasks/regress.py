@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from depcnn_jax.data.labels import NUMBERS, as_number
-from depcnn_jax.evaluation.metrics import Values, pearson_pseudo_values, regression_scores
-from depcnn_jax.files.label_numbers import is_ambiguous
+from depcnn_jax.inputs.example import Example
+from depcnn_jax.inputs.files.label_numbers import is_ambiguous
+from depcnn_jax.inputs.labels import NUMBERS, as_number
 from depcnn_jax.settings import BLEND, SVMS, RunSettings
-from depcnn_jax.support.errors import UserError, check_choice
 from depcnn_jax.tasks.base import Logits, Scores, Task, register_task
 from depcnn_jax.tasks.decoding import LARGEST_NUMBER, NumberDecoder
-from depcnn_jax.text.example import Example
+from depcnn_jax.tasks.evaluation.metrics import Values, pearson_pseudo_values, regression_scores
+from depcnn_jax.trees.errors import UserError, check_choice
 
 log = logging.getLogger(__name__)
 

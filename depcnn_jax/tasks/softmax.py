@@ -8,15 +8,15 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
 
-from depcnn_jax.data.labels import CLASSES, label_key
-from depcnn_jax.evaluation.calibration import fit_temperature
-from depcnn_jax.evaluation.metrics import ClassScorer, PairScorer
+from depcnn_jax.inputs.example import Example
+from depcnn_jax.inputs.labels import CLASSES, label_key
 from depcnn_jax.settings import TEXT_BASELINES, RunSettings
-from depcnn_jax.support.errors import UserError
 from depcnn_jax.tasks.base import Logits, Scores
 from depcnn_jax.tasks.decoding import ClassDecoder
+from depcnn_jax.tasks.evaluation.calibration import fit_temperature
+from depcnn_jax.tasks.evaluation.metrics import ClassScorer, PairScorer
 from depcnn_jax.tasks.probabilities import ProbabilityTask
-from depcnn_jax.text.example import Example
+from depcnn_jax.trees.errors import UserError
 
 
 class SoftmaxTask(ProbabilityTask, ClassDecoder):

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from depcnn_jax.data.dataset import Dataset, Packed, Room, shuffled_batches
-from depcnn_jax.data.runs import laid_out, usual_sizes
 from depcnn_jax.models.network import Network
+from depcnn_jax.trees.dataset import Capacity, Dataset, Packed, shuffled_batches
+from depcnn_jax.trees.groups import laid_out, usual_sizes
 
 _SAMPLE = 128  # Batches.
 _MOST_RUNS = 64  # Each is three products to compile.
@@ -16,11 +16,11 @@ class Layout:
     """Finds the runs' sizes from a sample of batches, which is the same for any seed."""
 
     def __init__(
-        self, network: Network, dataset: Dataset, room: Room, batch_size: int, shares: int
+        self, network: Network, dataset: Dataset, capacity: Capacity, batch_size: int, shards: int
     ) -> None:
         self._encoders = network.encoders(len(dataset.corpora))
         self._sizes: list[list[tuple[int, ...]]] = []
-        example = dataset.pack(np.array([0]), room).batches[-1]
+        example = dataset.pack(np.array([0]), capacity).batches[-1]
         count = sum(products.run_count for products in network.encoder.products_in_runs(example))
         # A user's subclass may change the batch, and the runs would then be those of another.
         if not (network.encoder.is_shipped() and 0 < count <= _MOST_RUNS):
@@ -28,9 +28,9 @@ class Layout:
         rng, steps = np.random.default_rng(0), math.ceil(len(dataset) / batch_size)
         epochs = range(math.ceil(_SAMPLE / steps))
         picks = np.hstack(
-            [shuffled_batches(dataset.lengths, batch_size, shares, rng) for _ in epochs]
+            [shuffled_batches(dataset.lengths, batch_size, shards, rng) for _ in epochs]
         )
-        sample = dataset.pack(picks[:, :_SAMPLE], room)
+        sample = dataset.pack(picks[:, :_SAMPLE], capacity)
         for encoder, batch in zip(self._encoders, sample.batches, strict=True):
             self._sizes.append(list(map(usual_sizes, encoder.products_in_runs(batch))))
 

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
-from depcnn_jax.data.dataset import Packed
 from depcnn_jax.models.network import Params, merge_params
 from depcnn_jax.training.state import AXIS, TrainState, place_among_devices
+from depcnn_jax.trees.dataset import Packed
 
 _Tree = TypeVar("_Tree")
 

@@ -1,10 +1,11 @@
 """The one training loop: pretraining stages, epochs, checkpoints and early stopping on dev."""
 
+import contextlib
 import dataclasses
 import itertools
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -12,11 +13,8 @@ import numpy as np
 from flax import traverse_util
 
 from depcnn_jax.models.network import Network, Params
-from depcnn_jax.settings import TrainSettings
-from depcnn_jax.support import hosts
-from depcnn_jax.support.errors import UserError
-from depcnn_jax.support.progress import progress as progress_bar
 from depcnn_jax.training.network_step import NetworkBatch
+from depcnn_jax.training.objective import TrainingSet
 from depcnn_jax.training.progress import (
     MAIN_STAGE,
     Checkpointer,
@@ -24,11 +22,18 @@ from depcnn_jax.training.progress import (
     Stopwatch,
     TrainingProgress,
 )
-from depcnn_jax.training.trainer import Trainer, TrainingSet
+from depcnn_jax.training.settings import TrainSettings
+from depcnn_jax.training.trainer import Trainer
+from depcnn_jax.trees.errors import UserError
 
 log = logging.getLogger(__name__)
 
 Signalled = Callable[[], bool]  # Tells whether a stop signal has come to this process.
+ProgressBar = Callable[..., contextlib.AbstractContextManager[Callable[[int], Any]]]
+
+
+def _no_progress_bar(*_: Any, hidden: bool) -> contextlib.AbstractContextManager:
+    return contextlib.nullcontext(lambda steps: None)
 
 
 class Stage(NamedTuple):
@@ -38,7 +43,7 @@ class Stage(NamedTuple):
         name: `MAIN_STAGE`, or that of a pretraining stage before it.
         initial_params: Gives the parameters to start from. A stage that has begun never asks.
         frozen: Further parameters that are not trained.
-        transformer_rate: The peak learning rate of the network's transformer, if it is trained.
+        part_rates: The peak learning rate of each part of the network that has its own.
     """
 
     name: str
@@ -46,7 +51,7 @@ class Stage(NamedTuple):
     settings: TrainSettings
     initial_params: Callable[[], Params]
     frozen: Params
-    transformer_rate: float | None = None
+    part_rates: Mapping[str, float] | None = None
 
 
 class Call(NamedTuple):
@@ -93,6 +98,7 @@ class TrainingLoop:
         evaluate: Gives the dev scores of a stage's network with some parameters, or None if it
             broke off for a stop signal. If it gives no scores, the last epoch is kept.
         seed: Fixes the order of the data and the dropout masks.
+        progress_bar: Is given a title, an epoch's steps, those done, and whether it is `hidden`.
     """
 
     def __init__(
@@ -102,11 +108,11 @@ class TrainingLoop:
         evaluate: Callable[[Network, Params, Signalled], dict[str, float] | None],
         seed: int,
         checkpointer: Checkpointer,
+        progress_bar: ProgressBar = _no_progress_bar,
     ) -> None:
         self.checkpointer = checkpointer
         self._stages, self._data, self._seed = stages, data, seed
-        # One process scores dev for all, so that all choose the same epoch.
-        self._evaluate = hosts.on_first(evaluate)
+        self._evaluate, self._progress_bar = evaluate, progress_bar
         self._progress = TrainingProgress()
         self._is_finished, self._is_saved = False, True
         self._earlier_seconds: float | None = None
@@ -127,7 +133,7 @@ class TrainingLoop:
     def calls(
         self, stopwatch: Stopwatch, vmapped: bool = False, quiet: bool = False
     ) -> Iterator[Call]:
-        """Is all of training but the compiled calls, which the caller starts as they are yielded.
+        """Runs the loop, and yields each compiled call for the caller to start.
 
         So `run` starts them one by one, and `train_vmapped` joins those of several loops.
         """
@@ -152,7 +158,7 @@ class TrainingLoop:
                 stage.settings,
                 self._seed,
                 frozen=progress.frozen,
-                transformer_rate=stage.transformer_rate,
+                part_rates=stage.part_rates,
                 saved=progress.state,
                 vmapped=vmapped,
                 stopwatch=stopwatch,
@@ -194,7 +200,9 @@ class TrainingLoop:
     def _rest_of_epoch(self) -> Iterator[Call]:
         trainer, epoch, done = self._trainer, len(self._progress.history) + 1, self._progress.steps
         title = f"Steps of epoch {epoch}"
-        with progress_bar(title, trainer.steps_per_epoch, done, hidden=self._quiet) as advance:
+        with self._progress_bar(
+            title, trainer.steps_per_epoch, done, hidden=self._quiet
+        ) as advance:
             for stack, steps in trainer.stacks(epoch, done):
                 yield Call(trainer, stack, steps)
                 self._is_saved = False

@@ -11,21 +11,19 @@ import numpy as np
 import optax
 from jaxtyping import Array, ArrayLike, Float, Int, Shaped, UInt32
 
-from depcnn_jax.data.dataset import Packed, distinct_vectors
-from depcnn_jax.models.network import TRANSFORMER, Network, Params, merge_params
-from depcnn_jax.settings import TrainSettings
-from depcnn_jax.tasks import Task
+from depcnn_jax.models.network import Network, Params, merge_params
 from depcnn_jax.training import lazy_rows
 from depcnn_jax.training.lazy_rows import LazyState
+from depcnn_jax.training.objective import Objective
 from depcnn_jax.training.optimizers import (
     LOSSES,
     OPTIMIZERS,
     OptimizerFactory,
     Scalar,
-    adamw,
     build_optimizer,
     learning_rate_factor,
 )
+from depcnn_jax.training.settings import TrainSettings
 from depcnn_jax.training.step import (
     Loss,
     Losses,
@@ -34,8 +32,7 @@ from depcnn_jax.training.step import (
     on_every_device,
     take_steps,
 )
-from depcnn_jax.training.table_adam import Missed
-from depcnn_jax.training.unstacked import restacked, unstacked
+from depcnn_jax.trees.dataset import Packed
 
 # The packed examples, their targets and their weights.
 NetworkBatch = tuple[Packed, Shaped[ArrayLike, "..."], Float[ArrayLike, "..."]]
@@ -51,7 +48,7 @@ class Hyperparameters(NamedTuple):
     warmup_steps: Scalar
     total_steps: Scalar
     dropout_rates: Mapping[str, Scalar]
-    transformer_rate: Scalar | None  # Its own peak learning rate, if one is trained.
+    part_rates: Mapping[str, Scalar]  # The peak learning rate of each part that has its own.
 
     @classmethod
     def of(
@@ -59,7 +56,7 @@ class Hyperparameters(NamedTuple):
         settings: TrainSettings,
         network: Network,
         steps_per_epoch: int,
-        transformer_rate: float | None = None,
+        part_rates: Mapping[str, float],
     ) -> Self:
         values = cls(
             settings.learning_rate,
@@ -69,7 +66,7 @@ class Hyperparameters(NamedTuple):
             settings.warmup_epochs * steps_per_epoch,
             settings.epochs * steps_per_epoch,
             network.dropout_rates(),
-            transformer_rate,
+            dict(part_rates),
         )
         return jax.tree.map(np.float32, values)
 
@@ -88,7 +85,7 @@ class NetworkStep:
     """All that is static in a step, and the programs that are compiled from it."""
 
     network: Network
-    task: Task
+    task: Objective
     loss_fn: LossFn | None  # None for the task's own.
     optimizer: OptimizerFactory
     is_lazy: bool
@@ -97,7 +94,7 @@ class NetworkStep:
     dtype: str
 
     @classmethod
-    def shared(cls, network: Network, task: Task, settings: TrainSettings) -> "NetworkStep":
+    def shared(cls, network: Network, task: Objective, settings: TrainSettings) -> "NetworkStep":
         """Returns one object for all runs that take the same steps, so that they compile once."""
         step = cls(
             network.without_dropout(),
@@ -117,7 +114,7 @@ class NetworkStep:
 
     @functools.cached_property
     def vmapped_epoch(self) -> Callable[..., tuple[Any, Losses]]:
-        """Is `epoch` for several runs. All but `steps` has the axes `[devices, runs]` first."""
+        """`epoch` for several runs. All but `steps` has the leading axes `[devices, runs]`."""
         axes = (0, 0, 0, None)
         return jax.pmap(jax.vmap(self.steps, axes), in_axes=axes, donate_argnums=0)
 
@@ -146,13 +143,12 @@ class NetworkStep:
 
     def _optimizer(self, values: Hyperparameters, factor: Scalar) -> optax.GradientTransformation:
         """Returns the optimiser for a step that has this fraction of the peak learning rates."""
-        rates = {} if values.transformer_rate is None else {TRANSFORMER: values.transformer_rate}
         return build_optimizer(
             self.optimizer,
             values.learning_rate * factor,
             values.weight_decay,
             values.clip_norm,
-            {part: rate * factor for part, rate in rates.items()},
+            {part: rate * factor for part, rate in values.part_rates.items()},
         )
 
     def _rate_factor(self, values: Hyperparameters, step: Int[Array, ""]) -> Scalar:
@@ -162,53 +158,17 @@ class NetworkStep:
         self, state: LazyState, stack: NetworkBatch, constants: Constants, count: Array | None
     ) -> tuple[LazyState, Losses]:
         """Takes the steps of one compiled call, on one device."""
-        # A user's optimiser may treat each array as a whole.
-        if not (stack[0].batches[0].runs and self.optimizer in (optax.adam, optax.sgd, adamw)):
-            return self._steps(state, stack, constants, count)
-        state, losses = self._steps(unstacked(state), stack, constants, count)
-        return restacked(state), losses
-
-    def _steps(
-        self, state: LazyState, stack: NetworkBatch, constants: Constants, count: Array | None
-    ) -> tuple[LazyState, Losses]:
-        used = sum(batch.words.shape[-1] for batch in stack[0].batches)
-        is_sparse = (
-            lazy_rows.has_word_table(state.params) and self.network.embedding.words > 4 * used
-        )
-        if self._has_lazy_rows(state.params):
-            return take_steps(self._lazy_step)(state, stack, constants, count)
-        # On an accelerator, or beside a transformer's, the passes over the table cost little.
-        is_worth_it = is_sparse and count is not None and not self.network.transformer
-        if self.optimizer is not optax.adam or not is_worth_it:
-            return take_steps(functools.partial(self._descend, self.network))(
-                state, stack, constants, count
-            )
-        start = state, Missed.nothing(self.network.embedding.words)
-        (state, missed), losses = take_steps(self._sparse_step)(start, stack, constants, count)
-        return missed.made_up(state), losses
+        is_lazy = self._has_lazy_rows(state.params)
+        step = self._lazy_step if is_lazy else functools.partial(self._descend, self.network)
+        return take_steps(step)(state, stack, constants, count)
 
     def _lazy_step(
         self, state: LazyState, batch: NetworkBatch, constants: Constants
     ) -> tuple[LazyState, Loss]:
-        rows, network, batch = self._on_used_rows(batch)
-        part, loss = self._descend(
-            network, lazy_rows.take(state, rows).caught_up(), batch, constants
-        )
-        return lazy_rows.put(state, rows, part.with_averages_current()), loss
-
-    def _sparse_step(
-        self, carry: tuple[LazyState, Missed], batch: NetworkBatch, constants: Constants
-    ) -> tuple[tuple[LazyState, Missed], Loss]:
-        (state, missed), values = carry, constants.hyperparameters
-        rows, network, batch = self._on_used_rows(batch)
-        part = missed.of_rows(rows).made_up(lazy_rows.take(state, rows))
-        part, loss = self._descend(network, part, batch, constants)
-        rate = values.learning_rate * self._rate_factor(values, state.step)
-        return (lazy_rows.put(state, rows, part), missed.after_step(part, rows, rate)), loss
-
-    def _on_used_rows(self, batch: NetworkBatch) -> tuple[Int[Array, " rows"], Network, Any]:
         rows, packed = lazy_rows.used_rows(batch[0], self.network.embedding.words)
-        return rows, self.network.with_words(len(rows)), (packed, *batch[1:])
+        network, part = self.network.with_words(len(rows)), lazy_rows.take(state, rows).caught_up()
+        part, loss = self._descend(network, part, (packed, *batch[1:]), constants)
+        return lazy_rows.put(state, rows, part.with_averages_current()), loss
 
     def _descend(
         self, network: Network, state: LazyState, batch: Any, constants: Constants
@@ -220,9 +180,9 @@ class NetworkStep:
             variables: dict, packed: Packed, rngs: dict
         ) -> Float[Array, "examples logits"]:
             # Only the passes are in `dtype`. The parameters that are updated stay in float32.
-            params = merge_params(restacked(variables["params"]), constants.frozen)
+            params = merge_params(variables["params"], constants.frozen)
             params, vectors = optax.tree.cast(
-                (params, distinct_vectors(constants.vectors, packed)),
+                (params, packed.distinct_vectors(constants.vectors)),
                 jnp.dtype(self.dtype),
             )
             options: Any = {"rngs": rngs, "method": "node_logits" if network.labels_nodes else None}

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from depcnn_jax.support.registry import Registry
+from depcnn_jax.models.registry import Registry
 from depcnn_jax.training.step import LossFn
 
 Scalar = Float[ArrayLike, ""]

@@ -10,8 +10,8 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
-from depcnn_jax.support.errors import UserError
 from depcnn_jax.training.state import AXIS, TrainState, place_among_devices
+from depcnn_jax.trees.errors import UserError
 
 Loss = Float[Array, ""]
 LossFn = Callable[[Any, Any], Float[Array, " examples"]]  # From logits and targets.

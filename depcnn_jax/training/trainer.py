@@ -1,79 +1,45 @@
 """A network's epochs: which examples each step sees, and how they reach the pure step."""
 
 import collections
-import itertools
 import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import serialization
-from jaxtyping import Array, Float, Int, Shaped
+from jaxtyping import Array, Float, Int
 
-from depcnn_jax.data.batch import with_bounds
-from depcnn_jax.data.dataset import Dataset, shuffled_batches, usual_room
 from depcnn_jax.models.network import Network, Params, merge_params
-from depcnn_jax.settings import TrainSettings
-from depcnn_jax.tasks import Task
 from depcnn_jax.training.layout import Layout
 from depcnn_jax.training.network_step import Constants, Hyperparameters, NetworkBatch, NetworkStep
+from depcnn_jax.training.objective import TrainingSet
 from depcnn_jax.training.progress import Stopwatch
+from depcnn_jax.training.settings import TrainSettings
 from depcnn_jax.training.state import replicated
+from depcnn_jax.trees.dataset import shuffled_batches
 
-STEPS_PER_CALL = 64
-_PASS_BYTES = 2**30  # A transformer's activations on a CPU. An accelerator may hold 8 times this.
-_OPERATIONS_PER_CALL = 2.5e11  # About two seconds of two cores.
+_PASS_BYTES = 2**30  # The activations of one pass on a CPU. An accelerator may hold 8 times this.
 _TABLE_ROWS = 4096
 
 
-class TrainingSet(NamedTuple):
-    """The encoded training examples, their targets, the task, and each one's weight in the loss.
-
-    If the task labels nodes, there is a target and a weight for each node of the corpus.
-    """
-
-    dataset: Dataset
-    targets: Shaped[np.ndarray, "examples ..."]
-    task: Task
-    weights: Float[np.ndarray, " examples"] | float = 1.0
-
-
-def micro_batches(network: Network, dataset: Dataset, batch_size: int, devices: int) -> int:
-    """Returns the fewest passes in a step that keep a transformer's activations within bounds."""
-    if not (network.transformer and dataset.sequences):
-        return 1
-    pieces = math.ceil(dataset.lengths.mean() * batch_size / devices)
-    window = int(np.quantile(dataset.sequences.longest, 1 - 1 / (batch_size + 1)))
-    needed = network.transformer.architecture.activation_bytes(pieces, window)
-    return math.ceil(needed / (_PASS_BYTES * (8 if has_fixed_loops() else 1)))
-
-
-def steps_per_call(network: Network, dataset: Dataset, batch_size: int) -> int:
-    """A signal is heard only between calls, but on a CPU each call must map its memory anew."""
-    if not network.transformer:
-        return STEPS_PER_CALL
-    if has_fixed_loops():  # Then one program serves every call.
-        return 1
-    shape = network.transformer.architecture
-    operations = 6 * shape.layer_weights * dataset.lengths.mean() * batch_size
-    return int(np.clip(_OPERATIONS_PER_CALL // operations, 1, 8))
-
-
-def has_fixed_loops() -> bool:
+def on_accelerator() -> bool:
     """A loop of traced length makes an accelerator wait for the host, and a CPU compile less."""
     return jax.default_backend() != "cpu"
 
 
+def micro_batches(activation_bytes: int) -> int:
+    """Returns the fewest passes in a step that keep its activations within bounds."""
+    return max(math.ceil(activation_bytes / (_PASS_BYTES * (8 if on_accelerator() else 1))), 1)
+
+
 def for_the_device(stack: NetworkBatch, steps: int, axis: int) -> tuple[NetworkBatch, int | None]:
     """Returns the batches and the `steps` of one compiled call. `axis` is that of the steps."""
-    if not has_fixed_loops():
+    if not on_accelerator():
         return stack, steps
-    if stack[0].pieces:  # No encoder's loop is worth compiling a transformer again.
-        return stack, None
     packed, *labelled = jax.tree.map(lambda array: array.take(range(steps), axis), stack)
-    return (packed.replace(batches=tuple(map(with_bounds, packed.batches))), *labelled), None
+    return (packed.with_bounds(), *labelled), None
 
 
 class Trainer:
@@ -83,7 +49,7 @@ class Trainer:
 
     Args:
         frozen: Parameters that are used and not trained.
-        transformer_rate: The peak learning rate of the network's transformer, if it is trained.
+        part_rates: The peak learning rate of each part of the network that has its own.
         vmapped: Packs the batches for one device, since `VmappedPrograms` takes the steps.
 
     Attributes:
@@ -100,33 +66,35 @@ class Trainer:
         seed: int,
         *,
         frozen: Params | None = None,
-        transformer_rate: float | None = None,
+        part_rates: Mapping[str, float] | None = None,
         saved: dict[str, Any] | None = None,
         vmapped: bool = False,
         stopwatch: Stopwatch | None = None,
     ) -> None:
         self._data, self._seed = data, seed
-        self._weights = data.task.weights(data.targets) * data.weights
+        self._weights = np.broadcast_to(data.weights, len(data.targets))
         self._batch_size = min(settings.batch_size, len(data.dataset))
         self._devices = 1 if vmapped else jax.device_count()
         passes = settings.micro_batches or micro_batches(
-            network, data.dataset, self._batch_size, self._devices
+            network.activation_bytes(data.dataset, self._batch_size, self._devices)
         )
         self._passes = min(passes, math.ceil(self._batch_size / self._devices))
-        shares, compile_steps = self._devices * self._passes, 3000 if has_fixed_loops() else 30
-        self._room = usual_room(data.dataset, self._batch_size, shares, compile_steps)
-        # An accelerator is better off with one batched product, and a transformer with one program.
+        shards, compile_steps = self._devices * self._passes, 3000 if on_accelerator() else 30
+        self._capacity = data.dataset.usual_capacity(self._batch_size, shards, compile_steps)
+        # An accelerator is better off with one batched product, and a large network with one shape.
         self._layout = None
-        if not (has_fixed_loops() or vmapped or data.dataset.sequences):
-            self._layout = Layout(network, data.dataset, self._room, self._batch_size, shares)
-        self._steps_per_call = steps_per_call(network, data.dataset, self._batch_size)
+        if not (on_accelerator() or vmapped or network.is_large):
+            self._layout = Layout(network, data.dataset, self._capacity, self._batch_size, shards)
+        self._steps_per_call = network.steps_per_call(
+            data.dataset, self._batch_size, on_accelerator()
+        )
         self._running = collections.deque[tuple[Array, int]]()
         self.steps_per_epoch = math.ceil(len(data.dataset) / self._batch_size)
         self.stopwatch = stopwatch or Stopwatch()
 
         self.step = NetworkStep.shared(network, data.task, settings)
         hyperparameters = Hyperparameters.of(
-            settings, network, self.steps_per_epoch, transformer_rate
+            settings, network, self.steps_per_epoch, part_rates or {}
         )
         state = self.step.first_state(params, hyperparameters)
         if saved:  # It may come from any number of devices.
@@ -148,7 +116,7 @@ class Trainer:
         size = math.ceil(steps / math.ceil(steps / self._steps_per_call))
         while done < steps:
             with self.stopwatch.timing():
-                count = self._alike_steps(picks[:, done : done + size])
+                count = self._data.dataset.alike_steps(picks[:, done : done + size], self._capacity)
                 stack = self._pack(picks[:, done : done + count], size)
             yield stack, count
             done += count
@@ -165,7 +133,7 @@ class Trainer:
             state, losses = self.step.epoch(self.train_state, stack, self.constants, bound)
         self.add_steps(state, losses, steps)
 
-    def add_steps(self, state: Any, losses: Float[Array, " room"], steps: int) -> None:
+    def add_steps(self, state: Any, losses: Float[Array, " capacity"], steps: int) -> None:
         """Takes the outputs of a compiled call that may still be running."""
         self.train_state = state
         self._running.append((losses, steps))
@@ -197,24 +165,16 @@ class Trainer:
         """Returns a copy of the train state as plain dicts of arrays, to be `saved`."""
         return serialization.to_state_dict(on_host(self.train_state))
 
-    def _alike_steps(self, picks: Int[np.ndarray, "devices some *passes places"]) -> int:
-        """Counts the leading steps that can share a call: those whose pieces need the same room."""
-        if not (sequences := self._data.dataset.sequences) or picks.shape[1] == 1:
-            return picks.shape[1]
-        shapes = (sequences.fitting_shape(step, self._room.pieces) for step in picks.swapaxes(0, 1))
-        _, alike = next(itertools.groupby(shapes))
-        return len(list(alike))
-
     def _pack(
         self, picks: Int[np.ndarray, "devices some *passes places"], steps: int
     ) -> NetworkBatch:
         """Packs one call's batches. A short last stack is padded, to need no other program."""
         padding = [(0, 0), (0, steps - picks.shape[1]), *[(0, 0)] * (picks.ndim - 2)]
         picks = np.pad(picks, padding, constant_values=-1)
-        dataset, targets, task, _ = self._data
-        packed = dataset.pack(picks, self._room)
+        dataset, targets = self._data.dataset, self._data.targets
+        packed = dataset.pack(picks, self._capacity)
         packed = self._layout.with_runs(packed) if self._layout else packed
-        rows = dataset.nodes_of(picks, packed) if task.labels_nodes else picks
+        rows = dataset.nodes_of(picks, packed) if self.step.network.labels_nodes else picks
         return packed, targets[rows], np.where(rows < 0, 0, self._weights[rows]).astype(np.float32)
 
 

@@ -6,7 +6,6 @@ compiled calls are joined, for those runs whose steps differ in nothing but trac
 
 import collections
 import contextlib
-import logging
 import math
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -16,57 +15,37 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from depcnn_jax.data.batch import stacked
-from depcnn_jax.data.dataset import Packed
-from depcnn_jax.settings import POOLED, RunSettings
-from depcnn_jax.support.errors import brief
 from depcnn_jax.training.loop import Call, Diverged, TrainingLoop
 from depcnn_jax.training.network_step import NetworkBatch, NetworkStep
 from depcnn_jax.training.progress import Stopwatch
 from depcnn_jax.training.trainer import for_the_device
-
-log = logging.getLogger(__name__)
-
-_ON_AN_ACCELERATOR = 32
-
-
-def max_vmapped_runs(settings: RunSettings) -> int:
-    """Returns the most networks to train as one program. On a CPU they are no faster so."""
-    job, transformer = settings.job, settings.transformer
-    is_large = transformer.tune or transformer.joint or settings.model.encoder == POOLED
-    if jax.process_count() > 1 or job.profile or is_large:
-        return 1
-    return job.together or (1 if jax.default_backend() == "cpu" else _ON_AN_ACCELERATOR)
+from depcnn_jax.trees.batch import stacked
+from depcnn_jax.trees.dataset import Packed
 
 
 def train_vmapped(loops: Sequence[TrainingLoop]) -> None:
     """Takes loops to their ends together.
 
-    This only saves time. A loop that diverges, or all of them if anything else fails, is left
-    unfinished, so that its own `run` goes on from its last checkpoint and reports the failure.
+    A loop that diverges is left unfinished, so that its own `run` goes on from its last checkpoint
+    and reports the failure.
     """
     stopwatch, programs = Stopwatch(), VmappedPrograms()
     running = {
         loop: loop.calls(stopwatch, vmapped=True, quiet=loop is not loops[0]) for loop in loops
     }
     with loops[0].checkpointer.deferring_signals() as is_stopping:
-        try:
-            while running:
-                stopwatch.runs, calls = len(running), {}
-                for loop, remaining in running.items():
-                    with contextlib.suppress(StopIteration, Diverged):
-                        calls[loop] = next(remaining)
-                running = {loop: running[loop] for loop in calls}
-                if is_stopping():
-                    for loop in running:
-                        with contextlib.suppress(Diverged):
-                            loop.stop()
-                    return
-                programs.start(list(calls.values()))
-        except Exception as error:  # Most likely, there is too little memory for all at once.
-            log.warning(
-                "These networks go on one by one, as together they failed: %s", brief(error)
-            )
+        while running:
+            stopwatch.runs, calls = len(running), {}
+            for loop, remaining in running.items():
+                with contextlib.suppress(StopIteration, Diverged):
+                    calls[loop] = next(remaining)
+            running = {loop: running[loop] for loop in calls}
+            if is_stopping():
+                for loop in running:
+                    with contextlib.suppress(Diverged):
+                        loop.stop()
+                return
+            programs.start(list(calls.values()))
 
 
 class VmappedPrograms:
@@ -77,7 +56,7 @@ class VmappedPrograms:
         self._steps: dict[NetworkStep, NetworkStep] = {}
 
     def start(self, calls: Sequence[Call]) -> None:
-        """Is `Trainer.start_steps` for each of the calls."""
+        """Does what `Trainer.start_steps` does, for each of the calls."""
         by_program = collections.defaultdict(list)
         for call in calls:
             by_program[_program_key(call)].append(call)
@@ -135,7 +114,7 @@ def _joined(runs: Sequence[PyTree], shape: tuple[int, int]) -> PyTree:
         largest = max(array.shape for array in arrays)
 
         def padded(array: Array) -> Array:
-            lacking = [(0, room - size) for room, size in zip(largest, array.shape, strict=True)]
+            lacking = [(0, most - size) for most, size in zip(largest, array.shape, strict=True)]
             return array if array.shape == largest else jnp.pad(array, lacking)
 
         return jnp.stack(list(map(padded, arrays))).reshape(*shape, *largest)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from depcnn_jax.support.errors import UserError
+from depcnn_jax.trees.errors import UserError
 
 # By the names that checkpoints use. The default of `jax.nn.gelu` is the approximation.
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {

@@ -14,12 +14,12 @@ from safetensors.numpy import load_file
 from tokenizers import BertWordPieceTokenizer, Tokenizer, normalizers
 
 from depcnn_jax.settings import AUTO_PROMPT, PROMPT_BY_NAME
-from depcnn_jax.support.errors import UserError
 from depcnn_jax.transformer import fields, hub
 from depcnn_jax.transformer.architecture import Architecture, Unsupported
 from depcnn_jax.transformer.families import Family, family_of, refuse_own_code
 from depcnn_jax.transformer.fields import Config, Fields
 from depcnn_jax.transformer.modules import parameter_shapes
+from depcnn_jax.trees.errors import UserError
 
 _WEIGHTS, _PICKLE = "model.safetensors", "pytorch_model.bin"
 _SENTENCE_MODEL = "config_sentence_transformers.json"

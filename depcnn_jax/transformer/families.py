@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from depcnn_jax.support.errors import UserError
 from depcnn_jax.transformer import fields
 from depcnn_jax.transformer.architecture import Architecture, Unsupported
 from depcnn_jax.transformer.fields import Config, Fields
+from depcnn_jax.trees.errors import UserError
 
 
 @dataclasses.dataclass(frozen=True)

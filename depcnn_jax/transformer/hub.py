@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from depcnn_jax.support import notices
-from depcnn_jax.support.errors import UserError, brief, unreadable
+from depcnn_jax.support.errors import brief, unreadable
 from depcnn_jax.support.storage import cache_dir, digest, files_digest, read_json, write_json
+from depcnn_jax.trees.errors import UserError
 
 PREFIX = "hf:"
 REMEDY = "check the name and the network, or name a model's folder"

@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import flax.struct
 import numpy as np
@@ -17,6 +17,10 @@ _COSTLY_WINDOW = 800  # At this width, attention takes as long as the rest of a 
 _PIECES_PER_CALL = (64, 256, 1024)  # In prediction. More are no faster on a CPU.
 _PIECES_PER_TEXT = 4  # A call has a place for a text for every so many pieces.
 _FULL = 0.97  # First fit can nearly always fill rows this far.
+
+# What the head reads of a long example: the mean of a transformer's windows, or else each window.
+# `of_windows` in network.py has the rules that then join the windows' logits.
+Windows = Literal["mean", "match", "labels", "classes"]
 
 
 class Links(flax.struct.PyTreeNode):
@@ -58,7 +62,7 @@ class Pieces(flax.struct.PyTreeNode):
 
 
 class Shape(NamedTuple):
-    """The room in a batch of pieces."""
+    """The padded size of a batch of pieces."""
 
     rows: int
     window: int
@@ -134,15 +138,15 @@ class Sequences:
         Args:
             picks: The examples by number, with -1 for a spare place. Leading axes give a stack of
                 batches of one shape.
-            shapes: The first that fits is taken. Past the last, the room grows by halves.
+            shapes: The first that fits is taken. Past the last, the capacity grows by halves.
             first_words: The number that the first word of each text has in `Links.words`.
                 Without it, there are no links.
         """
         stack, flat = picks.shape[:-1], picks.reshape(-1, picks.shape[-1])
-        shape, link_room = self.fitting_shape(picks, shapes), 0
+        shape, link_capacity = self.fitting_shape(picks, shapes), 0
         if first_words is not None:
             links_needed = _counts(self.link_bounds, flat).sum(1).max()
-            link_room = 2 * shape.pieces * int(links_needed // (2 * shape.pieces) + 1)
+            link_capacity = 2 * shape.pieces * int(links_needed // (2 * shape.pieces) + 1)
             first_words = first_words.reshape(*flat.shape, -1)
 
         batches = []
@@ -151,7 +155,7 @@ class Sequences:
             starts = first_fit(self._sizes[sequences], shape)
             assert starts is not None
             words = None if first_words is None else first_words[number]
-            links = self._links(examples, sequences, starts, words, link_room)
+            links = self._links(examples, sequences, starts, words, link_capacity)
             batches.append(self._laid_out(sequences, slots, starts, shape, links))
         return _stacked(batches, stack)
 
@@ -208,9 +212,13 @@ class Sequences:
         sequences: Int[np.ndarray, " sequences"],
         starts: Int[np.ndarray, " sequences"],
         first_words: Int[np.ndarray, "examples texts"] | None,
-        room: int,
+        capacity: int,
     ) -> Links:
-        arrays: Any = np.zeros(room, np.int32), np.full(room, -1, np.int32), np.zeros(room, "f4")
+        arrays: Any = (
+            np.zeros(capacity, np.int32),
+            np.full(capacity, -1, np.int32),
+            np.zeros(capacity, "f4"),
+        )
         if first_words is None:
             return Links(*arrays)
         numbers, slots = _ranges(self.link_bounds, picks)
@@ -227,7 +235,7 @@ class Sequences:
         return Links(*arrays)
 
     def least_shape(self, picks: Int[np.ndarray, "batches examples"], quantile: float = 1) -> Shape:
-        """Returns the cheapest room that fits this proportion of some batches.
+        """Returns the cheapest capacity that fits this proportion of some batches.
 
         Narrow rows save attention, and wide ones can be packed more tightly.
         """
@@ -251,23 +259,25 @@ class Sequences:
         while first < len(self):
             done = ends[first] - lengths[first]
             left = max(ends[-1] - done, (len(self) - first) * _PIECES_PER_TEXT)
-            room = next((n for n in _PIECES_PER_CALL if left <= _FULL * n), _PIECES_PER_CALL[-1])
-            last = max(np.searchsorted(ends, done + _FULL * room, "right"), first + 1)
-            last = min(last, first + room // _PIECES_PER_TEXT)
+            capacity = next(
+                (n for n in _PIECES_PER_CALL if left <= _FULL * n), _PIECES_PER_CALL[-1]
+            )
+            last = max(np.searchsorted(ends, done + _FULL * capacity, "right"), first + 1)
+            last = min(last, first + capacity // _PIECES_PER_TEXT)
             while True:
                 window = max(_LEAST_WINDOW, 2 ** math.ceil(math.log2(longest[first:last].max())))
-                shape = Shape(max(room // window, 1), window)
+                shape = Shape(max(capacity // window, 1), window)
                 sizes = self._sizes[self.example_bounds[first] : self.example_bounds[last]]
                 if last == first + 1 or first_fit(sizes, shape) is not None:
                     break
                 last -= 1
-            places = first + np.arange(room // _PIECES_PER_TEXT)
+            places = first + np.arange(capacity // _PIECES_PER_TEXT)
             yield np.where(places < last, places, -1), shape
             first = last
 
 
 def first_fit(lengths: Sequence[int] | np.ndarray, shape: Shape) -> np.ndarray | None:
-    """Puts sequences, longest first, each into the first row with room. Returns where they start.
+    """Puts sequences, longest first, each into the first row that fits. Returns where they start.
 
     >>> first_fit([2, 3, 1, 2], Shape(rows=2, window=4)).tolist()
     [4, 0, 3, 6]

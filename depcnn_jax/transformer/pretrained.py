@@ -15,7 +15,7 @@ from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
 
 from depcnn_jax.settings import AUTO_PROMPT, PROMPT_BY_NAME, as_tuples
-from depcnn_jax.support.errors import UserError, unreadable
+from depcnn_jax.support.errors import unreadable
 from depcnn_jax.support.forks import refuse_forked_process
 from depcnn_jax.support.progress import progress
 from depcnn_jax.support.storage import (
@@ -32,6 +32,7 @@ from depcnn_jax.transformer.families import FAMILY_NAMES
 from depcnn_jax.transformer.modules import Transformer, word_states
 from depcnn_jax.transformer.pieces import Pieces, Sequences, Shape
 from depcnn_jax.transformer.tokenizing import Passage, PieceTokenizer
+from depcnn_jax.trees.errors import UserError
 
 log = logging.getLogger(__name__)
 
@@ -112,8 +113,10 @@ class Pretrained:
         for picks, shape in sequences.in_order():
             sizes = np.where(picks < 0, 0, counts[picks])
             ends = np.cumsum(sizes)
-            room = shape.pieces * int(ends[-1] // shape.pieces + 1)
-            states = self._run(_of_words, sequences, picks, shape, room, (ends - sizes)[:, None])
+            capacity = shape.pieces * int(ends[-1] // shape.pieces + 1)
+            states = self._run(
+                _of_words, sequences, picks, shape, capacity, (ends - sizes)[:, None]
+            )
             yield from np.split(states, ends)[: (picks >= 0).sum()]
 
     def save(self, folder: Path, with_weights: bool) -> None:

@@ -65,7 +65,7 @@ class PieceTokenizer:
         """Returns each text's pieces, with no special ones."""
         return [each.ids for each in self._tokenizer.encode_batch(texts, add_special_tokens=False)]
 
-    def room(self, texts: int) -> int:
+    def capacity(self, texts: int) -> int:
         """Returns the most pieces that one or two texts can have, and fit in one window."""
         return self._window - len(self._templates[texts]) + texts
 
@@ -158,16 +158,18 @@ class PieceTokenizer:
 
         In a pair, a short text is repeated beside every window of a long one.
         """
-        room = self.room(len(lengths))
-        if sum(lengths) <= room:
+        capacity = self.capacity(len(lengths))
+        if sum(lengths) <= capacity:
             return [[slice(None)] * len(lengths)]
-        rooms = [room - (self._window - self.short_window) if by_window else room]
+        capacities = [capacity - (self._window - self.short_window) if by_window else capacity]
         if len(lengths) == 2:
-            first = min(lengths[0], max(room // 2, room - lengths[1]))
-            rooms, longer = [first, room - first], int(lengths[1] >= lengths[0])
+            first = min(lengths[0], max(capacity // 2, capacity - lengths[1]))
+            capacities, longer = [first, capacity - first], int(lengths[1] >= lengths[0])
             if by_window:  # Any shorter, and most of the time would go to the repeated text.
-                rooms[longer] = min(rooms[longer], max(_SHORT_WINDOW, rooms[1 - longer]))
-        by_text = list(map(sliding_windows, lengths, rooms))
+                capacities[longer] = min(
+                    capacities[longer], max(_SHORT_WINDOW, capacities[1 - longer])
+                )
+        by_text = list(map(sliding_windows, lengths, capacities))
         if len(by_text) == 1:
             return list(zip(*by_text, strict=True))
         few, many = sorted(by_text, key=len)
@@ -194,16 +196,16 @@ class PieceTokenizer:
         return template
 
 
-def sliding_windows(length: int, room: int) -> list[slice]:
+def sliding_windows(length: int, capacity: int) -> list[slice]:
     """Covers a text with windows that overlap by a quarter or more. The last one is full too.
 
     >>> [(window.start, window.stop) for window in sliding_windows(9, 4)]
     [(0, 4), (3, 7), (5, 9)]
     """
-    if length <= room:
+    if length <= capacity:
         return [slice(0, length)]
-    starts = [*range(0, length - room, room - room // 4), length - room]
-    return [slice(start, start + room) for start in starts]
+    starts = [*range(0, length - capacity, capacity - capacity // 4), length - capacity]
+    return [slice(start, start + capacity) for start in starts]
 
 
 def overlapping(pieces: Sequence[Span], words: Sequence[Span], shift: int) -> list[Sequence[int]]:

@@ -1,6 +1,6 @@
 """Training sets shaped like the benchmarks, made with no parser, vectors or network."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -8,16 +8,20 @@ from ml_collections import ConfigDict
 from sides import training_sample
 
 import depcnn_jax as dj
-from depcnn_jax.data.pair_features import Overlap
-from depcnn_jax.data.preprocessor import Preprocessor
-from depcnn_jax.fitting.fine_tuning import transformer_rate
-from depcnn_jax.models.encoder import ENCODERS
-from depcnn_jax.models.network import Network, Params, build_network, init_params
-from depcnn_jax.settings import ModelSettings, TrainSettings
+from depcnn_jax.experiments.fitting.fine_tuning import part_rates
+from depcnn_jax.inference.building import build_network, init_params
+from depcnn_jax.inputs.pair_features import Overlap
+from depcnn_jax.inputs.preprocessor import Preprocessor
+from depcnn_jax.inputs.text.brackets import read_brackets
+from depcnn_jax.models.catalog import ENCODERS
+from depcnn_jax.models.network import Network, Params
+from depcnn_jax.settings import ModelSettings
+from depcnn_jax.tasks.base import Task
 from depcnn_jax.tasks.classify import Classify
 from depcnn_jax.tasks.matching import Duplicates
-from depcnn_jax.text.brackets import read_brackets
-from depcnn_jax.training.trainer import Trainer, TrainingSet
+from depcnn_jax.training.objective import TrainingSet
+from depcnn_jax.training.settings import TrainSettings
+from depcnn_jax.training.trainer import Trainer
 
 RELATIONS = 40
 
@@ -63,7 +67,7 @@ def training_set(config: ConfigDict, shape: Shape = TREC) -> tuple[Preprocessor,
 
 
 def start(preprocessor: Preprocessor, data: TrainingSet, seed: int = 0) -> tuple[Network, Params]:
-    network = build_network(preprocessor, data.task.head(preprocessor.settings))
+    network = build_network(preprocessor, cast(Task, data.task).head(preprocessor.settings))
     return network, init_params(network, preprocessor, jax.random.key(seed))
 
 
@@ -79,7 +83,7 @@ def fine_tuner(config: ConfigDict) -> Trainer:
     config.data.update(train=dj.load_config("quickstart").data.train, test="")
     config.parser = "given"
     preprocessor, data, _ = training_sample(config, TREC.examples)
-    return trainer(config, preprocessor, data, transformer_rate=transformer_rate(preprocessor))
+    return trainer(config, preprocessor, data, part_rates=part_rates(preprocessor))
 
 
 def _zipf(rng: np.random.Generator, kinds: int, count: int) -> np.ndarray:

@@ -15,7 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from depcnn_jax.files.reader import Layout, read_examples
+from depcnn_jax.inputs.files.reader import Layout, read_examples
 
 
 def main() -> None:

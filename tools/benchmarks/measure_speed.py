@@ -60,7 +60,7 @@ def depth() -> None:
 def start() -> None:
     """Times one prediction of the default model from a new process, in turns with importing JAX."""
     with tempfile.TemporaryDirectory() as folder:
-        data = Path(dj.__file__).with_name("data") / "quickstart.conllu"
+        data = Path(dj.__file__).with_name("inputs") / "quickstart.conllu"
         command("--config=classify", f"--config.data.train={data}", f"--workdir={folder}")
         (text := Path(folder, "new.txt")).write_text("Where is my parcel?")
         bare = functools.partial(subprocess.run, [sys.executable, "-c", "import jax"], check=True)

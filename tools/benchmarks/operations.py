@@ -10,18 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from depcnn_jax.data.batch import Batch
-from depcnn_jax.data.dataset import Dataset, batches_in_order, shuffled_batches, usual_room
+from depcnn_jax.trees.batch import Batch
+from depcnn_jax.trees.dataset import Dataset, shuffled_batches
 
 
 def in_a_round(work: str, config: Mapping[str, Any], dataset: Dataset) -> float:
     model, size = config["model"], config["train"]["batch_size"]
     dim = dataset.vectors[0].shape[1]
     if work == "predict":
-        words = sum(_words(packed.batches[0]) for packed, _ in batches_in_order(dataset))
+        words = sum(_words(packed.batches[0]) for packed, _ in dataset.batches_in_order())
         return 2.0 * words * dim * model["filters"] * sum(model["windows"])
     [picks] = shuffled_batches(dataset.lengths, size, 1, np.random.default_rng(0))
-    [batches] = dataset.pack(picks, usual_room(dataset, size, 1)).batches
+    [batches] = dataset.pack(picks, dataset.usual_capacity(size, 1)).batches
     return 2.0 * MULTIPLICATIONS[model["encoder"]](
         model, batches, dim, model["embedding"] != "static"
     )

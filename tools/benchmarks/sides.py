@@ -21,10 +21,10 @@ OURS, EAGER, SORTED, COMPILED = "this package", "eager", "sorted by length", "co
 
 def training_sample(config: Any, most: int) -> tuple[Any, Any, list[str]]:
     """Returns the preprocessor of a config's whole training part, a sample, and its strings."""
-    from depcnn_jax.config.checks import run_settings
-    from depcnn_jax.fitting.inputs import Inputs
-    from depcnn_jax.text.alignment import passage
-    from depcnn_jax.training.trainer import TrainingSet
+    from depcnn_jax.experiments.config.checks import run_settings
+    from depcnn_jax.experiments.fitting.inputs import Inputs
+    from depcnn_jax.inputs.text.alignment import passage
+    from depcnn_jax.training.objective import TrainingSet
 
     inputs = Inputs(run_settings(config))
     train, _, _ = inputs.encode(inputs.splits())
@@ -59,13 +59,14 @@ def ours(
 ) -> Callable:
     import jax
 
-    from depcnn_jax.fitting.fine_tuning import transformer_rate
+    from depcnn_jax.experiments.fitting.fine_tuning import part_rates
+    from depcnn_jax.inference.building import build_network, init_params
     from depcnn_jax.inference.model import Model
     from depcnn_jax.inference.networks import Networks, feature_batches
-    from depcnn_jax.models.network import TRANSFORMER, build_network, init_params
-    from depcnn_jax.settings import TrainSettings
-    from depcnn_jax.text.parsers import parser_for
+    from depcnn_jax.inputs.parsers import parser_for
+    from depcnn_jax.training.settings import TrainSettings
     from depcnn_jax.training.trainer import Trainer
+    from depcnn_jax.transformer.network import TRANSFORMER
 
     network = build_network(preprocessor, data.task.head(preprocessor.settings))
     pretrained = preprocessor.pretrained
@@ -79,8 +80,8 @@ def ours(
                 Model(data.task, parser, preprocessor, [networks]).predict, texts
             )
         return lambda: np.concatenate([*networks.start(feature_batches(data.dataset))])
-    settings, rate = TrainSettings(**config["train"]), transformer_rate(preprocessor)
-    trainer = Trainer(network, params, data, settings, seed=0, transformer_rate=rate)
+    settings, rate = TrainSettings(**config["train"]), part_rates(preprocessor)
+    trainer = Trainer(network, params, data, settings, seed=0, part_rates=rate)
     epochs = itertools.count()
     return lambda: trainer.run_epoch(next(epochs))
 

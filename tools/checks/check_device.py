@@ -23,13 +23,12 @@ import jax
 import numpy as np
 
 import depcnn_jax as dj
-from depcnn_jax.data.batch import SMALL, with_bounds
-from depcnn_jax.data.dataset import Room, distinct_vectors
-from depcnn_jax.jobs.provenance import SOURCE, versions
-from depcnn_jax.models.encoder import ENCODERS
+from depcnn_jax.experiments.jobs.provenance import SOURCE, versions
+from depcnn_jax.models.catalog import ENCODERS
 from depcnn_jax.support.storage import read_json_lines, write_json
 from depcnn_jax.training.loop import Call
 from depcnn_jax.training.vmapped import VmappedPrograms
+from depcnn_jax.trees.batch import with_bounds
 
 sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
 import made_up
@@ -44,8 +43,8 @@ def values_and_gradients(encoder: str) -> Outcome:
         made_up.config_for(encoder), made_up.TREC._replace(examples=20)
     )
     network, params = jax.device_get(made_up.start(preprocessor, data))
-    packed = data.dataset.pack(np.arange(20), Room([SMALL]))
-    vectors = distinct_vectors(data.dataset.vectors, packed)
+    packed = data.dataset.pack(np.arange(20))
+    vectors = packed.distinct_vectors(data.dataset.vectors)
 
     @jax.jit
     @jax.value_and_grad

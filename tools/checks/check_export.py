@@ -17,7 +17,7 @@ import numpy as np
 
 import depcnn_jax
 
-QUESTIONS = Path(depcnn_jax.__file__).with_name("data") / "quickstart.conllu"
+QUESTIONS = Path(depcnn_jax.__file__).with_name("inputs") / "quickstart.conllu"
 NAME = "questions_model"
 ODD = ["", "Where is the nearest sttaion?", "\uff37\uff28\uff2f is it? \U0001f642", "a b " * 400]
 

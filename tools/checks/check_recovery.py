@@ -37,10 +37,10 @@ from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
 import depcnn_jax as dj
-from depcnn_jax.exporting.runtime.vectors import open_table
+from depcnn_jax.inference.runtime.vectors import open_table
+from depcnn_jax.inputs.text.copies import rare_words
 from depcnn_jax.support.arrays import load_arrays
 from depcnn_jax.support.storage import read_json
-from depcnn_jax.text.copies import rare_words
 from depcnn_jax.transformer.pretrained import Pretrained
 
 PICKS, GIVEN, COMMON_PICKS = 40, 80, 80

@@ -24,8 +24,8 @@ from typing import Any
 import psutil
 import uvicorn
 
-from depcnn_jax.files.reader import Layout, read_examples
-from depcnn_jax.text.tree import as_string
+from depcnn_jax.inputs.files.reader import Layout, read_examples
+from depcnn_jax.trees.tree import as_string
 
 PAGE = Path(__file__).parents[2] / "docs" / "serving.md"
 STAGES = 10

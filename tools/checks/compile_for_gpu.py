@@ -97,7 +97,7 @@ def compiled(make_trainer: Callable[[], Any], members: int) -> tuple[Any, int]:
     topology = topologies.get_topology_desc(platform="cuda", target_config=target, topology="1x1x1")
     card = jax.sharding.SingleDeviceSharding(topology.devices[0])
 
-    with mock.patch.object(trainer, "has_fixed_loops", lambda: True):
+    with mock.patch.object(trainer, "on_accelerator", lambda: True):
         run = make_trainer()
         stack, steps = next(run.stacks(1))
         stack, bound = trainer.for_the_device(stack, steps, axis=1)
@@ -121,7 +121,7 @@ def main() -> None:
     options.add_argument("--deterministic", action="store_true")
     given = options.parse_args()
     sys.path.append(str(given.plugin.absolute()))
-    from depcnn_jax.models.encoder import ENCODERS  # Only now can JAX find its plugin.
+    from depcnn_jax.models.catalog import ENCODERS  # Only now can JAX find its plugin.
     from depcnn_jax.settings import POOLED
     from depcnn_jax.support.gpus import DETERMINISTIC, add_xla_flag
 

@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from depcnn_jax import Example, Tree
-from depcnn_jax.data.sources import load_examples
-from depcnn_jax.data.splits import Splits, Splitter
-from depcnn_jax.files.reader import Layout
-from depcnn_jax.text.tree import Text, as_string
+from depcnn_jax.inputs.files.reader import Layout
+from depcnn_jax.inputs.sources import load_examples
+from depcnn_jax.inputs.splits import Splits, Splitter
+from depcnn_jax.trees.tree import Text, as_string
 
 FOLDER = Path("runs", "sets")
 FEW_ROWS = 400

@@ -8,8 +8,8 @@ from pathlib import Path
 import openpyxl
 
 import depcnn_jax
-from depcnn_jax.files.reader import Layout, read_examples
-from depcnn_jax.text.tree import as_string
+from depcnn_jax.inputs.files.reader import Layout, read_examples
+from depcnn_jax.trees.tree import as_string
 
 NEW = """id;Question
 001;Where can I leave my bicycle?

@@ -9,7 +9,7 @@ import conllu
 
 import depcnn_jax
 
-PATH = Path(depcnn_jax.__file__).parent / "data" / "quickstart.conllu"
+PATH = Path(depcnn_jax.__file__).parent / "inputs" / "quickstart.conllu"
 PARSER = "spacy:en_core_web_lg"
 CREDIT = (
     "# Questions written and labelled by a language model for depcnn_jax.\n"

@@ -31,7 +31,7 @@ from flax import traverse_util
 from miniatures import FORMS, LABELLED, THINGS, new_archive, write_transformer
 
 import depcnn_jax as dj
-from depcnn_jax.config.recipes import RECIPES
+from depcnn_jax.experiments.config.recipes import RECIPES
 from depcnn_jax.main import main as depcnn
 
 ROOT = Path(__file__).parents[2]
@@ -204,7 +204,7 @@ def estimators() -> dict[str, Any]:
     expected = {}
     with tempfile.TemporaryDirectory() as folder:
         table = tiny_subword_table(Path(folder))
-        with mock.patch("depcnn_jax.text.embedders.subword._installed", lambda: table):
+        with mock.patch("depcnn_jax.inputs.embedders.subword._installed", lambda: table):
             for name, (estimator, labels, method) in fits.items():
                 fitted = estimator().fit(texts, labels)
                 Path(f"{name}.pickle").write_bytes(pickle.dumps(fitted))

@@ -20,10 +20,10 @@ from unittest import mock
 from miniatures import LABELLED, new_archive, write_transformer
 
 import depcnn_jax as dj
-from depcnn_jax.config.loading import changed_config, flatten
-from depcnn_jax.models.encoder import ENCODERS
+from depcnn_jax.experiments.config.loading import changed_config, flatten
+from depcnn_jax.inputs.text.brackets import read_brackets
+from depcnn_jax.models.catalog import ENCODERS
 from depcnn_jax.support.storage import read_json_lines, write_json
-from depcnn_jax.text.brackets import read_brackets
 
 # The last has words that training never saw, with a vector and without.
 TEXTS = ["where is the cat", "why is that map here", "Who hid the owl"]
@@ -107,7 +107,9 @@ def saved_models() -> dict[str, Any]:
         "fine_tuned": ("classify", ON_TEXTS | {"init_from": "models/blend"}, TEXTS),
         "pair_regress": ("pair_regress", ON_PAIRS | {"data.dev": "pairs.csv"}, PAIRS),
     }
-    with mock.patch("depcnn_jax.fitting.weighting._CLEAR_WIN", math.inf):  # Keeps every component.
+    with mock.patch(
+        "depcnn_jax.experiments.fitting.weighting._CLEAR_WIN", math.inf
+    ):  # Keeps every component.
         return {name: saved_model(name, *kind) for name, kind in kinds.items()}
 
 

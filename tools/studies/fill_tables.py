@@ -14,9 +14,9 @@ from typing import Any
 
 from flax.traverse_util import flatten_dict
 
-from depcnn_jax.evaluation.significance import LEVEL, summarize
-from depcnn_jax.reporting.comparison import lead, points
+from depcnn_jax.experiments.reporting.comparison import lead, points
 from depcnn_jax.support.storage import read_json
+from depcnn_jax.tasks.evaluation.significance import LEVEL, summarize
 
 ROOT = Path(__file__).parents[2]
 RESULTS = ROOT / "results"

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import scipy.optimize
 
-from depcnn_jax.evaluation.label_sets import f1_pseudo_values
-from depcnn_jax.evaluation.noninferiority import Gains, f1_bound, r2_gains
-from depcnn_jax.release.gate import MARGIN, R2_MARGIN
+from depcnn_jax.apps.release.gate import MARGIN, R2_MARGIN
+from depcnn_jax.tasks.evaluation.label_sets import f1_pseudo_values
+from depcnn_jax.tasks.evaluation.noninferiority import Gains, f1_bound, r2_gains
 
 POPULATION = 50_000
 HARMS = ("retrained", "swapped", "extreme")

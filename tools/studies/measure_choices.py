@@ -33,12 +33,12 @@ import numpy as np
 from alternatives import Fitted
 
 import depcnn_jax as dj
-from depcnn_jax.data.sources import load_examples
-from depcnn_jax.data.splits import Splitter
-from depcnn_jax.files.reader import Layout
-from depcnn_jax.jobs import provenance
+from depcnn_jax.experiments.jobs import provenance
+from depcnn_jax.inputs.files.reader import Layout
+from depcnn_jax.inputs.sources import load_examples
+from depcnn_jax.inputs.splits import Splitter
 from depcnn_jax.support.storage import cache_dir, read_json, write_text
-from depcnn_jax.text.tree import as_string
+from depcnn_jax.trees.tree import as_string
 
 RESULTS = Path(__file__).parents[2] / "results" / "choices.json"
 SETS = ("banking77", "trec", "sst5", "mr", "cr", "mpqa", "kuake_qic")

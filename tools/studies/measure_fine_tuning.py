@@ -17,11 +17,11 @@ from typing import Any
 import numpy as np
 
 import depcnn_jax as dj
-from depcnn_jax.config.loading import changed_config
-from depcnn_jax.data.sources import load_examples
-from depcnn_jax.files.reader import Layout
+from depcnn_jax.experiments.config.loading import changed_config
+from depcnn_jax.inputs.files.reader import Layout
+from depcnn_jax.inputs.sources import load_examples
 from depcnn_jax.support.storage import read_json, write_json
-from depcnn_jax.text.tree import as_string
+from depcnn_jax.trees.tree import as_string
 
 FOLDER, RESULT = (
     Path("runs", "tuning"),

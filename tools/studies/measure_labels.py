@@ -29,21 +29,21 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import average_precision_score
 
 import depcnn_jax as dj
-from depcnn_jax.data.sources import load_examples
-from depcnn_jax.evaluation.noninferiority import Gains, significant_losses
-from depcnn_jax.evaluation.risk_control import Answers, certify
-from depcnn_jax.files.reader import Layout
-from depcnn_jax.fitting import blend
+from depcnn_jax.apps.labelling import audit as auditing
+from depcnn_jax.apps.labelling.out_of_fold import judge_labels
+from depcnn_jax.apps.predicting import layout_for
+from depcnn_jax.apps.release.calibrate import answers_of
+from depcnn_jax.apps.release.gate import MARGIN
+from depcnn_jax.apps.release.scoring import Scored, labelled_rows, learnt_rows, score_rows
+from depcnn_jax.experiments.fitting import blend
 from depcnn_jax.inference import folder
 from depcnn_jax.inference.abstention import Abstention
-from depcnn_jax.inference.files import layout_for
 from depcnn_jax.inference.model import Model
-from depcnn_jax.labelling import audit as auditing
-from depcnn_jax.labelling.out_of_fold import judge_labels
-from depcnn_jax.release.calibrate import answers_of
-from depcnn_jax.release.gate import MARGIN
-from depcnn_jax.release.scoring import Scored, labelled_rows, learnt_rows, score_rows
-from depcnn_jax.text.tree import as_string
+from depcnn_jax.inputs.files.reader import Layout
+from depcnn_jax.inputs.sources import load_examples
+from depcnn_jax.tasks.evaluation.noninferiority import Gains, significant_losses
+from depcnn_jax.tasks.evaluation.risk_control import Answers, certify
+from depcnn_jax.trees.tree import as_string
 
 RESULTS = Path(__file__).parents[2] / "results" / "labels.json"
 SEEDS = (0, 1, 2)

@@ -19,11 +19,11 @@ from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_union
 
 import depcnn_jax as dj
-from depcnn_jax.data.sources import load_examples
-from depcnn_jax.evaluation.pairs import best_threshold
-from depcnn_jax.files.reader import Layout
-from depcnn_jax.matching.matchers import Matcher, choose_threshold, encode, parser_of
+from depcnn_jax.apps.matching.matchers import Matcher, choose_threshold, encode, parser_of
+from depcnn_jax.inputs.files.reader import Layout
+from depcnn_jax.inputs.sources import load_examples
 from depcnn_jax.support.storage import cache_dir, read_json, write_json
+from depcnn_jax.tasks.evaluation.pairs import best_threshold
 
 RESULTS = Path(__file__).parents[2] / "results" / "matching.json"
 PAIRS = Layout(("text1", "text2"))

@@ -19,7 +19,7 @@ from typing import Any
 import filelock
 from flax import traverse_util
 
-from depcnn_jax.experiments.records import merged
+from depcnn_jax.experiments.comparing.records import merged
 from depcnn_jax.support.storage import read_json, read_json_lines, write_json_lines, write_text
 
 RESULTS = Path(__file__).parents[2] / "results"

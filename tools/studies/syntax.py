@@ -18,12 +18,12 @@ from matplotlib.lines import Line2D
 from ml_collections import ConfigDict
 
 import depcnn_jax as dj
-from depcnn_jax.evaluation.significance import LEVEL, difference, holm, summarize
-from depcnn_jax.experiments.records import outcomes
-from depcnn_jax.files.reader import Layout, read_examples
-from depcnn_jax.reporting.figures import save
+from depcnn_jax.experiments.comparing.records import outcomes
+from depcnn_jax.experiments.reporting.figures import save
+from depcnn_jax.inputs.files.reader import Layout, read_examples
 from depcnn_jax.support.storage import read_json, read_json_lines, write_json
-from depcnn_jax.text.tree import as_string
+from depcnn_jax.tasks.evaluation.significance import LEVEL, difference, holm, summarize
+from depcnn_jax.trees.tree import as_string
 
 ROOT = Path(__file__).parents[2]
 WEAK, STRONG = "spacy:en_core_web_lg", "spacy:en_core_web_trf"

@@ -15,9 +15,9 @@ import numpy as np
 from ml_collections import ConfigDict
 
 import depcnn_jax as dj
-from depcnn_jax.evaluation.significance import difference, holm, summarize
-from depcnn_jax.experiments.records import outcomes
+from depcnn_jax.experiments.comparing.records import outcomes
 from depcnn_jax.support.storage import read_json, read_json_lines, write_json
+from depcnn_jax.tasks.evaluation.significance import difference, holm, summarize
 
 PARSER = "spacy:en_core_web_lg"
 SETS = {"trec": "trec", "sick": "sick_entailment", "roles": "classify"}

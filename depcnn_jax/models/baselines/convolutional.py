@@ -5,18 +5,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from depcnn_jax.data.batch import Batch
-from depcnn_jax.models.encoder import Encoder, register_encoder
+from depcnn_jax.models.encoder import Encoder
 from depcnn_jax.models.layers import Dropout
 from depcnn_jax.ops.k_max import k_max_pool
 from depcnn_jax.ops.levels import put
 from depcnn_jax.ops.pooling import max_pool
-from depcnn_jax.support.errors import UserError
+from depcnn_jax.trees.batch import Batch
+from depcnn_jax.trees.errors import UserError
 
 Level = Float[Array, "nodes filters"]
 
 
-@register_encoder("max_tdnn")
 class MaxTDNN(Encoder):
     """The one-layer convolution that Kalchbrenner, Grefenstette and Blunsom (2014) call Max-TDNN.
 
@@ -53,7 +52,6 @@ class MaxTDNN(Encoder):
         return max_pool(vectors, jnp.where(is_pooled, batch.segments, -1), batch.texts)
 
 
-@register_encoder("dcnn")
 class DCNN(Encoder):
     """The dynamic convolutional net (Kalchbrenner, Grefenstette and Blunsom 2014).
 
@@ -90,9 +88,9 @@ class DCNN(Encoder):
         # Each text is followed by zeros, into which its wide convolution runs on.
         lengths = batch.lengths
         gap = self.windows[0] - 1
-        room = nodes + texts * gap
-        places = jnp.where(batch.segments >= 0, jnp.arange(nodes) + batch.segments * gap, room)
-        row = jnp.zeros((room, self.filters), words.dtype)
+        capacity = nodes + texts * gap
+        places = jnp.where(batch.segments >= 0, jnp.arange(nodes) + batch.segments * gap, capacity)
+        row = jnp.zeros((capacity, self.filters), words.dtype)
         row = put(row, places, words[batch.index])
         longest = (batch.longest or batch.lengths.max()) + self.slots
 
@@ -102,15 +100,15 @@ class DCNN(Encoder):
             segments = _segments(lengths + width - 1, len(row))
             k = jnp.maximum(-(-batch.lengths * (layers - layer) // layers), self.slots)
             spans = k + after - 1
-            room = nodes * (layers - layer) // layers + texts * (self.slots + after - 1)
+            capacity = nodes * (layers - layer) // layers + texts * (self.slots + after - 1)
             if layer < layers:
-                room += texts  # For the rounding up of k.
+                capacity += texts  # For the rounding up of k.
             starts = jnp.cumsum(spans) - spans
-            row = k_max_pool(features, segments, k, starts, room, longest + width - 1)
+            row = k_max_pool(features, segments, k, starts, capacity, longest + width - 1)
 
             bias = self.param(f"conv{layer}_bias", nn.initializers.zeros, (row.shape[1],))
-            owners = _segments(spans, room)
-            is_kept = (owners >= 0) & (jnp.arange(room) < (starts + k)[owners])
+            owners = _segments(spans, capacity)
+            is_kept = (owners >= 0) & (jnp.arange(capacity) < (starts + k)[owners])
             row = jnp.where(is_kept[:, None], jnp.tanh(row + bias[None]), 0)
             lengths = k
         return row.reshape(texts, -1)
@@ -128,7 +126,6 @@ class DCNN(Encoder):
         return (kernel.mT @ windows).reshape(-1, len(row)).T
 
 
-@register_encoder("adasent")
 class AdaSent(Encoder):
     """AdaSent, the self-adaptive hierarchical sentence model (Zhao, Lu and Poupart 2015).
 
@@ -191,7 +188,7 @@ def _words_left(batch: Batch) -> Int[Array, " nodes"]:
     return jnp.asarray(batch.lengths)[batch.segments] - batch.positions
 
 
-def _segments(lengths: Int[Array, " texts"], room: int) -> Int[Array, " room"]:
+def _segments(lengths: Int[Array, " texts"], capacity: int) -> Int[Array, " capacity"]:
     """Returns each place's text, where texts of these lengths lie end to end, or -1 after them."""
-    owners = (jnp.arange(room)[:, None] >= jnp.cumsum(lengths)[None]).sum(1)
+    owners = (jnp.arange(capacity)[:, None] >= jnp.cumsum(lengths)[None]).sum(1)
     return jnp.where(owners < len(lengths), owners, -1)

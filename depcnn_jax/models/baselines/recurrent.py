@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from depcnn_jax.data.batch import Batch
-from depcnn_jax.models.encoder import Encoder, register_encoder
+from depcnn_jax.models.encoder import Encoder
 from depcnn_jax.models.layers import Dropout
 from depcnn_jax.models.recursive import at_roots
 from depcnn_jax.ops.fold import fold_trees
 from depcnn_jax.ops.tree_lstm import child_sum_states
+from depcnn_jax.trees.batch import Batch
 
 
 class _OnWords(Encoder):
@@ -34,7 +34,6 @@ class _OnWords(Encoder):
         raise NotImplementedError
 
 
-@register_encoder("average")
 class Average(_OnWords):
     """The mean of a text's word vectors."""
 
@@ -46,7 +45,6 @@ class Average(_OnWords):
         return totals / jnp.maximum(batch.lengths, 1)[:, None]
 
 
-@register_encoder("rnn")
 class RNN(_OnWords):
     """The last state of one of Flax's cells, which reads each text as a chain.
 
@@ -89,22 +87,18 @@ class RNN(_OnWords):
         return states[:, -self.filters :]
 
 
-@register_encoder("gru")
 class GRU(RNN):
     cell: ClassVar[Any] = nn.GRUCell
 
 
-@register_encoder("lstm")
 class LSTM(RNN):
     cell: ClassVar[Any] = nn.LSTMCell
 
 
-@register_encoder("bilstm")
 class BiLSTM(LSTM):
     directions: ClassVar[tuple[str, ...]] = ("forward", "backward")
 
 
-@register_encoder("tree_lstm")
 class TreeLSTM(Encoder):
     """The child-sum Tree-LSTM (Tai, Socher and Manning 2015) at the root of a dependency tree.
 

@@ -6,12 +6,12 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from depcnn_jax.data.batch import Batch
-from depcnn_jax.models.encoder import Encoder, register_encoder
+from depcnn_jax.models.encoder import Encoder
 from depcnn_jax.models.layers import Dropout
 from depcnn_jax.models.recursive import at_roots, sides
 from depcnn_jax.ops.compose import compose_trees
-from depcnn_jax.text.tree import TreeKind
+from depcnn_jax.trees.batch import Batch
+from depcnn_jax.trees.tree import TreeKind
 
 States = Float[Array, "some state"]
 
@@ -73,7 +73,6 @@ class BinaryNet(Encoder):
         return kernel, self.param(f"{name}_bias", nn.initializers.zeros, (outputs,))[None]
 
 
-@register_encoder("mv_rnn")
 class MVRNN(BinaryNet):
     """The matrix-vector recursive net (Socher et al. 2012).
 
@@ -114,7 +113,6 @@ class MVRNN(BinaryNet):
         return jnp.hstack([vector, matrix.reshape(len(left), -1)])
 
 
-@register_encoder("rntn")
 class RNTN(BinaryNet):
     """The recursive neural tensor network (Socher et al. 2013).
 
@@ -143,7 +141,6 @@ class RNTN(BinaryNet):
         return jnp.tanh((halves * both[..., None]).sum(1) + both @ kernel + bias)
 
 
-@register_encoder("deep_recursive")
 class DeepRecursiveNet(BinaryNet):
     """The deep recursive net (Irsoy and Cardie 2014).
 
@@ -185,7 +182,6 @@ class DeepRecursiveNet(BinaryNet):
         return jnp.hstack(states)
 
 
-@register_encoder("binary_tree_lstm")
 class BinaryTreeLSTM(BinaryNet):
     """The constituency Tree-LSTM (Tai, Socher and Manning 2015).
 

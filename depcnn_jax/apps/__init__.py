@@ -1,0 +1,1 @@
+"""What is done with a model: predicting on files, labelling, releasing, matching and exporting."""

@@ -1,0 +1,214 @@
+"""Prediction and explanation on files."""
+
+import collections
+import dataclasses
+import functools
+import itertools
+import json
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from depcnn_jax.experiments.reporting.explanations import Explanations
+from depcnn_jax.experiments.reporting.presentation import presentation
+from depcnn_jax.inference.model import MAX_EXPLAINED, Model
+from depcnn_jax.inference.predictor import ResultOptions, likeliest
+from depcnn_jax.inputs.example import Example
+from depcnn_jax.inputs.files import outputs, sheets
+from depcnn_jax.inputs.files.columns import HEAD, Column, Number, by_column
+from depcnn_jax.inputs.files.own_columns import PREDICT, OwnColumns
+from depcnn_jax.inputs.files.reader import Layout, read_examples
+from depcnn_jax.inputs.parsers.base import Parser
+from depcnn_jax.inputs.text.lines import would_wait
+from depcnn_jax.support.errors import located
+from depcnn_jax.support.storage import json_line
+from depcnn_jax.tasks.base import Result, Task
+from depcnn_jax.tasks.checks import with_a_known_label
+from depcnn_jax.trees.errors import UserError, check_choice
+
+log = logging.getLogger(__name__)
+
+RESULT_FORMATS = ("jsonl", "csv", "tsv", "xlsx")
+_ADDED_FIELDS = ("familiarity", "length", "depth", "reason", "corrections", "model_id")
+
+
+def predict_file(
+    model: Model,
+    path: str,
+    layout: Layout,
+    options: ResultOptions,
+    output: str = "-",
+    output_format: str = "",
+) -> None:
+    """Writes a result for each record of a file. `-` is standard input or output."""
+    model.check(options)
+    form = outputs.check_output(output, [path], RESULT_FORMATS, output_format)
+    task = model.fitted_task
+    layout = dataclasses.replace(layout, keep_fields=form != "jsonl")
+    examples = task.read_labels(read_checked([model.parser], path, layout), strict=False)
+
+    def predicted(
+        examples: Iterable[Example], options: ResultOptions
+    ) -> Iterator[tuple[Example, Result]]:
+        behind, ahead = itertools.tee(examples)
+        results = model.stream((e.texts for e in ahead), options, lambda: would_wait(path))
+        reasons = collections.Counter[str | None]()
+        for example, result in zip(behind, results, strict=True):
+            reasons[result.get("reason")] += 1
+            yield example, result
+        rows, answered = reasons.total(), reasons.pop(None, 0)
+        others = "".join(f"; {reason}: {count}" for reason, count in reasons.items())
+        log.info("Model %s gave a prediction for %d of %d rows%s", model.id, answered, rows, others)
+
+    if form == "jsonl":
+        outputs.write_records(output, itertools.starmap(task.record, predicted(examples, options)))
+        return
+
+    columns, examples = table_columns(path, layout, examples, PREDICT)
+    [blank] = task.results(np.full((1, task.outputs), np.nan))
+    results = predicted(examples, options._replace(top=None))
+    adds_id = layout.format_of(path) == "conllu"  # A table has its own column of ids.
+
+    def values(example: Example, result: Result) -> list[Any]:
+        cells = list(_cells(model, result, options).values())
+        return [*cells, example.id] if adds_id else cells
+
+    added = list(_cells(model, blank, options))
+    if adds_id:
+        added.append("id")
+    rows = ((example, values(example, result)) for example, result in results)
+    sheets.write_table(output, form, columns, added, rows)
+
+
+def table_columns(
+    path: str, layout: Layout, examples: Iterator[Example], replaced: OwnColumns
+) -> tuple[list[Column], Iterator[Example]]:
+    """Returns the columns that a table of results keeps from its input, and the same examples."""
+    # JSON records can differ in their keys. A stream has only its start to tell them by.
+    head = list(itertools.islice(examples, 1 if layout.format_of(path) == "lines" else HEAD))
+    if is_rereadable(path):
+        columns = outputs.input_columns(read_examples(path, layout, need_labels=False), replaced)
+    else:
+        columns, examples = outputs.input_columns(head, replaced), _like(head, examples)
+    roles = [(layout.columns[role], 0) for role in layout.roles]
+    return columns or roles, itertools.chain(head, examples)
+
+
+def _like(head: Sequence[Example], examples: Iterable[Example]) -> Iterator[Example]:
+    """Refuses a record with a column that the start of its stream did not have."""
+    known = {column for example in head for column in by_column(example.fields)}
+    for example in examples:
+        if late := [name for name, _ in by_column(example.fields).keys() - known]:
+            raise UserError(
+                f"{example.where}: the column {late[0]!r} is new, and the header is written; "
+                "read the records from a file, or write JSON Lines"
+            )
+        yield example
+
+
+def layout_for(model: Model, reading: Mapping[str, str]) -> Layout:
+    """Returns how to read a file for a model, given the reading and the column flags."""
+    use = f"this model {presentation(model.fitted_task).use}"
+    layout = model.fitted_task.layout(reading, prefix="--", hint=f"; {use}")
+    check_reading_flags(layout, reading, use)
+    return layout
+
+
+def check_reading_flags(layout: Layout, reading: Mapping[str, str], reason: str) -> None:
+    columns = [f"{role}_column" for role in (*layout.columns, "id")]
+    for flag in reading:
+        if flag.endswith("_column") and flag not in columns:
+            taken = " and ".join(f"--{role}_column" for role in layout.roles)
+            raise UserError(f"--{flag} does not apply, as {reason}; it takes {taken}")
+        check_choice("option", flag, ["format", "encoding", "sheet", "decimal_mark", *columns])
+
+
+def explain_file(
+    model: Model, path: str, layout: Layout, output: str, output_format: str = ""
+) -> None:
+    """Explains each record of a file, as a page or as JSON."""
+    form = outputs.check_output(output, [path], ("html", "json", "jsonl"), output_format)
+    task = model.fitted_task
+    records = read_checked([model.parser], path, layout)
+    examples = list(itertools.islice(task.read_labels(records, strict=False), MAX_EXPLAINED + 1))
+    texts: Any = [e.texts if task.is_for_pairs() else e.text for e in examples]
+    with located(path):
+        explanations = model.explain(texts)
+    labelled = Explanations(
+        dataclasses.replace(explanation, label=None if label == "" else label)
+        for explanation, label in zip(explanations, map(task.shown_label, examples), strict=True)
+    )
+    plain = [
+        ({"id": example.id} if example.id else {}) | dataclasses.asdict(explanation)
+        for example, explanation in zip(examples, labelled, strict=True)
+    ]
+    with outputs.open_output(output) as file:
+        if form == "html":
+            file.write(labelled.to_html())
+        else:
+            file.writelines(map(json_line, plain if form == "jsonl" else [plain]))
+
+
+def read_checked(
+    parsers: Sequence[Parser], path: str, layout: Layout, labelled_for: Task | None = None
+) -> Iterator[Example]:
+    """Streams a file's examples, after checking that each of the parsers can take their texts.
+
+    With `labelled_for`, the examples must also have labels that this task can read.
+    """
+    examples = functools.partial(checked_examples, parsers, path, layout, bool(labelled_for))
+    # Reading is quick beside parsing, so a fault in the last row is found before the slow work.
+    if is_rereadable(path):
+        first_pass = examples()
+        if labelled_for:
+            first_pass = labelled_for.read_labels(with_a_known_label(labelled_for, first_pass))
+        for _ in first_pass:
+            pass
+    return with_a_known_label(labelled_for, examples()) if labelled_for else examples()
+
+
+def checked_examples(
+    parsers: Sequence[Parser], path: str, layout: Layout, need_labels: bool = False
+) -> Iterator[Example]:
+    for example in read_examples(path, layout, need_labels=need_labels):
+        with located(example.where):
+            for parser, text in itertools.product(parsers, example.texts):
+                parser.check_text(text)
+        yield example
+
+
+def _cells(model: Model, result: Result, options: ResultOptions) -> dict[str, Any]:
+    """Returns the columns that a table gains. With `top`, places replace the classes' columns."""
+    of_the_task = {name: value for name, value in result.items() if name not in _ADDED_FIELDS}
+    cells = presentation(model.fitted_task).cells(of_the_task)
+    top = options.top
+    if top:
+        cells = {name: cell for name, cell in cells.items() if not name.startswith("probability_")}
+        places = range(1, min(top, len(model.classes)) + 1)
+        best = likeliest(result, top)
+        for place, name in itertools.zip_longest(places, best):
+            cells[f"top{place}"] = name
+            cells[f"top{place}_probability"] = name and Number(f"{best[name]:.8f}")
+    if model.familiarity:
+        familiarity = result.get("familiarity")
+        cells["familiarity"] = None if familiarity is None else Number(f"{familiarity:.8f}")
+    if options.tree_stats:
+        cells |= {name: result.get(name) for name in ("length", "depth")}
+    cells["reason"] = result.get("reason")
+    if model.preprocessor.settings.correct_typos:
+        corrections = result.get("corrections")
+        cells["corrections"] = corrections and json.dumps(corrections, ensure_ascii=False)
+    if options.model_id:
+        cells["model_id"] = model.id
+    return cells
+
+
+def is_rereadable(path: str) -> bool:
+    """A missing file counts too, since reading it gives the right error."""
+    if path == "-":
+        return False
+    file = Path(path).expanduser()
+    return file.is_file() or not file.exists()

@@ -1,1 +1,0 @@
-"""From labelled examples to splits and packed batches."""

@@ -1,0 +1,1 @@
+"""Comparisons: a grid of configs, its runs over seeds and folds, and the tests between them."""

@@ -1,0 +1,278 @@
+"""From a config to typed settings, with every check that needs no data."""
+
+import dataclasses
+import logging
+import math
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from depcnn_jax.experiments.config.loading import default_config, flatten
+from depcnn_jax.experiments.config.recipes import MATCHING
+from depcnn_jax.inference.folder import describe
+from depcnn_jax.inference.linear.baselines.questions import wordnet_folder
+from depcnn_jax.inputs.splits import ASSIGNMENTS, UNITS
+from depcnn_jax.inputs.text.transforms import CONTROLS
+from depcnn_jax.models.catalog import ENCODERS, encoder_keys
+from depcnn_jax.models.network import EMBEDDINGS
+from depcnn_jax.models.tbcnn import POOLINGS
+from depcnn_jax.settings import (
+    BASELINES,
+    BLEND,
+    NETWORK,
+    POOLED,
+    DataSettings,
+    ModelSettings,
+    RunSettings,
+    TransformerSettings,
+)
+from depcnn_jax.support.errors import located
+from depcnn_jax.tasks import TASKS, Task
+from depcnn_jax.training.optimizers import LOSSES, OPTIMIZERS, SCHEDULES, takes_weight_decay
+from depcnn_jax.training.settings import TrainSettings
+from depcnn_jax.transformer import hub
+from depcnn_jax.trees.errors import UserError, check_choice
+
+log = logging.getLogger(__name__)
+
+AUTO = "auto"  # As a parser: none, unless the model cannot do without one.
+
+_NEED_DEPENDENCIES = ("dtbcnn", "tree_lstm")  # On chains they are a plain CNN and LSTM.
+_TAGGED = ("svm_tags", "svm_questions")
+_ENCODER_SIZES = ("model.width", "model.maps", "model.levels")  # Each is of one encoder.
+_CHOICES = {
+    "learner": (NETWORK, BLEND, *BASELINES),
+    "data.split": UNITS,
+    "data.assignment": ASSIGNMENTS,
+    "model.trees": CONTROLS,
+    "model.embedding": EMBEDDINGS,
+    "model.pooling": POOLINGS,
+    "transformer.reads": ("text", "words", "bare_words"),
+    "train.schedule": SCHEDULES,
+    "train.dtype": ("float32", "bfloat16"),
+}
+# The least value that a key takes, and the first that is too large.
+_RANGES = {
+    **dict.fromkeys(["seed", "data.seed"], (0, 2**32)),
+    **dict.fromkeys(["model.dropout", "model.embedding_dropout", "model.word_dropout"], (0, 1)),
+    **dict.fromkeys(["model.hidden", "model.relations", "train.patience"], (0, math.inf)),
+    **dict.fromkeys(["train.learning_rate", "train.l2", "data.folds"], (0, math.inf)),
+    **dict.fromkeys(["model.dim", "model.filters", "model.layers", "model.slots"], (1, math.inf)),
+    **dict.fromkeys(["train.epochs", "train.pretrain_epochs", "train.batch_size"], (1, math.inf)),
+    **dict.fromkeys(
+        ["train.warmup_epochs", "train.weight_decay", "train.clip_norm"], (0, math.inf)
+    ),
+    **dict.fromkeys(["train.average", "train.label_smoothing"], (0, 1)),
+    "model.similarity_weight": (0, 100),
+    "transformer.dropout": (0, 1),
+    **dict.fromkeys(
+        ["transformer.learning_rate", "train.micro_batches", "train.min_delta"], (0, math.inf)
+    ),
+    "ensemble": (1, 101),
+    "job.checkpoint_seconds": (0, math.inf),
+    "job.together": (0, 1025),
+    "job.checkpoint_epochs": (1, math.inf),
+    "data.random_negatives": (0, 100),
+    "model.max_length": (1, 10_001),
+    "model.depth_span": (1, 1001),
+    "review.errors": (0, 1001),
+    "model.query_length": (0, 10_001),
+}
+
+_DROPOUT = ("dropout", "embedding_dropout", "dropout_by_word", "word_dropout")
+# The `model.*` keys that only a new head may choose.
+_OF_THE_HEAD = (
+    "hidden",
+    "bilinear",
+    "differences",
+    "symmetric",
+    "overlap_features",
+    "soft_matches",
+    "several_topics",
+)
+
+
+def run_settings(config: ConfigDict) -> RunSettings:
+    """Returns a config's settings, or refuses unknown keys and impossible values."""
+    defaults, given = flatten(default_config()), flatten(config)
+    task = TASKS[config.task]
+    known = defaults | encoder_keys()
+    for key in given:
+        check_choice("config key", key, known)
+    _check_values(defaults | given)
+    if config.model.encoder not in ENCODERS.plugins:
+        for key in encoder_keys(config.model.encoder).keys() & _ENCODER_SIZES:
+            if given.get(key, 1) < 1:
+                raise UserError(f"{key} is {given[key]}; make it at least 1")
+    _check_options(defaults | given, task)
+
+    settings = inherited(RunSettings.from_dict(config.to_dict()))
+    encoder = ENCODERS[settings.model.encoder]
+    if settings.parser == AUTO:
+        is_needed = encoder.trees != "dependency" or settings.learner in _TAGGED
+        is_needed |= settings.has_network and settings.model.encoder in _NEED_DEPENDENCIES
+        settings = dataclasses.replace(
+            settings, parser=RunSettings.parser if is_needed else "chain"
+        )
+    task.from_settings(settings)
+    _check_learner(settings, task)
+    model, windows = settings.model, settings.model.windows
+    if model.soft_matches and not model.overlap_features:
+        raise UserError("model.soft_matches needs model.overlap_features; set both, or neither")
+    if model.trees != "parsed" and encoder.trees != "dependency":
+        raise UserError("model.trees replaces only dependency trees; leave it at parsed")
+    valid = all(type(width) is int and width > 0 for width in windows)
+    if not (windows and valid and len(set(windows)) == len(windows)):
+        raise UserError(
+            f"model.windows is {windows}; give different widths from 1 up, as '(3,4,5)'"
+        )
+    _check_transformer(settings)
+    _check_training(settings.train)
+    _check_data(settings.data)
+    return settings
+
+
+def _check_values(values: dict[str, Any]) -> None:
+    for key, choices in _CHOICES.items():
+        check_choice(key, values[key], choices)
+    for key, (least, too_large) in _RANGES.items():
+        if values[key] is None or not least <= values[key] < too_large:
+            below = f" and below {too_large:,}" if too_large < math.inf else ""
+            raise UserError(f"{key} is {values[key]}; make it at least {least}{below}")
+
+
+def _check_options(values: dict[str, Any], task: type[Task]) -> None:
+    """Keys that only some tasks take must stay off in the others."""
+    options = {name: _options(other) for name, other in TASKS.items()}
+    for key in sorted(set().union(*options.values()) - _options(task)):
+        if values[key]:
+            takers = " or ".join(name for name in options if key in options[name])
+            raise UserError(f"{key} is only for the task {takers}; leave it out")
+    if values["train.goal"]:
+        check_choice("train.goal", values["train.goal"], task.goals)
+
+
+def _options(task: type[Task]) -> set[str]:
+    options = set(task.options)
+    if task.is_for_pairs():
+        options |= {*MATCHING, "model.differences", "transformer.joint"}
+        options.add("model.query_length" if task.encoders > 1 else "model.symmetric")
+    return options
+
+
+def _check_learner(settings: RunSettings, task: type[Task]) -> None:
+    learner = settings.learner
+    # Any continued model that has linear corrections goes on as a blend.
+    if learner not in (NETWORK, *task.learners) and not (settings.init_from and learner == BLEND):
+        takers = " or ".join(name for name in TASKS if learner in TASKS[name].learners)
+        raise UserError(f"{learner} is only for the task {takers}; pick another recipe")
+    if learner == "svm_questions":
+        wordnet_folder()
+    if settings.ensemble > 1 and not settings.has_network:
+        raise UserError(f"only networks make an ensemble; leave it at 1 for {learner}")
+    if not settings.vectors and settings.reads_vectors:
+        raise UserError("vectors is empty; name some, or set model.embedding to rand")
+
+
+def _check_transformer(settings: RunSettings) -> None:
+    transformer = settings.transformer
+    for key in (key for key in ("tune", "joint") if getattr(transformer, key)):
+        is_named = settings.reads_vectors and settings.vectors.startswith(hub.PREFIX)
+        if not (is_named or settings.init_from):
+            raise UserError(
+                f"transformer.{key} needs a network on a transformer; set vectors to hf:NAME, or "
+                "name the recipe transformer"
+            )
+        if transformer.reads != "text":
+            raise UserError(
+                f"transformer.{key} needs the running text; leave out transformer.reads"
+            )
+
+
+def _check_training(train: TrainSettings) -> None:
+    if train.loss and LOSSES[train.loss] is not None and train.label_smoothing:
+        raise UserError(
+            "train.label_smoothing is part of the task's own loss; leave train.loss out"
+        )
+    if train.warmup_epochs > train.epochs:
+        raise UserError(f"train.warmup_epochs is past train.epochs, {train.epochs}; lower it")
+    is_read = takes_weight_decay(OPTIMIZERS[train.optimizer])
+    if train.weight_decay not in (0, TrainSettings.weight_decay) and not is_read:
+        log.warning("%s takes no train.weight_decay; adamw does", train.optimizer)
+
+
+def _check_data(data: DataSettings) -> None:
+    if not data.train:
+        raise UserError("there is no training data; name a file with --config.data.train=FILE")
+    if data.folds == 1 or (data.folds and data.test):
+        raise UserError("data.folds must be 0, or 2 or more with an empty data.test")
+    if not -1 <= data.fold < data.folds:
+        raise UserError(f"data.fold is {data.fold}; make it -1, or below data.folds ({data.folds})")
+
+
+def inherited(settings: RunSettings) -> RunSettings:
+    """Returns the settings under which the weights of `init_from` fit."""
+    if not settings.init_from:
+        if settings.train.freeze_encoder or settings.train.new_head:
+            raise UserError("train.freeze_encoder and train.new_head need init_from; name a model")
+        return settings
+    with located("init_from"):
+        source = describe(settings.init_from)
+    keeps_head = source["task"] == settings.task and not settings.train.new_head
+    if not settings.has_network or set(source["linear"]) & set(BASELINES):
+        raise UserError(
+            "a linear baseline is not fine-tuned; leave out init_from, and use all rows"
+        )
+    if not (keeps_head or source["ensemble"]):
+        raise UserError(f"{settings.init_from} has no network to put a new head on; leave it out")
+
+    model = _model(settings.model, ModelSettings.from_dict(source["settings"]), keeps_head)
+    if keeps_head:
+        size = max(source["ensemble"], 1) if settings.ensemble == 1 else settings.ensemble
+        learner = BLEND if source["linear"] else NETWORK
+        exact = settings.data.exact_labels or source["task_fields"].get("exact_labels", False)
+        data = dataclasses.replace(settings.data, exact_labels=exact)
+        settings = dataclasses.replace(settings, learner=learner, ensemble=size, data=data)
+    return dataclasses.replace(
+        settings,
+        model=model,
+        transformer=_transformer(settings, source["transformer"], keeps_head),
+        vectors="",
+        parser=source["parser"] if settings.parser == AUTO else settings.parser,
+        train=dataclasses.replace(settings.train, new_head=not keeps_head),
+    )
+
+
+def _transformer(
+    settings: RunSettings, theirs: dict[str, Any], keeps_head: bool
+) -> TransformerSettings:
+    """A transformer that was tuned goes on being tuned, and a head keeps its way to read pairs."""
+    ours = settings.transformer
+    if not theirs:
+        if ours.tune or ours.joint:
+            raise UserError(
+                f"{settings.init_from} has no transformer in its network; continue it under "
+                "another recipe with transformer.tune and transformer.joint off, or leave it out"
+            )
+        return ours
+    joint = theirs["joint"] if keeps_head else ours.joint
+    kept = {key: getattr(ours, key) or theirs.get(key, False) for key in ("tune", "best_window")}
+    return dataclasses.replace(ours, joint=joint, **kept)
+
+
+def _model(ours: ModelSettings, theirs: ModelSettings, keeps_head: bool) -> ModelSettings:
+    our_keys = ["similarity_weight"]
+    # Another recipe's dropout rates and trained word vectors do not suit a pooled transformer.
+    if theirs.encoder != POOLED or ours.encoder == POOLED:
+        our_keys += _DROPOUT
+        if (theirs.embedding, ours.embedding) == ("static", "non_static"):
+            our_keys.append("embedding")
+    if not keeps_head:
+        our_keys += _OF_THE_HEAD
+    kept = {key: getattr(ours, key) for key in our_keys}
+    if not keeps_head:  # depCNN's depth layer keeps its size, however long the new texts are.
+        span = min(theirs.max_length, theirs.depth_span)
+        kept |= {"depth_span": span, "max_length": max(ours.max_length, span)}
+        kept["query_length"] = ours.query_length and max(ours.query_length, span)
+    rates = {key: v for key, v in ours.extra.items() if "dropout" in key and key in theirs.extra}
+    return dataclasses.replace(theirs, **kept, extra={**theirs.extra, **rates})

@@ -1,0 +1,39 @@
+"""What every learner returns, and the calibration and scoring that they share."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from depcnn_jax.experiments.fitting.inputs import Part
+from depcnn_jax.inference.model import Model
+from depcnn_jax.tasks.base import Logits, Scores, Task
+from depcnn_jax.training.loop import TrainResult
+
+
+class Fitted(NamedTuple):
+    """A model, and how it came about.
+
+    Attributes:
+        model: The model, calibrated on dev.
+        dev_logits: Its logits on dev, from before it learnt from dev, if it did.
+        choices: What dev chose, for `metrics.json`: the `epoch`, a `setting`, a blend's `shares`.
+            It also has any `warning` about the encoder.
+        trainings: The training of each of its networks.
+    """
+
+    model: Model
+    dev_logits: Logits
+    choices: dict[str, Any]
+    trainings: Sequence[TrainResult] = ()
+
+
+def calibrated(model: Model, dev: Part) -> tuple[Model, Logits]:
+    """Returns the model with its task calibrated on dev, and dev's logits."""
+    logits = model.logits(dev.texts)
+    return model.replace(fitted_task=model.fitted_task.calibrate(dev.examples, logits)), logits
+
+
+def score(task: Task, part: Part, logits: Logits, name: str = "") -> Scores:
+    """With the part's `name`, it may warn about labels that training never saw."""
+    if not part.examples:
+        return {}
+    return task.scores_in_chunks([(part.examples, logits)], name)

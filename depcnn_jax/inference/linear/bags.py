@@ -1,0 +1,181 @@
+"""Bags of words, bigrams, tags or character n-grams, as sparse matrices."""
+
+import array
+import collections
+import dataclasses
+import functools
+import itertools
+import re
+from collections.abc import Callable, Iterable, Sequence, Sized
+from typing import Self
+
+import numpy as np
+from jaxtyping import Float
+
+from depcnn_jax.inputs.text.copies import rare_terms
+from depcnn_jax.support.sparse import SparseRows
+from depcnn_jax.support.terms import TermTable, remembering, stored_form
+from depcnn_jax.trees.tree import Tree
+
+_MAX_TERMS = 200_000
+_CHARACTER_WIDTHS = (2, 3, 4, 5)
+
+Ids = bytes  # Of 32-bit integers, which join far more quickly than lists do.
+
+
+def _unigrams(words: Sequence[str], tags: Sequence[str]) -> list[Sequence[str]]:
+    return [words]
+
+
+def _bigrams(words: Sequence[str], tags: Sequence[str]) -> list[Sequence[str]]:
+    return [words, list(map(" ".join, itertools.pairwise(words)))]
+
+
+def _tagged(words: Sequence[str], tags: Sequence[str]) -> list[Sequence[str]]:
+    pairs = zip(words, tags, strict=True)
+    return [words, [f" {tag}" for tag in tags], [f"{word} {tag}" for word, tag in pairs]]
+
+
+def _whole_text(words: Sequence[str], tags: Sequence[str]) -> list[Sequence[str]]:
+    """Masks the digits where they are too many to be stored, even as a hash."""
+    text = " ".join(words)
+    return [[text if stored_form(text, is_rare=True) else re.sub(r"\d", "#", text)]]
+
+
+def character_ngrams(word: str) -> list[str]:
+    padded = f" {word} "
+    return [padded[n : n + k] for k in _CHARACTER_WIDTHS for n in range(len(padded) - k + 1)]
+
+
+# Each gives lists of terms. A term stands at the word that it starts with.
+_TERMS: dict[str, Callable[[Sequence[str], Sequence[str]], list[Sequence[str]]]] = {
+    "unigrams": _unigrams,
+    "bigrams": _bigrams,
+    "tags": _tagged,
+    "texts": _whole_text,
+    "characters": _unigrams,  # Whose n-grams are then found once for each distinct word.
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Bag:
+    """The terms of one `kind` that the training texts had, each in its `stored_form`.
+
+    With `idf`, a text's row is its sublinear TF-IDF at unit length. Without, it marks its terms.
+    """
+
+    kind: str
+    terms: Sequence[str]
+    idf: Sequence[float] | None = None
+
+    @classmethod
+    def fit(cls, kind: str, trees: Sequence[Tree], tfidf: bool, most: int = _MAX_TERMS) -> Self:
+        """Keeps the `most` terms that the most texts have.
+
+        The character n-grams of a single text are dropped. There are so few possible ones that a
+        hash would hide none, and their overlaps would spell its words.
+        """
+        ids = collections.defaultdict[str, int](itertools.count().__next__)
+
+        def number(terms: Iterable[str]) -> Ids:
+            return packed(map(ids.__getitem__, terms))
+
+        of_word = functools.cache(lambda word: number(character_ngrams(word)))
+        counts = _counts(kind, trees, number, of_word, ids)
+        text_counts = np.bincount(counts.indices, minlength=len(ids))
+        by_text = np.split(counts.indices, counts.indptr[1:-1])
+        rare = rare_terms(trees, lambda place: by_text[place].tolist())
+        terms = list(ids)
+        commonest = np.argsort(-text_counts, kind="stable").tolist()
+        if kind == "characters":
+            commonest = [n for n in commonest if n not in rare]
+        if kind == "texts":  # A whole text is never shown.
+            rare = set(commonest)
+        forms = {stored_form(terms[n], n in rare): n for n in commonest[:most]}
+        names = sorted(filter(None, forms))  # The order of first use would spell the texts.
+        kept = [forms[name] for name in names]
+        idf = (np.log((1 + len(trees)) / (1 + text_counts[kept])) + 1).round(4).tolist()
+        return cls(kind, names, idf if tfidf else None)
+
+    def __len__(self) -> int:
+        return len(self.terms)
+
+    def __call__(self, trees: Sequence[Tree]) -> SparseRows:
+        counts = _counts(self.kind, trees, self._known, self._of_word, self.terms)
+        if self.idf is None:
+            return counts.with_data(np.ones_like(counts.data))
+        values = (1 + np.log(counts.data)) * self._idf.take(counts.indices)
+        norms = np.sqrt(counts.with_data(values**2).row_sums())
+        return counts.with_data(values / norms.repeat(counts.lengths))
+
+    def occurrences(self, tree: Tree) -> SparseRows:
+        """Returns how often each node has each term. Both words of a bigram have it."""
+        nodes = [node for node, word in enumerate(tree.words) if word]
+        by_node = [b""] * len(tree.words)
+        for terms in _terms(self.kind, tree):
+            reach = len(nodes) - len(terms) + 1
+            for place, term in enumerate(terms):
+                ids = self._known(character_ngrams(term) if self.kind == "characters" else [term])
+                for node in nodes[place : place + reach]:
+                    by_node[node] += ids
+        return count_matrix(by_node, self.terms)
+
+    @property
+    def is_full(self) -> bool:
+        """Whether the rarest terms may have been dropped."""
+        return len(self) >= _MAX_TERMS
+
+    def has_every_term(self, tree: Tree) -> bool:
+        terms = list(itertools.chain(*_terms(self.kind, tree)))
+        return None not in map(self._ids.get, terms)
+
+    def common_among(self, terms: Iterable[str]) -> list[str]:
+        """Returns those terms that at least five rows had, going by their `idf`."""
+        if not self.idf:
+            return []
+        most = max(self.idf) - np.log(2.75)  # Between the ratios of 1 + 4 and 1 + 5 to 1 + 1.
+        return [t for t in terms if (n := self._ids.get(t)) is not None and self.idf[n] < most]
+
+    def _known(self, terms: Iterable[str]) -> Ids:
+        return packed([number for number in map(self._ids.get, terms) if number is not None])
+
+    @functools.cached_property
+    def _of_word(self) -> Callable[[str], Ids]:
+        """Gives the ids of a word's character n-grams, and remembers those of recent words."""
+        return remembering(lambda word: self._known(character_ngrams(word)), 16_000)
+
+    @functools.cached_property
+    def _ids(self) -> TermTable:
+        return TermTable(dict(zip(self.terms, itertools.count())))
+
+    @functools.cached_property
+    def _idf(self) -> Float[np.ndarray, " terms"]:
+        return np.array(self.idf, np.float32)
+
+
+def packed(numbers: Iterable[int]) -> Ids:
+    return array.array("i", numbers).tobytes()
+
+
+def count_matrix(rows: Sequence[Ids], ids: Sized) -> SparseRows:
+    columns = np.frombuffer(b"".join(rows), np.int32)
+    return SparseRows.counting(columns, [len(row) // 4 for row in rows], len(ids))
+
+
+def _terms(kind: str, tree: Tree) -> list[Sequence[str]]:
+    tags = list(itertools.compress(tree.tags, tree.words)) if kind == "tags" else ()
+    return _TERMS[kind](list(map(str.lower, filter(None, tree.words))), tags)
+
+
+def _counts(
+    kind: str,
+    trees: Sequence[Tree],
+    number: Callable[[Iterable[str]], Ids],
+    of_word: Callable[[str], Ids],
+    ids: Sized,
+) -> SparseRows:
+    """Counts each text's terms. `ids` has every term, once `number` has seen them all."""
+    terms = (itertools.chain(*_terms(kind, tree)) for tree in trees)
+    if kind == "characters":
+        return count_matrix([b"".join(map(of_word, words)) for words in terms], ids)
+    return count_matrix(list(map(number, terms)), ids)

@@ -1,0 +1,172 @@
+"""From parsed examples to a network's inputs."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from depcnn_jax.inputs.mean_vectors import mean_vectors
+from depcnn_jax.inputs.pair_features import Overlap, soft_matches
+from depcnn_jax.inputs.text.alignment import passage
+from depcnn_jax.inputs.text.spelling import Spelling
+from depcnn_jax.inputs.text.transforms import controlled
+from depcnn_jax.inputs.text.typos import TypoCorrector
+from depcnn_jax.inputs.vocabulary import Vocabulary
+from depcnn_jax.settings import ModelSettings, TransformerSettings
+from depcnn_jax.transformer.dataset import PieceDataset
+from depcnn_jax.transformer.pieces import Windows
+from depcnn_jax.trees.corpus import Corpus
+from depcnn_jax.trees.dataset import Dataset
+from depcnn_jax.trees.tree import Tree
+
+if TYPE_CHECKING:
+    from depcnn_jax.transformer.pretrained import Pretrained
+
+
+@dataclasses.dataclass(frozen=True)
+class Preprocessor:
+    """Turns parsed examples into a `Dataset`, with all that was fitted on the training data.
+
+    Attributes:
+        settings: The `model.*` config keys.
+        vocabulary: The words, relations and pretrained vectors.
+        overlap: What the overlap features were fitted to, if the model has them.
+        texts: The number of texts in an example.
+        encoders: How many encoders those are divided among.
+        symmetric: Whether the order of a pair's texts must not matter.
+        labels_nodes: Whether the task has a label on each node.
+        transformer: The `transformer.*` config keys.
+        spelling: What typos are judged by, if not by the subword tokenizer that is at hand.
+        windows: How a long example's windows give its logits.
+    """
+
+    settings: ModelSettings
+    vocabulary: Vocabulary
+    overlap: Overlap | None = None
+    texts: int = 1
+    encoders: int = 1
+    symmetric: bool = False
+    labels_nodes: bool = False
+    transformer: TransformerSettings = dataclasses.field(default_factory=TransformerSettings)
+    spelling: Spelling | None = None
+    windows: Windows = "mean"
+
+    @property
+    def pretrained(self) -> "Pretrained | None":
+        """The transformer that is part of the network, if there is one."""
+        return self.vocabulary.embedder.pretrained
+
+    @property
+    def max_lengths(self) -> list[int]:
+        """The words that each encoder reads of a text."""
+        longest = self.settings.max_length
+        if self.encoders == 1:
+            return [longest]
+        return [self.settings.query_length or longest, longest]
+
+    def read(self, examples: Sequence[Sequence[Tree]]) -> "Texts":
+        """Returns parsed examples as a model reads them, with any typos corrected."""
+        if not self.settings.correct_typos:
+            return Texts(examples, self)
+        corrected, corrections = self._typos.correct(examples)
+        return Texts(corrected, self, corrections)
+
+    @functools.cached_property
+    def _typos(self) -> TypoCorrector:
+        return TypoCorrector(self.vocabulary, self.spelling)
+
+    def encode(self, examples: Sequence[Sequence[Tree]]) -> Dataset:
+        trees = [tree for example in examples for tree in example]
+        others = [tree for example in examples for tree in reversed(example)]
+        corpora = []
+        for number, max_length in enumerate(self.max_lengths):
+            its_texts = slice(number, None, self.encoders)
+            corpus = self.corpus(trees[its_texts], max_length)
+            if self.settings.overlap_embedding and self.texts > 1:
+                shared = _shared_nodes(trees[its_texts], others[its_texts], corpus.lengths)
+                corpus = dataclasses.replace(corpus, shared=shared)
+            corpora.append(corpus)
+        features = self.features(examples)
+        if self.overlap and self.settings.soft_matches:
+            matches = soft_matches(examples, corpora, self.overlap.rarity, self.symmetric)
+            features = np.hstack([features, matches])
+        lengths = self.max_lengths * (self.texts // self.encoders)
+        dataset = Dataset(tuple(corpora), features)
+        return self._with_pieces(dataset, examples, lengths, self.windows != "mean")
+
+    def encode_singly(self, trees: Sequence[Tree]) -> Dataset:
+        """Makes each text an example, even for a model of pairs. In ranking, it is a candidate."""
+        *_, length = self.max_lengths
+        return self._with_pieces(Dataset.of(self.corpus(trees, length)), list(zip(trees)), [length])
+
+    def _with_pieces(
+        self,
+        dataset: Dataset,
+        examples: Sequence[Sequence[Tree]],
+        max_lengths: Sequence[int],
+        by_window: bool = False,
+    ) -> Dataset:
+        if not (pretrained := self.pretrained):
+            return dataset
+        passages = [list(map(passage, trees, max_lengths)) for trees in examples]
+        sequences = pretrained.tokenizer.sequences(
+            passages, pretrained.table, self.transformer.joint, self.symmetric, by_window
+        )
+        return PieceDataset(dataset.corpora, dataset.features, sequences)
+
+    def corpus(self, trees: Sequence[Tree], max_length: int) -> Corpus:
+        return Corpus.encode(list(map(self.seen, trees)), self.vocabulary, max_length)
+
+    def seen(self, tree: Tree) -> Tree:
+        """Returns the tree that the encoder gets for a parsed one."""
+        return controlled(tree, self.settings.trees, self.vocabulary.seed)
+
+    def features(
+        self, examples: Sequence[Sequence[Tree]]
+    ) -> Float[np.ndarray, "examples features"]:
+        if self.overlap:
+            return self.overlap.features(examples)
+        return np.zeros((len(examples), 0), np.float32)
+
+    def describe_cut(self, count: int) -> str:
+        lengths = " and ".join(map(str, dict.fromkeys(self.max_lengths)))
+        return f"Texts cut to the model's {lengths} words: {count}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Texts:
+    """Each example's trees, and their arrays, which are encoded only if a model needs them."""
+
+    trees: Sequence[Sequence[Tree]]
+    preprocessor: Preprocessor
+    corrections: Sequence[Mapping[str, str]] = ()  # By example, if any: each typo, and its reading.
+
+    def __len__(self) -> int:
+        return len(self.trees)
+
+    @functools.cached_property
+    def dataset(self) -> Dataset:
+        return self.preprocessor.encode(self.trees)
+
+    @functools.cached_property
+    def has_empty_text(self) -> Bool[np.ndarray, " examples"]:
+        return np.array([not all(tree.words for tree in trees) for trees in self.trees], bool)
+
+    @functools.cached_property
+    def mean_vectors(self) -> Float[np.ndarray, "examples texts dim"]:
+        """Each text's mean starting vector, at unit length."""
+        means = np.stack([mean_vectors(corpus) for corpus in self.dataset.corpora], 1)
+        return means.reshape(len(self), -1, means.shape[-1])
+
+
+def _shared_nodes(
+    trees: Sequence[Tree], others: Sequence[Tree], lengths: Int[np.ndarray, " texts"]
+) -> Bool[np.ndarray, " nodes"]:
+    texts = zip(trees, (other.word_set for other in others), lengths, strict=True)
+    return np.fromiter(
+        (word.lower() in known for tree, known, length in texts for word in tree.words[:length]),
+        bool,
+    )

@@ -1,0 +1,1 @@
+"""Strings and their trees: formats, normalising, typos and copies."""

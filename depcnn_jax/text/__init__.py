@@ -1,1 +1,0 @@
-"""From strings to trees and word vectors."""

@@ -1,0 +1,111 @@
+"""The one batch type: several trees as padded parent-index arrays."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import flax.struct
+import numpy as np
+from jaxtyping import Array, Int
+
+
+class Runs(flax.struct.PyTreeNode):
+    """The distinct products that a batch's nodes need, in runs that each have one kernel.
+
+    Attributes:
+        rows: The row that each place of the runs multiplies. A spare place has 0.
+        places: The place of each node's product, or one past the last if the node has none.
+        sizes: The number of places in each run. It is static under `jit`.
+    """
+
+    rows: Int[Array, "*batches places"]
+    places: Int[Array, "*batches nodes"]
+    sizes: tuple[int, ...] = flax.struct.field(pytree_node=False)
+
+
+class Batch(flax.struct.PyTreeNode):
+    """Several texts packed end to end into one row of nodes, followed by padding.
+
+    Attributes:
+        words: The vocabulary id of each distinct word of the batch.
+        vector_rows: The row of `Corpus.vectors` that each distinct word has.
+        shared: 1 for a distinct word that is marked as being in its pair's other text, else 0. A
+            word that occurs both marked and unmarked counts as two.
+        index: Each node's place among the distinct words.
+        parents: Each node's head as a place in the row, or -1 for a root or padding.
+        relations: The vocabulary id of each node's relation to its head.
+        tags: The vocabulary id of each node's part of speech.
+        depths: Each node's depth in its uncut tree, from 1, or -1 for padding.
+        segments: Each node's text, or -1 for padding.
+        positions: Each node's place within its text, from 0.
+        lengths: The number of nodes in each text, which is 0 for a spare place.
+        height: A depth that no node exceeds, or 0 if none is given. It is static under `jit`, so
+            that a loop over levels can have a fixed length. The trainer gives it on accelerators.
+        longest: Likewise, a length that no text exceeds.
+        runs: The layout that a tree convolution has asked for, if any. The trainer gives it on a
+            CPU. It changes no result.
+    """
+
+    words: Int[Array, "*batches distinct"]
+    vector_rows: Int[Array, "*batches distinct"]
+    shared: Int[Array, "*batches distinct"]
+    index: Int[Array, "*batches nodes"]
+    parents: Int[Array, "*batches nodes"]
+    relations: Int[Array, "*batches nodes"]
+    tags: Int[Array, "*batches nodes"]
+    depths: Int[Array, "*batches nodes"]
+    segments: Int[Array, "*batches nodes"]
+    positions: Int[Array, "*batches nodes"]
+    lengths: Int[Array, "*batches texts"]
+    height: int = flax.struct.field(pytree_node=False, default=0)
+    longest: int = flax.struct.field(pytree_node=False, default=0)
+    runs: tuple[Runs, ...] = ()
+
+    @property
+    def texts(self) -> int:
+        """The number of places for texts. It is static under `jit`."""
+        return self.lengths.shape[-1]
+
+
+class Size(NamedTuple):
+    """The padded size of a batch."""
+
+    nodes: int
+    distinct: int
+
+
+SMALL = Size(nodes=64, distinct=64)
+GROWTH = 1.5  # Between one batch size and the next, so that few programs are ever compiled.
+
+
+def with_bounds(batch: Batch) -> Batch:
+    """Gives a batch of NumPy arrays its `height` and `longest`, rounded up to one of few values."""
+
+    def rounded(values: Array) -> int:
+        return math.ceil(GROWTH ** math.ceil(math.log(max(int(values.max()), 8), GROWTH)))
+
+    return batch.replace(height=rounded(batch.depths), longest=rounded(batch.lengths))
+
+
+def one_row_a_node(batch: Batch) -> Batch:
+    """Gives each use of a word its own vector, in a batch of NumPy arrays."""
+    index, names = np.asarray(batch.index), ("words", "vector_rows", "shared")
+    rows = {name: np.take_along_axis(getattr(batch, name), index, -1) for name in names}
+    return batch.replace(**rows, index=np.indices(index.shape, np.int32)[-1])
+
+
+def stacked(batches: Sequence[Batch]) -> Batch:
+    """Stacks batches of NumPy arrays, with the capacity of the largest."""
+
+    def join(name: str) -> np.ndarray:
+        arrays = [getattr(batch, name) for batch in batches]
+        capacity = max(array.shape[-1] for array in arrays)
+        padding = -1 if name in ("parents", "depths", "segments") else 0
+        out = np.full((len(arrays), *arrays[0].shape[:-1], capacity), padding, np.int32)
+        for row, array in zip(out, arrays, strict=True):
+            row[..., : array.shape[-1]] = array
+        return out
+
+    names = (f.name for f in dataclasses.fields(Batch) if f.default is dataclasses.MISSING)
+    return Batch(**{name: join(name) for name in names})  # type: ignore[arg-type]

@@ -1,0 +1,188 @@
+"""Every published score traces back: from its page to a result file, and to a command that runs."""
+
+import json
+import random
+import shlex
+from types import SimpleNamespace
+
+import derived_sets
+import fill_tables
+import pytest
+import studies
+import write_stored
+from helpers import ROOT
+
+from depcnn_jax import main
+from depcnn_jax.experiments.comparing import grid
+from depcnn_jax.experiments.comparing.search import Search
+from depcnn_jax.migrations import DEFAULTS_VERSION
+
+
+class UnreadInputs:
+    """Lets a grid be planned without its data, parser and vectors."""
+
+    key = staticmethod(id)
+
+    def __init__(self, settings):
+        self.settings = settings
+
+    def with_settings(self, settings):
+        return UnreadInputs(settings)
+
+    def splits(self):
+        return [["train"], ["dev"], ["test"]]
+
+
+@pytest.fixture
+def plan(monkeypatch, tmp_path):
+    """Plans a study as `depcnn compare` does today. Each run is its settings."""
+    monkeypatch.chdir(ROOT)
+    write_stored.write_wordnet(tmp_path / "dict")
+    monkeypatch.setenv("WNSEARCHDIR", str(tmp_path / "dict"))
+    monkeypatch.setattr(grid, "Inputs", UnreadInputs)
+    monkeypatch.setattr(grid, "PlannedRun", SimpleNamespace(of=lambda _, run, __: run.settings))
+
+    def planned(study):
+        _, flags = main._parse(studies.arguments_of(study))
+        name, vary = flags.get("config", ""), grid.read_vary(flags.get("vary", ()))
+        seeds = flags.get("seeds")
+        return grid.plan(name, vary, flags["changes"], seeds, [], Search(), DEFAULTS_VERSION)
+
+    return planned
+
+
+PUBLISHED = [
+    path.stem
+    for path in sorted(studies.RESULTS.iterdir())
+    if "cells" in json.loads(path.read_bytes())
+]
+
+
+@pytest.mark.parametrize("study", PUBLISHED)
+def test_a_study_plans_today_the_runs_and_settings_that_its_results_record(study, plan):
+    planned, results = plan(study), fill_tables.result(study)
+    assert shlex.split(results["command"])[1:] == studies.arguments_of(study)
+    for today, stored in zip(planned, results["cells"], strict=True):
+        assert today.values == stored["values"]
+        places = [(run["seed"], run["fold"]) for run in stored["runs"]]
+        assert [(run.seed, run.data.fold) for run in today.runs] == places
+
+        settings = studies.deciding_settings(today.runs[0].to_dict())
+        recorded = results["settings"] | stored["settings"]
+        # A higher cap changes nothing if early stopping ended every run.
+        patience, cap = recorded["train.patience"], recorded["train.epochs"]
+        last_epoch = max(run.get("epoch", 0) for run in stored["runs"]) + patience
+        if patience and last_epoch <= cap <= settings["train.epochs"]:
+            assert recorded["train.schedule"] == "constant"
+            del recorded["train.epochs"]
+        assert {key: settings.get(key) for key in recorded} == recorded
+
+
+def made_up_cell(recipe, accuracies, mean, spread, **more):
+    return {
+        "values": {"recipe": recipe},
+        "planned": len(accuracies),
+        "test": {"accuracy": {"mean": mean, "spread": spread}, "loss": {"mean": 9, "spread": 9}},
+        "runs": [
+            {"run": recipe, "seed": seed, "test": {"accuracy": accuracy}, "provenance": [{"a": 1}]}
+            for seed, accuracy in enumerate(accuracies)
+        ],
+        **more,
+    }
+
+
+@pytest.fixture
+def results_folder(monkeypatch, tmp_path):
+    monkeypatch.setattr(studies, "RESULTS", tmp_path)
+    monkeypatch.setattr(fill_tables, "RESULTS", tmp_path)
+    return tmp_path
+
+
+def test_a_comparison_goes_through_its_result_file_into_a_marked_table(results_folder):
+    cells = [
+        made_up_cell("depcnn", [0.9, 0.92], 0.91, 0.01414),
+        made_up_cell("dtbcnn", [0.8756], 0.8756, None),
+    ]
+    records = {
+        recipe: {"config": {"vectors": "v", "seed": 3, "model": {"encoder": recipe, "dim": 4}}}
+        for recipe in ("depcnn", "dtbcnn")
+    }
+    studies.publish("shipped-trec", {"score": "accuracy", "cells": cells}, records)
+    stored = fill_tables.result("shipped-trec")
+    assert stored["settings"] == {"vectors": "v", "model.dim": 4}
+    assert stored["cells"][1]["settings"] == {"model.encoder": "dtbcnn"}
+    assert stored["provenance"] == [{"a": 1}]
+
+    page = fill_tables.filled("Before\n<!-- table: shipped -->\n|stale|\n<!-- end -->\nAfter")
+    assert page.splitlines() == [
+        "Before",
+        "<!-- table: shipped -->",
+        "",
+        "| config | seeds | accuracy | paper |",
+        "|---|---|---|---|",
+        "| [`trec:depcnn`](../results/shipped-trec.json) | 2 | 91.0 ± 1.4 | 95.0 |",
+        "| [`trec:dtbcnn`](../results/shipped-trec.json) | 1 | 87.6 | 96.0 |",
+        "| `sst5:depcnn` |  | not run | 44.3 |",
+        "| `sst5:dtbcnn` |  | not run | 49.9 (mean), 51.4 (best) |",
+        "",
+        "<!-- end -->",
+        "After",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("verdict", "shown"),
+    [("worse", "**-2.1 (-3.9 to -0.3)**"), ("could be chance", "-2.1 (-3.9 to -0.3)")],
+)
+def test_only_a_significant_difference_is_bold(verdict, shown):
+    difference = {"mean": -0.021, "interval": [-0.039, -0.003], "verdict": verdict}
+    assert fill_tables.gain({"difference": difference}) == shown
+
+
+def test_runs_are_averaged_within_their_group():
+    runs = [{"way": way, "after": {"all": x}} for way, x in [("a", 0.5), ("b", 0.1), ("a", 0.75)]]
+    assert [*fill_tables.means_by(runs, "way", "after.all")] == [("a", "62.5"), ("b", "10.0")]
+
+
+def test_the_alternative_beside_blend_has_the_best_mean_and_not_the_best_seed(results_folder):
+    scores = {"blend": [0.7, 0.8], "tfidf": [0.1, 0.9], "fasttext": [0.6, 0.62], "table_mean": [0]}
+    runs = {
+        f"{name}/{rows}/{method}/{seed}": {"accuracy": accuracy if rows == 100 else 1}
+        for name in ("banking77", "trec", "sst5", "mr", "cr", "mpqa", "kuake_qic")
+        for rows in (100, 1000)
+        for method, accuracies in scores.items()
+        for seed, accuracy in enumerate(accuracies)
+    }
+    (results_folder / "choices.json").write_text(json.dumps(runs))
+    assert [*fill_tables.few_rows()][2] == ("TREC", "75.0 ± 7.1 (61.0)", "100.0 ± 0.0 (100.0)")
+
+
+def test_the_pages_show_every_table_and_result_file_as_the_filler_gives_them():
+    text = "".join(path.read_text("utf-8") for path in fill_tables.PAGES)
+    assert text == fill_tables.filled(text)
+    assert [name for name in fill_tables.TABLES if f"table: {name} " not in text] == []
+    assert [p.name for p in studies.RESULTS.iterdir() if f"results/{p.name}" not in text] == []
+
+
+def test_the_claims_about_depth_and_parsers_follow_from_the_verdicts():
+    names = [name for name in studies.STUDIES if name.startswith("depth-")]
+    cells = [cell for name in names for cell in fill_tables.result(name)["cells"]]
+    verdicts = {cell["difference"]["verdict"] for cell in cells if "difference" in cell}
+    assert verdicts == {"could be chance"}
+    tests = fill_tables.result("syntax")["tests"]
+    gains = [row["trees"] for row in tests if row["p_holm"] < 0.05 and row["mean"] > 0]
+    assert gains == ["true"]
+    tests = fill_tables.result("tuned-syntax")["tests"]
+    gains = [(row["set"], row["model"], row["against"]) for row in tests if row["p_holm"] < 0.05]
+    assert gains == [("roles", "parsed", "chain"), ("roles", "true", "chain")]
+
+
+def test_the_generated_label_follows_from_the_tree():
+    kinds = {noun: kind for kind, nouns in derived_sets.NOUNS.items() for noun in nouns}
+    rng = random.Random(0)
+    for tree, label in (derived_sets.who_chased_whom(rng, range(5)) for _ in range(50)):
+        verb = tree.words.index("chased")
+        roles = {tree.relations[n]: n for n, head in enumerate(tree.parents) if head == verb}
+        nouns = (tree.words[roles[relation]] for relation in ("nsubj", "dobj"))
+        modified = tree.words[tree.parents[verb]]  # What "that" stands for.
+        assert "-".join(kinds[modified if noun == "that" else noun] for noun in nouns) == label

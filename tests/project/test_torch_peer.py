@@ -1,0 +1,88 @@
+"""The benchmark is fair only if its PyTorch side is the same model."""
+
+import jax
+import numpy as np
+import pytest
+import torch
+from helpers import awkward_trees, fit_preprocessor, network_for
+from torch_peer import Peer
+
+import depcnn_jax as dj
+from depcnn_jax.inference.building import init_params
+from depcnn_jax.inference.networks import Networks, feature_batches
+from depcnn_jax.tasks import TASKS
+from depcnn_jax.training.objective import TrainingSet
+from depcnn_jax.training.settings import TrainSettings
+from depcnn_jax.training.trainer import Trainer
+
+TREE = {"encoder": "dtbcnn", "embedding": "non_static", "hidden": 6, "dropout_by_word": True}
+
+
+def in_torch_layout(params):
+    encoder, weights = params["encoder"], {}
+    for name, layer in {"output": "output", "hidden": "hidden.0"}.items():
+        if dense := params["head"].get(name):
+            weights |= {f"{layer}.weight": dense["kernel"].T, f"{layer}.bias": dense["bias"]}
+    if "depth_kernel" in encoder:
+        arrays = {"depth.weight": encoder["depth_kernel"], "depth.bias": encoder["depth_bias"]}
+        for number, kernel in enumerate(np.split(encoder["conv_kernel"], [3, 7])):
+            arrays[f"convs.{number}.weight"] = kernel.transpose(1, 2, 0)
+            arrays[f"convs.{number}.bias"] = np.split(encoder["conv_bias"], 3)[number]
+    elif "conv0_bias" in encoder:
+        arrays = {"parent.weight": encoder["conv0_parent_kernel"].T}
+        arrays |= {"parent.bias": encoder["conv0_bias"], "kernels": encoder["conv0_child_kernels"]}
+        if inner := encoder.get("composition"):
+            arrays |= {
+                "compose.weight": np.vstack(inner["kernel"]).T,
+                "compose.bias": inner["bias"],
+            }
+    elif "forget_kernel" in encoder:
+        arrays = {"below.weight": encoder["children_kernel"].T}
+        arrays |= {"forget.weight": encoder["forget_kernel"].T}
+    else:
+        arrays = {f"convs.{n}.weight": encoder[f"conv{n}"]["kernel"].T for n in range(2)}
+        arrays |= {f"convs.{n}.bias": encoder[f"conv{n}"]["bias"] for n in range(2)}
+    if words := encoder.get("words"):
+        arrays |= {"words.weight": words["kernel"].T, "words.bias": words["bias"]}
+    weights |= {f"encoder.{name}": array for name, array in arrays.items()}
+    return {name: torch.tensor(array) for name, array in weights.items()}
+
+
+@pytest.mark.parametrize(
+    ("task", "model", "train"),
+    [
+        ("classify", {}, {}),
+        ("classify", {"embedding": "multi"}, {"optimizer": "lazy_adam"}),
+        ("classify", TREE, {}),
+        ("classify", {"encoder": "ctbcnn"}, {}),
+        ("classify", {"encoder": "tree_lstm", "dropout_by_word": True}, {}),
+        ("classify", {"encoder": "hybrid", "layers": 2}, {}),
+        ("duplicates", {"overlap_features": True}, {}),
+    ],
+    ids=str,
+)
+def test_both_sides_have_the_same_losses_from_the_same_weights(task, model, train):
+    kind = "constituency" if model.get("encoder") == "ctbcnn" else "dependency"
+    sides = [awkward_trees(kind, seed) for seed in range(1 + (task == "duplicates"))]
+    examples, labels = (
+        list(zip(*sides, strict=True)),
+        np.resize([0, 1, 1, 0, 1, 0, 0], len(sides[0])),
+    )
+    preprocessor = fit_preprocessor(examples, task, dim=5, filters=4, max_length=50, **model)
+    fitted = TASKS[task](classes=("0", "1"))
+    dataset, network = preprocessor.encode(examples), network_for(preprocessor, fitted)
+    params = jax.device_get(init_params(network, preprocessor, jax.random.key(0)))
+    train = {**dj.default_config().train, "learning_rate": 0.01, **train}
+
+    ours = Trainer(
+        network, params, TrainingSet(dataset, labels, fitted), TrainSettings(**train), seed=0
+    )
+    data = {**vars(dataset.corpora[0]), "features": dataset.features, "labels": labels}
+    theirs = Peer({"task": task, "model": preprocessor.settings.to_dict(), "train": train}, data)
+    theirs.network.load_state_dict(in_torch_layout(params), strict=False)
+    for epoch in range(5):
+        penalty = train["l2"] * float(network.penalty(ours.params()))
+        assert ours.run_epoch(epoch) - penalty == pytest.approx(theirs.run_epoch(epoch), rel=1e-4)
+    networks = Networks.of(fitted, preprocessor, [ours.params()])
+    logits = np.concatenate([*networks.start(feature_batches(dataset))])
+    np.testing.assert_allclose(logits, theirs.logits(by_length=True), atol=1e-4)
