@@ -211,7 +211,7 @@ class MultiLabel(ProbabilityTask, SetDecoder):
         return sorted(set(self.spelt_as_classes(example.label)))
 
     def record(self, example: Example, result: Result) -> Result:
-        """Adds the labels that are not observed in the example, if any, as no score counts those."""
+        """Adds the labels that are not observed in the example, as no score counts those."""
         record = super().record(example, result)
         if example.observed_labels and (unobserved := self.unobserved_outputs([example])):
             record["unjudged"] = [self.classes[label] for label in unobserved]

@@ -53,7 +53,7 @@ def plan(monkeypatch, tmp_path):
 
 PUBLISHED = [
     path.stem
-    for path in sorted(studies.RESULTS.iterdir())
+    for path in sorted(studies.RESULTS.glob("*.json"))
     if "cells" in json.loads(path.read_bytes())
 ]
 
@@ -161,7 +161,7 @@ def test_the_pages_show_every_table_and_result_file_as_the_filler_gives_them():
     text = "".join(path.read_text("utf-8") for path in fill_tables.PAGES)
     assert text == fill_tables.filled(text)
     assert [name for name in fill_tables.TABLES if f"table: {name} " not in text] == []
-    assert [p.name for p in studies.RESULTS.iterdir() if f"results/{p.name}" not in text] == []
+    assert [p.name for p in studies.RESULTS.glob("*.json") if f"results/{p.name}" not in text] == []
 
 
 def test_the_claims_about_depth_and_parsers_follow_from_the_verdicts():

@@ -225,7 +225,12 @@ def one_step(tiny):
         settings = dataclasses.replace(inputs.settings.train, learning_rate=0.1, **changes)
         transformer = network.transformer.clone(remat=remat)
         trainer = trainers.Trainer(
-            network.clone(transformer=transformer), params, data, settings, 0, part_rates=rate
+            network.clone(transformer=transformer),
+            params,
+            data,
+            settings,
+            0,
+            part_rates={"transformer": rate},
         )
         trainer.run_epoch(1)
         return optax.tree.sub(trainer.params(), params)

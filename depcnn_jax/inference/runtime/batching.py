@@ -63,7 +63,7 @@ def _places(dataset: Dataset, size: int) -> int:
 
 
 def _needs(dataset: Dataset) -> Int[np.ndarray, " examples"]:
-    """Returns the capacity that each example takes, in whichever of a batch's rows it fills most."""
+    """Returns the places that each example takes, in whichever of a batch's rows it fills most."""
     width = dataset.width
     needs = [corpus.bounds[width::width] - corpus.bounds[:-1:width] for corpus in dataset.corpora]
     if isinstance(dataset, PieceDataset):
