@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from depcnn_jax.experiments.reporting.explanations import Explanations
 from depcnn_jax.experiments.reporting.presentation import presentation
+from depcnn_jax.inference.explaining.explanations import Explanations
 from depcnn_jax.inference.model import MAX_EXPLAINED, Model
 from depcnn_jax.inference.predictor import ResultOptions, likeliest
+from depcnn_jax.inference.usage import usage
 from depcnn_jax.inputs.example import Example
 from depcnn_jax.inputs.files import outputs, sheets
 from depcnn_jax.inputs.files.columns import HEAD, Column, Number, by_column
@@ -111,7 +112,7 @@ def _like(head: Sequence[Example], examples: Iterable[Example]) -> Iterator[Exam
 
 def layout_for(model: Model, reading: Mapping[str, str]) -> Layout:
     """Returns how to read a file for a model, given the reading and the column flags."""
-    use = f"this model {presentation(model.fitted_task).use}"
+    use = f"this model {usage(model.fitted_task)}"
     layout = model.fitted_task.layout(reading, prefix="--", hint=f"; {use}")
     check_reading_flags(layout, reading, use)
     return layout

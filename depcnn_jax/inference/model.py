@@ -8,14 +8,14 @@ from typing import Any, TypeVar
 import numpy as np
 from jaxtyping import Float
 
-from depcnn_jax.experiments.reporting.explanations import ExplainedText, Explanation, Explanations
-from depcnn_jax.experiments.reporting.presentation import presentation
-from depcnn_jax.inference.attribution import NodeValues, attribute
+from depcnn_jax.inference.explaining.attribution import NodeValues, attribute
+from depcnn_jax.inference.explaining.explanations import ExplainedText, Explanation, Explanations
 from depcnn_jax.inference.inspection import Inspection, inspect_trees
 from depcnn_jax.inference.linear.model import CORRECTIONS, LinearModel
 from depcnn_jax.inference.networks import Networks
 from depcnn_jax.inference.predictor import Predictor, Ranked, TextsOrPairs
 from depcnn_jax.inference.readings import Readings
+from depcnn_jax.inference.usage import usage
 from depcnn_jax.inputs.fingerprints import LearntRows
 from depcnn_jax.inputs.mean_vectors import mean_vectors, unit_rows
 from depcnn_jax.inputs.parsers.base import checked
@@ -171,7 +171,7 @@ class Model(Predictor):
         if not isinstance(self.fitted_task, task) or self.fitted_task.roles != task.roles:
             raise UserError(
                 f"{user} needs a model trained with --config={task.name}, and this one "
-                + presentation(self.fitted_task).use
+                + usage(self.fitted_task)
             )
         return self.fitted_task
 

@@ -16,7 +16,7 @@ import depcnn_jax as dj
 from depcnn_jax.experiments.comparing import compare as comparing
 from depcnn_jax.experiments.comparing.grid import read_vary
 from depcnn_jax.experiments.config.loading import changed_config
-from depcnn_jax.experiments.reporting.figures import comparison_page
+from depcnn_jax.experiments.reporting.pages import comparison_page
 from depcnn_jax.experiments.run import complete_run
 from depcnn_jax.models.catalog import ENCODERS
 from depcnn_jax.support.storage import read_json, read_json_lines
@@ -129,7 +129,7 @@ def test_a_task_that_finishes_during_a_report_is_not_lost(tmp_path, monkeypatch)
         shard(1)
         return comparison_page(results)
 
-    monkeypatch.setattr("depcnn_jax.experiments.reporting.figures.comparison_page", slow_page)
+    monkeypatch.setattr("depcnn_jax.experiments.reporting.pages.comparison_page", slow_page)
     shard(0)
     assert len(read_json(tmp_path / "results.json")["cells"][0]["runs"]) == 2
 

@@ -10,7 +10,7 @@ import depcnn_jax
 from depcnn_jax.commands import COMMANDS
 from depcnn_jax.experiments.config.loading import shipped_configs
 from depcnn_jax.experiments.config.recipes import RECIPES
-from depcnn_jax.experiments.reporting.explanations import Explanations
+from depcnn_jax.inference.explaining.explanations import Explanations
 from depcnn_jax.inference.model import Model
 from depcnn_jax.main import help_text
 from depcnn_jax.transformer.pretrained import Pretrained

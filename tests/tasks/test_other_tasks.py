@@ -23,8 +23,8 @@ from scipy import sparse
 from sklearn.base import clone
 
 import depcnn_jax as dj
-from depcnn_jax.inference.attribution import _SCALES
 from depcnn_jax.inference.building import init_params
+from depcnn_jax.inference.explaining.attribution import _SCALES
 from depcnn_jax.models.catalog import ENCODERS
 from depcnn_jax.support.storage import read_json, read_json_lines
 from depcnn_jax.tasks import TASKS

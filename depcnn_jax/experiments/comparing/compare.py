@@ -13,7 +13,7 @@ from depcnn_jax.experiments.comparing.records import PlannedRun, RunRecords, is_
 from depcnn_jax.experiments.comparing.search import Search
 from depcnn_jax.experiments.jobs.defaults import DEFAULTS_VERSION
 from depcnn_jax.experiments.jobs.provenance import SOURCE, versions
-from depcnn_jax.experiments.reporting import comparison, figures
+from depcnn_jax.experiments.reporting import comparison, figures, pages
 from depcnn_jax.experiments.run import complete_run, with_networks_trained
 from depcnn_jax.support.errors import brief
 from depcnn_jax.support.storage import check_writable, write_json, write_text
@@ -138,7 +138,7 @@ def _report(
         write_text(folder / "table.md", comparison.markdown(results))
         write_text(folder / "table.tex", comparison.latex(results))
         write_text(folder / "runs.csv", comparison.tidy_csv(results))
-        write_text(folder / "results.html", figures.comparison_page(results))
+        write_text(folder / "results.html", pages.comparison_page(results))
         figures.save_figures(results, folder)
         # Another task may have finished meanwhile, and its fuller report must not be lost.
         if run_statuses() == reported:

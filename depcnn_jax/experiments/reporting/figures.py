@@ -16,8 +16,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from depcnn_jax.experiments.reporting.comparison import Results, names, notes, tables
-from depcnn_jax.experiments.reporting.pages import render
+from depcnn_jax.experiments.reporting.comparison import Results, names
 from depcnn_jax.support.storage import atomic, remove
 
 _MOST_STRIPS, _MOST_CURVES = 40, 10
@@ -46,13 +45,11 @@ def save_figures(results: Results, folder: Path) -> None:
                 remove(path)
 
 
-def comparison_page(results: Results) -> str:
-    """Returns `results.html`: the tables, and the figure of every run's scores."""
+def scores_uri(results: Results) -> str:
+    """Returns the figure of every run's scores as the source of an image, or "" with no run."""
     finished = [cell for cell in results["cells"] if cell["runs"]]
     cells = _best(finished, results["score"], _MOST_STRIPS)
-    figure = data_uri(lambda: score_figure(cells, results)) if cells else ""
-    values = {"tables": tables(results), "notes": notes(results), "figure": figure}
-    return render("comparison.html", score=results["score"], part=results["part"], **values)
+    return data_uri(lambda: score_figure(cells, results)) if cells else ""
 
 
 def save(draw: Callable[[], Figure], paths: Sequence[Path]) -> None:
@@ -97,7 +94,7 @@ def chart(
 
 
 def score_figure(cells: Sequence[Cell], results: Results) -> Figure:
-    """Has a panel for each score, with a dot for each run, and a bar at each cell's mean."""
+    """Draws a panel for each score, with a dot for each run, and a bar at each cell's mean."""
     scores, part = results["scores"], results["part"]
     figure = Figure((2.5 + 3 * len(scores), 0.9 + 0.4 * len(cells)), layout="constrained")
     panels = figure.subplots(1, len(scores), sharey=True, squeeze=False)[0]

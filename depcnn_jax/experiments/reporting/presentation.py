@@ -1,4 +1,4 @@
-"""How each task's results are shown: in the report, in the summary, in tables and in hints."""
+"""How each task's results are shown: in the report, in the summary and in tables."""
 
 import dataclasses
 import math
@@ -7,21 +7,21 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from depcnn_jax.inference.usage import for_task
 from depcnn_jax.inputs.example import plain
 from depcnn_jax.inputs.files.columns import Number
 from depcnn_jax.inputs.labels import as_set
 from depcnn_jax.inputs.splits import number_texts
 from depcnn_jax.support.storage import to_json
 from depcnn_jax.tasks.base import Logits, Result, Task
-from depcnn_jax.tasks.classify import Classify, ClassifyNodes, PairClassify
 from depcnn_jax.tasks.evaluation import error_analysis
 from depcnn_jax.tasks.evaluation.calibration import Reliability, coverage
 from depcnn_jax.tasks.evaluation.error_analysis import PerExampleResults
 from depcnn_jax.tasks.evaluation.pairs import rankings, trec_lines
 from depcnn_jax.tasks.evaluation.significance import PROPORTION, UNBOUNDED, Range, wilson_interval
-from depcnn_jax.tasks.matching import Duplicates, MatchTask, Rank
+from depcnn_jax.tasks.matching import MatchTask, Rank
 from depcnn_jax.tasks.multilabel import MultiLabel
-from depcnn_jax.tasks.regress import PairRegress, Regress
+from depcnn_jax.tasks.regress import Regress
 from depcnn_jax.tasks.softmax import SoftmaxTask
 
 _MOST_PLOTTED = 2000
@@ -38,46 +38,6 @@ _NUMBER_RANGES: Mapping[str, Range] = {
     "mae": (0, math.inf),
     "within_twofold": PROPORTION,
 }
-_PREDICT_PAIRS = "{depcnn} predict {model} --input=PAIRS.csv  # with the columns text1 and text2"
-
-# Which commands take a task's models, for messages, and the commands to try after a run.
-_HINTS: dict[type, tuple[str, ...]] = {
-    Task: (
-        "has a task of its own, and is used with `predict`",
-        "{depcnn} predict {model} --input=NEW.csv",
-    ),
-    Classify: (
-        "classifies single texts, with `predict` or as the --classifier of `answer`",
-        "echo 'Where do otters sleep?' | {depcnn} predict {model} --input=-",
-        "echo 'Where do otters sleep?' | {depcnn} explain {model} --input=- --output=why.html",
-        "{depcnn} --config=classify --config.data.train=YOUR.csv",
-        "{depcnn} --help",
-    ),
-    PairClassify: ("classifies pairs of texts, with `predict`", _PREDICT_PAIRS),
-    ClassifyNodes: (
-        "classifies single texts and each node of their trees, with `predict`",
-        "{depcnn} predict {model} --input=NEW.trees",
-    ),
-    Duplicates: (
-        "finds duplicates: in pairs with `predict`, and in single texts with `answer` or `dedupe`",
-        _PREDICT_PAIRS,
-        "{depcnn} answer {model} --faq=SOLVED.csv --input=NEW.txt  # with question and answer",
-        "{depcnn} dedupe {model} --input=TEXTS.txt",
-    ),
-    Rank: (
-        "ranks candidates, with `predict` on rows of a query and a candidate",
-        "{depcnn} predict {model} --input=PAIRS.csv  # with the columns query and candidate",
-    ),
-    MultiLabel: (
-        "gives each text a set of labels, with `predict`",
-        "echo 'Where is my card?' | {depcnn} predict {model} --input=- --top=3",
-    ),
-    Regress: (
-        "gives each text a number, with `predict`",
-        "echo 'A warm, clever film.' | {depcnn} predict {model} --input=-",
-    ),
-    PairRegress: ("gives each pair of texts a number, with `predict`", _PREDICT_PAIRS),
-}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,15 +53,6 @@ class Presentation:
 
     file_names: ClassVar[tuple[str, ...]] = ()
     ranges: ClassVar[Mapping[str, Range]] = {}
-
-    @property
-    def use(self) -> str:
-        """Which commands take the task's models, as the end of a sentence."""
-        return _for_task(_HINTS, self.task)[0]
-
-    @property
-    def suggestions(self) -> tuple[str, ...]:
-        return _for_task(_HINTS, self.task)[1:]
 
     def score_range(self, score: str) -> Range:
         """Returns what a score can be. A user's own can be anything, unless its task says not."""
@@ -288,9 +239,4 @@ _PRESENTATIONS: dict[type, type[Presentation]] = {
 
 
 def presentation(task: Task) -> Presentation:
-    return _for_task(_PRESENTATIONS, task)(task)
-
-
-def _for_task(table: Mapping[type, Any], task: Task) -> Any:
-    """Returns the entry of the task's class, or of its nearest base class that has one."""
-    return next(table[base] for base in type(task).__mro__ if base in table)
+    return for_task(_PRESENTATIONS, task)(task)

@@ -11,8 +11,10 @@ import numpy as np
 
 from depcnn_jax.experiments.reporting.advice import MULTILINGUAL, is_mostly_english
 from depcnn_jax.experiments.reporting.notes import notes
-from depcnn_jax.experiments.reporting.pages import shown, shown_score
+from depcnn_jax.experiments.reporting.pages import shown_score
 from depcnn_jax.experiments.reporting.presentation import presentation
+from depcnn_jax.inference.explaining.rendering import shown
+from depcnn_jax.inference.usage import suggested_commands
 from depcnn_jax.inputs.labels import SETS
 from depcnn_jax.models.catalog import ENCODERS
 from depcnn_jax.settings import RunSettings
@@ -174,6 +176,6 @@ def _next_steps(
         f"The model is in {workdir}, and {workdir / 'report.html'} shows where it fails. Try next:",
         *(
             "  " + line.format(depcnn=shlex.join(_program()), model=shlex.join(model))
-            for line in presentation(task).suggestions
+            for line in suggested_commands(task)
         ),
     ]

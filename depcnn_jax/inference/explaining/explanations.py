@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from depcnn_jax.experiments.reporting.pages import render
+from depcnn_jax.inference.explaining.rendering import render
 from depcnn_jax.trees.tree import Tree
 
 

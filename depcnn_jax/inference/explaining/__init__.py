@@ -1,0 +1,1 @@
+"""Why a model predicts what it does, as values and as a page."""
