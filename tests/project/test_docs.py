@@ -154,8 +154,17 @@ def test_improving_labels(typed, printed, cli, data_dir):
         three_months_of_releases(cli)
 
 
+MONTHLY_LABELLING = """set -e
+python tools/data/example_export.py month
+depcnn suggest --model=live --input=export.csv --count=100 --output=next.csv
+python tools/data/example_export.py label next.csv
+depcnn audit --config=classify --config.data.train=labelled.csv --output=audit.csv
+python tools/data/example_export.py mend audit.csv
+"""
+
+
 def three_months_of_releases(cli):
-    job, labelling = blocks("improve-labels.md", "sh")
+    [job] = blocks("improve-labels.md", "sh")
 
     def call(program, *arguments):
         return run_tool(list(arguments)) if program == "python" else cli(*arguments)[0]
@@ -166,7 +175,7 @@ def three_months_of_releases(cli):
     releases, headers = [], set()
     for month in (1, 2, 3):
         if month > 1:
-            assert run_script(f"set -e\n{labelling}", call) == 0
+            assert run_script(MONTHLY_LABELLING, call) == 0
             headers.add(Path("labelled.csv").read_text("utf-8").partition("\n")[0])
         learnt = column("labelled.csv", "id")
         assert len(set(learnt)) == len(learnt) == 100 * (month + 1)
