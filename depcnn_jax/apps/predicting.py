@@ -25,7 +25,7 @@ from depcnn_jax.inputs.files.reader import Layout, read_examples
 from depcnn_jax.inputs.parsers.base import Parser
 from depcnn_jax.inputs.text.lines import would_wait
 from depcnn_jax.support.errors import located
-from depcnn_jax.support.storage import json_line
+from depcnn_jax.support.json_text import json_line
 from depcnn_jax.tasks.base import Result, Task
 from depcnn_jax.tasks.checks import with_a_known_label
 from depcnn_jax.trees.errors import UserError, check_choice

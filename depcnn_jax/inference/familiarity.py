@@ -195,7 +195,7 @@ def _trees(texts: Texts) -> Iterator[Tree]:
 
 
 def _hashed_letters(tree: Tree) -> str:
-    """Is the same for a message with any numbers. It is "" for a text with no word of letters."""
+    """Returns a key that ignores a message's numbers, or "" if it has no word of letters."""
     letters = " ".join(filter(str.isalpha, tree.words)).lower()
     return letters and hashed(letters)
 

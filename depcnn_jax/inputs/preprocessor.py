@@ -10,19 +10,17 @@ from jaxtyping import Bool, Float, Int
 
 from depcnn_jax.inputs.mean_vectors import mean_vectors
 from depcnn_jax.inputs.pair_features import Overlap, soft_matches
-from depcnn_jax.inputs.text.alignment import passage
 from depcnn_jax.inputs.text.spelling import Spelling
 from depcnn_jax.inputs.text.transforms import controlled
 from depcnn_jax.inputs.text.typos import TypoCorrector
 from depcnn_jax.inputs.vocabulary import Vocabulary
 from depcnn_jax.settings import ModelSettings, TransformerSettings
-from depcnn_jax.transformer.dataset import PieceDataset
-from depcnn_jax.transformer.pieces import Windows
 from depcnn_jax.trees.corpus import Corpus
 from depcnn_jax.trees.dataset import Dataset
 from depcnn_jax.trees.tree import Tree
 
 if TYPE_CHECKING:
+    from depcnn_jax.transformer.pieces import Windows
     from depcnn_jax.transformer.pretrained import Pretrained
 
 
@@ -52,7 +50,7 @@ class Preprocessor:
     labels_nodes: bool = False
     transformer: TransformerSettings = dataclasses.field(default_factory=TransformerSettings)
     spelling: Spelling | None = None
-    windows: Windows = "mean"
+    windows: "Windows" = "mean"
 
     @property
     def pretrained(self) -> "Pretrained | None":
@@ -111,6 +109,10 @@ class Preprocessor:
     ) -> Dataset:
         if not (pretrained := self.pretrained):
             return dataset
+        # Only an export with a transformer ships these.
+        from depcnn_jax.inputs.text.passages import passage
+        from depcnn_jax.transformer.dataset import PieceDataset
+
         passages = [list(map(passage, trees, max_lengths)) for trees in examples]
         sequences = pretrained.tokenizer.sequences(
             passages, pretrained.table, self.transformer.joint, self.symmetric, by_window

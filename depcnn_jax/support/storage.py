@@ -2,13 +2,9 @@
 
 import contextlib
 import errno
-import functools
 import hashlib
 import json
-import math
-import operator
 import os
-import re
 import shutil
 import stat
 from collections.abc import Iterable, Iterator
@@ -16,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from depcnn_jax.support.errors import brief
+from depcnn_jax.support.json_text import from_json, repair, to_json
 from depcnn_jax.support.permissions import Permissions, permissions_within, set_permissions
 from depcnn_jax.support.scratch import delete, held, remove_scratch, scratch_name
 from depcnn_jax.trees.errors import UserError
@@ -23,8 +20,6 @@ from depcnn_jax.trees.errors import UserError
 DAY = 86_400
 CHECKSUMS = "checksums.json"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_NOT_FINITE = "_not_finite"
-_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def cache_dir(*parts: str) -> Path:
@@ -213,7 +208,7 @@ def copy_folder(source: Path, target: Path) -> None:
 
 
 def read_json(path: Path) -> Any:
-    return _from_stored(path.read_text(encoding="utf-8"))
+    return from_json(path.read_text(encoding="utf-8"))
 
 
 def write_text(path: Path, text: str) -> None:
@@ -227,51 +222,9 @@ def write_json(path: Path, value: Any) -> None:
 
 def read_json_lines(path: Path) -> list[Any]:
     with path.open(encoding="utf-8") as file:
-        return list(map(_from_stored, file))
-
-
-def repair(string: str) -> str:
-    """Replaces the halves of emoji that cutting a JSON string leaves, which no file can hold."""
-    return _LONE_SURROGATE.sub("\ufffd", string)
-
-
-def json_line(value: Any) -> str:
-    return repair(to_json(value)) + "\n"
+        return list(map(from_json, file))
 
 
 def write_json_lines(path: Path, values: Iterable[Any]) -> None:
     with atomic(path) as scratch, scratch.open("w", encoding="utf-8") as file:
         file.writelines(repair(to_json(value, is_stored=True)) + "\n" for value in values)
-
-
-def to_json(value: Any, indent: int | None = None, is_stored: bool = False) -> str:
-    """Returns strict JSON, which has null in place of NaN and the infinities.
-
-    An object that `is_stored` lists those places under `_not_finite`, so that it reads back whole.
-    """
-    with contextlib.suppress(ValueError):
-        return json.dumps(value, indent=indent, ensure_ascii=False, allow_nan=False)
-    places = []
-
-    def finite(part: Any, keys: list[str | int]) -> Any:
-        if isinstance(part, dict):
-            return {key: finite(inner, [*keys, key]) for key, inner in part.items()}
-        if isinstance(part, list):
-            return [finite(inner, [*keys, n]) for n, inner in enumerate(part)]
-        if isinstance(part, float) and not math.isfinite(part):
-            places.append([*keys, str(part)])
-            return None
-        return part
-
-    strict = finite(json.loads(json.dumps(value)), [])
-    if is_stored and isinstance(strict, dict):
-        strict[_NOT_FINITE] = places
-    return json.dumps(strict, indent=indent, ensure_ascii=False)
-
-
-def _from_stored(text: str) -> Any:
-    value = json.loads(text)
-    if isinstance(value, dict) and isinstance(value.get(_NOT_FINITE), list):
-        for *keys, last, number in value.pop(_NOT_FINITE):
-            functools.reduce(operator.getitem, keys, value)[last] = float(number)
-    return value

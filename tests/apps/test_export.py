@@ -4,6 +4,7 @@ import concurrent.futures
 import importlib
 import itertools
 import json
+import re
 import subprocess
 import sys
 import tomllib
@@ -22,6 +23,7 @@ from tokenizers import Tokenizer
 
 import depcnn_jax as dj
 from depcnn_jax.apps.exporting import checking, files
+from depcnn_jax.apps.exporting.source import copy_source
 from depcnn_jax.inference.abstention import Abstention
 from depcnn_jax.inference.building import init_params
 from depcnn_jax.inference.folder import save
@@ -236,6 +238,23 @@ def test_no_rare_word_is_readable_and_no_class_is_code(blend, package):
     assert "Llama 2" in (package / package.name / "NOTICE.txt").read_text("utf-8")
 
 
+def test_it_ships_no_part_that_its_model_lacks(package):
+    shipped = {path.stem for path in package.rglob("*.py")}
+    assert {"predictor", "subword", "bags"} <= shipped
+    others = {"permissions", "stanza_downloads", "question_rules", "pieces", "static", "cache"}
+    assert not shipped & others
+
+
+def test_no_shipped_file_needs_another_library_to_be_imported(tmp_path):
+    parts = ["inference.runtime.transformer", "inference.runtime.static_vectors"]
+    parts += ["inference.linear.baselines.questions"]
+    parts += ["inputs.parsers.spacy_parser", "inputs.parsers.stanza_parser"]
+    copy_source(tmp_path / "whole", [f"depcnn_jax.{part}" for part in parts])
+    sources = "".join(path.read_text("utf-8") for path in tmp_path.rglob("*.py"))
+    libraries = set(re.findall(r"(?m)^(?:import|from(?= \S+ import )) (\w+)", sources))
+    assert libraries - sys.stdlib_module_names == {"whole", "numpy", "tokenizers"}
+
+
 def test_eight_bits_halve_the_size_and_keep_the_answers(blend, package, tmp_path, cli):
     save(blend, tmp_path / "saved")
     write_csv("new.csv", ["question"], zip(TEXTS))
@@ -326,6 +345,11 @@ def test_transformers(family, task, transformer, settings, tmp_path):
     model = untrained(task, vectors, transformer=transformer, **settings)
     assert dj.export(model, tmp_path / family)["largest_difference"] < 1e-4
     if settings["encoder"] != "pooled":
+        texts = [TEXTS[:2]] if task == "duplicates" else TEXTS[:2]
+        model_results = model.predict(texts)
+        with pytest.MonkeyPatch.context() as patch:  # Training asks it for the size of memory.
+            patch.setitem(sys.modules, "psutil", None)
+            assert_same(imported(tmp_path / family).predict(texts), model_results)
         return
 
     # As another language would run it.

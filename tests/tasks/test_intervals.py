@@ -15,6 +15,7 @@ from depcnn_jax.experiments.reporting.pages import render
 from depcnn_jax.experiments.reporting.presentation import presentation
 from depcnn_jax.experiments.reporting.report import conclusions
 from depcnn_jax.support import storage
+from depcnn_jax.support.json_text import json_line
 from depcnn_jax.tasks import TASKS, Task
 from depcnn_jax.tasks.evaluation.calibration import coverage
 from depcnn_jax.tasks.evaluation.error_analysis import (
@@ -119,7 +120,7 @@ def test_a_comparison_shows_an_interval_below_zero(tmp_path):
 def test_json_has_no_nan_and_stored_files_read_back_whole(tmp_path):
     value = {"dev": {"r": math.nan}, "limits": (-math.inf, 1.5), "text": "NaN", "none": None}
     nulls = {"dev": {"r": None}, "limits": [None, 1.5], "text": "NaN", "none": None}
-    assert strict(storage.json_line(value)) == nulls
+    assert strict(json_line(value)) == nulls
     storage.write_json(tmp_path / "a", value)
     storage.write_json_lines(tmp_path / "b", [value])
     for name in "ab":

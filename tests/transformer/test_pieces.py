@@ -13,7 +13,8 @@ from tokenizers import Tokenizer
 
 import depcnn_jax as dj
 from depcnn_jax.inputs.parsers import parser_for
-from depcnn_jax.inputs.text.alignment import passage, spans_in
+from depcnn_jax.inputs.text.alignment import spans_in
+from depcnn_jax.inputs.text.passages import passage
 from depcnn_jax.settings import ModelSettings
 from depcnn_jax.transformer.pieces import Shape
 from depcnn_jax.transformer.tokenizing import Passage, PieceTokenizer

@@ -23,7 +23,7 @@ def training_sample(config: Any, most: int) -> tuple[Any, Any, list[str]]:
     """Returns the preprocessor of a config's whole training part, a sample, and its strings."""
     from depcnn_jax.experiments.config.checks import run_settings
     from depcnn_jax.experiments.fitting.inputs import Inputs
-    from depcnn_jax.inputs.text.alignment import passage
+    from depcnn_jax.inputs.text.passages import passage
     from depcnn_jax.training.objective import TrainingSet
 
     inputs = Inputs(run_settings(config))

@@ -16,12 +16,12 @@ from depcnn_jax.apps.exporting import checking, files
 from depcnn_jax.apps.exporting.names import check_name
 from depcnn_jax.apps.exporting.onnx_graphs.builder import Untranslatable
 from depcnn_jax.apps.exporting.source import copy_source
-from depcnn_jax.apps.exporting.tracing import reads_one_sequence
+from depcnn_jax.apps.exporting.transformers import reads_one_sequence, transformer_of
 from depcnn_jax.apps.predicting import checked_examples, layout_for
 from depcnn_jax.inference import folder
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inference.scrubbing import scrubbed
-from depcnn_jax.inputs.parsers.base import TrainedParser
+from depcnn_jax.inputs.parsers.trained import TrainedParser
 from depcnn_jax.inputs.text.normalize import MAX_CHARACTERS
 from depcnn_jax.support.notices import write_export_notice
 from depcnn_jax.support.storage import atomic, new_folder, read_json
@@ -82,7 +82,7 @@ def export(
         except Untranslatable as part:
             encoder = model.preprocessor.settings.encoder
             raise files.refusal(f"the encoder {encoder}, which uses {part}") from None
-        copy_source(package)
+        copy_source(package, files.modules_of(model))
         _write_notice(model, package, int8)
         agreement = checking.check(model, package, examples, int8)
         scores = _test_scores(source, model.id)
@@ -142,7 +142,7 @@ def _write_pages(model: Model, root: Path, **values: Any) -> None:
     if networks:
         encoder, count = model.preprocessor.settings.encoder, len(networks.members)
         parts.insert(0, f"{f'{count} networks' if count > 1 else 'a network'} with `{encoder}`")
-    has_transformer = bool(files.transformer_of(model))
+    has_transformer = bool(transformer_of(model))
     values |= {
         "model": model,
         "version": f"1+{model.id or 'unsaved'}{'.int8' * values['int8']}",

@@ -11,21 +11,27 @@ import numpy as np
 
 from depcnn_jax.apps.exporting import tracing
 from depcnn_jax.apps.exporting.onnx_graphs.writer import GraphWriter
+from depcnn_jax.apps.exporting.transformers import (
+    TransformerTracer,
+    transformer_of,
+    write_transformer,
+)
 from depcnn_jax.inference.familiarity import Familiarity
 from depcnn_jax.inference.linear.baselines.paragraph_vectors import ParagraphVectors
 from depcnn_jax.inference.linear.model import Coefficients, LinearModel
 from depcnn_jax.inference.model import Model
-from depcnn_jax.inference.runtime import loading, vectors
-from depcnn_jax.inference.runtime.transformer import TOKENIZER
+from depcnn_jax.inference.runtime import loading, static_vectors, transformer, vectors
 from depcnn_jax.inputs.embedders.base import Embedder
 from depcnn_jax.inputs.embedders.contextual import FlaxEmbedder
 from depcnn_jax.inputs.embedders.static import StaticEmbedder
 from depcnn_jax.inputs.embedders.subword import SubwordEmbedder
 from depcnn_jax.inputs.embedders.trained import RandomEmbedder
 from depcnn_jax.inputs.embedders.transformer import PieceEmbedder
-from depcnn_jax.inputs.parsers.base import Parser, TrainedParser
+from depcnn_jax.inputs.parsers.base import Parser
+from depcnn_jax.inputs.parsers.trained import TrainedParser
+from depcnn_jax.support.json_text import json_line
 from depcnn_jax.support.quantized import quantized, rounded
-from depcnn_jax.support.storage import json_line, link_or_copy, write_json, write_text
+from depcnn_jax.support.storage import link_or_copy, write_json, write_text
 from depcnn_jax.tasks import TASKS
 from depcnn_jax.transformer.pretrained import Pretrained
 from depcnn_jax.trees.errors import UserError
@@ -62,6 +68,7 @@ def write_model(model: Model, folder: Path, int8: bool) -> None:
     decoder = next(name for name, kind in loading.DECODERS.items() if isinstance(task, kind))
     fields = dataclasses.fields(loading.DECODERS[decoder])
     pretrained = transformer_of(model)
+    tracer = TransformerTracer if preprocessor.pretrained else tracing.NetworkTracer
     description = {
         "model_id": model.id,
         "int8": int8,
@@ -81,8 +88,8 @@ def write_model(model: Model, folder: Path, int8: bool) -> None:
         "dim": embedder.dim,
         "table": _write_table(embedder, pretrained, writer, folder, int8),
         "has_subword_tokenizer": bool(subword := subword_of(model)),
-        "transformer": pretrained and _write_transformer(model, pretrained, writer, folder),
-        "sizes": tracing.write_networks(writer, networks, preprocessor) if networks else [],
+        "transformer": pretrained and write_transformer(model, pretrained, writer, folder),
+        "sizes": tracer(networks, preprocessor).write(writer) if networks else [],
         "network_weight": networks.weight if networks else 0.0,
         "linear": [linear.name for linear in model.linear],
     }
@@ -98,9 +105,16 @@ def write_model(model: Model, folder: Path, int8: bool) -> None:
         (_in_eight_bits(linear) if int8 else linear).save(folder / f"linear-{linear.name}")
 
 
-def transformer_of(model: Model) -> Pretrained | None:
-    embedder = model.preprocessor.vocabulary.embedder
-    return embedder.transformer if isinstance(embedder, FlaxEmbedder) else embedder.pretrained
+def modules_of(model: Model) -> list[str]:
+    """Names the modules that `loading` imports only for a model such as this."""
+    modules = [
+        type(part).__module__ for part in (model.parser, *(m.features for m in model.linear))
+    ]
+    if isinstance(model.preprocessor.vocabulary.embedder, StaticEmbedder):
+        modules.append(static_vectors.__name__)
+    if transformer_of(model):
+        modules.append(transformer.__name__)
+    return modules
 
 
 def subword_of(model: Model) -> SubwordEmbedder | None:
@@ -127,21 +141,15 @@ def _write_parser(parser: Parser, folder: Path) -> str:
     return f"{parser.name.partition(':')[0]}:{files.as_posix()}"
 
 
-def _write_transformer(
-    model: Model, pretrained: Pretrained, writer: GraphWriter, folder: Path
-) -> dict[str, Any]:
-    tracing.write_transformer(writer, model, pretrained)
-    pretrained.tokenizer.save(folder / TOKENIZER)
-    return {"window": pretrained.architecture.window, "prompt": pretrained.tokenizer.prompt}
-
-
 def _write_table(
     embedder: Embedder, pretrained: Pretrained | None, writer: GraphWriter, folder: Path, int8: bool
 ) -> list[dict[str, Any]]:
     """Writes the starting vectors, and returns where any lie in the weights' file."""
     arrays: Sequence[np.ndarray] = ()
     if isinstance(embedder, StaticEmbedder):
-        (_copy_quantized if int8 else link_or_copy)(embedder.path, folder / vectors.STATIC_TABLE)
+        (_copy_quantized if int8 else link_or_copy)(
+            embedder.path, folder / static_vectors.STATIC_TABLE
+        )
     elif isinstance(embedder, SubwordEmbedder):
         arrays = _small_subword_table(embedder) if int8 else [embedder.table]
     elif pretrained:  # The graph has the same arrays, and the file holds them once.
@@ -150,7 +158,7 @@ def _write_table(
 
 
 def _small_subword_table(embedder: SubwordEmbedder) -> list[np.ndarray]:
-    """Also leaves out the pieces with capitals, since words are looked up in lower case."""
+    """Quantizes the table, less its pieces with capitals: words are looked up in lower case."""
     is_used = np.zeros(len(embedder.table), bool)
     for piece, number in embedder.tokenizer.get_vocab().items():
         is_used[number] = piece == piece.lower() or piece.startswith("<0x")

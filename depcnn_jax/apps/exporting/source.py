@@ -1,16 +1,13 @@
 """Copies the modules that prediction runs into an export, so that it has no code of its own.
 
-An export gets `runtime/` and all that it imports at the top level. So a module that prediction
-uses must import JAX, SciPy and the like only inside the functions that training calls.
+An export gets its entry points, the modules of its model's parts, and all that those import at the
+top level. A contract in pyproject.toml says what that may be.
 """
 
 import ast
 import re
-import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-
-LIBRARIES = ("numpy", "onnxruntime", "tokenizers")
 
 _PACKAGE = "depcnn_jax"
 _INNER = "_depcnn"  # Its name inside an export.
@@ -27,9 +24,9 @@ _STAND_INS = {
 _OWN_IMPORT = re.compile(rf"^( *from ){_PACKAGE}\b", re.MULTILINE)
 
 
-def copy_source(package: Path) -> None:
+def copy_source(package: Path, modules: Iterable[str]) -> None:
     """Fills the folder of an importable package, whose name is the folder's."""
-    waiting, copied = [*_ENTRY_POINTS.values()], set()
+    waiting, copied = [*_ENTRY_POINTS.values(), *modules], set()
     targets = {module: package / name for name, module in _ENTRY_POINTS.items()}
     while waiting:
         if (module := waiting.pop()) in copied:
@@ -40,7 +37,7 @@ def copy_source(package: Path) -> None:
         source = path.read_text("utf-8")
         for line, replacement in _STAND_INS.items():
             source = source.replace(f"\n{line}", f"\n{replacement}")
-        waiting += _imported_by(source, module)
+        waiting += _imported_by(source)
         target = targets.get(module) or package / _INNER / path.relative_to(_root())
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_text(_OWN_IMPORT.sub(rf"\1{package.name}.{_INNER}", source), "utf-8")
@@ -49,21 +46,12 @@ def copy_source(package: Path) -> None:
         (folder / "__init__.py").touch()
 
 
-def _imported_by(source: str, module: str) -> Iterator[str]:
+def _imported_by(source: str) -> Iterator[str]:
     """Yields the package's own modules that a module imports when it is run."""
     for node in ast.parse(source).body:
-        names = []
-        if isinstance(node, ast.Import):
-            names = [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            inner = (f"{node.module}.{alias.name}" for alias in node.names)
-            names = [name if _file_of(name) else str(node.module) for name in inner]
-        for name in names:
-            library = name.partition(".")[0]
-            if library == _PACKAGE:
-                yield name
-            elif library not in (*LIBRARIES, *sys.stdlib_module_names):
-                raise ImportError(f"{module} is shipped in exports, so it cannot import {name}")
+        if isinstance(node, ast.ImportFrom) and _file_of(parent := str(node.module)):
+            inner = (f"{parent}.{alias.name}" for alias in node.names)
+            yield from (name if _file_of(name) else parent for name in inner)
 
 
 def _file_of(module: str) -> Path | None:

@@ -1,111 +1,66 @@
 """Writes a model's graphs, by tracing the functions that it predicts with."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from depcnn_jax.apps.exporting.onnx_graphs.writer import GraphWriter
 from depcnn_jax.inference.familiarity import Familiarity, largest_products
-from depcnn_jax.inference.model import Model
-from depcnn_jax.inference.networks import Networks
-from depcnn_jax.inference.runtime import batching
+from depcnn_jax.inference.networks import NetworkFeatures, Networks
+from depcnn_jax.inference.runtime.batching import Batching, sizes_up_to
 from depcnn_jax.inference.runtime.loading import FAMILIARITY
-from depcnn_jax.inference.runtime.transformer import TRANSFORMER as TRANSFORMER_FILE
-from depcnn_jax.inference.runtime.transformer import WORD_STATES
 from depcnn_jax.inputs.preprocessor import Preprocessor
 from depcnn_jax.inputs.text.normalize import MAX_CHARACTERS
 from depcnn_jax.models.catalog import ENCODERS
 from depcnn_jax.models.network import Params
-from depcnn_jax.transformer.dataset import PackedPieces
-from depcnn_jax.transformer.modules import States, Transformer, word_states
-from depcnn_jax.transformer.network import TRANSFORMER, PooledNetwork, TransformerNetwork
-from depcnn_jax.transformer.pieces import Links, Pieces
-from depcnn_jax.transformer.pretrained import Pretrained
-from depcnn_jax.trees.batch import Batch
-from depcnn_jax.trees.dataset import Dataset, Packed
+from depcnn_jax.trees.dataset import Dataset
 from depcnn_jax.trees.tree import Tree
 
-_PIECES_A_CHARACTER = 6  # Four bytes, in windows that overlap, with their special pieces.
 
+class NetworkTracer:
+    """Traces a model's networks from their word vectors to their logits."""
 
-class _AfterTheLayers(Transformer):
-    """Is given the states that the transformer's own graph has computed, and only pools them."""
+    batching = Batching()
 
-    def __call__(self, vectors: States, pieces: Pieces, train: bool = False) -> States:
-        return vectors
+    def __init__(self, networks: Networks, preprocessor: Preprocessor) -> None:
+        self.networks, self.preprocessor = networks, preprocessor
 
+    def write(self, writer: GraphWriter) -> list[int]:
+        """Writes a graph for each size of batch, and returns the sizes."""
+        dataset = self.preprocessor.encode([[Tree((), ())] * self.preprocessor.texts])
 
-def write_networks(
-    writer: GraphWriter, networks: Networks, preprocessor: Preprocessor
-) -> list[int]:
-    """Writes a graph for each size of batch, and returns the sizes."""
-    dataset = preprocessor.encode([[Tree((), ())] * preprocessor.texts])
-    sizes = batching.sizes_up_to(_largest_example(preprocessor))
-    copies = len(networks.members) if preprocessor.pretrained else 1
-    networks = _after_the_layers(networks)
+        def forward(members: Sequence[Params], inputs: Mapping[str, Any]) -> dict[str, Array]:
+            features = inputs["vectors"], inputs["packed"]
+            outputs = {"logits": self.forward(None, members, features)}
+            if self.preprocessor.labels_nodes:
+                outputs["node_logits"] = self.forward("node_logits", members, features)
+            return outputs
 
-    def forward(members: Sequence[Params], inputs: Mapping[str, Any]) -> dict[str, Array]:
-        features = inputs["vectors"], inputs["packed"]
-        outputs = {"logits": _forward(networks, None, members, *features)}
-        if preprocessor.labels_nodes:
-            outputs["node_logits"] = _forward(networks, "node_logits", members, *features)
-        return outputs
+        for size in (sizes := sizes_up_to(self._largest_example())):
+            inputs = self._inputs(dataset, size)
+            writer.write(f"network-{size}.onnx", forward, self.networks.members, inputs)
+        return sizes
 
-    for size in sizes:
-        packed = batching.packed_at(dataset, size, 0, 0)
-        if (
-            isinstance(packed, PackedPieces)
-            and preprocessor.pretrained
-            and preprocessor.windows != "mean"
-        ):
-            least = preprocessor.pretrained.tokenizer.short_window  # Any text may be a long one.
-            packed = packed.replace(pieces=packed.pieces.replace(least_window=least))
-        inputs = {"vectors": _vector_shapes(dataset, packed, copies), "packed": packed}
-        writer.write(f"network-{size}.onnx", forward, networks.members, inputs)
-    return sizes
+    def forward(
+        self, method: str | None, members: Sequence[Params], features: NetworkFeatures
+    ) -> Float[Array, "rows outputs"]:
+        return self.networks.averaged(method, members, features)
 
+    def _inputs(self, dataset: Dataset, size: int) -> dict[str, Any]:
+        packed = self.batching.packed_at(dataset, size, 0, 0)
+        vectors = jax.eval_shape(type(packed).distinct_vectors, packed, dataset.vectors)
+        return {"vectors": vectors, "packed": packed}
 
-def write_transformer(writer: GraphWriter, model: Model, pretrained: Pretrained) -> None:
-    """Writes the graph that takes plain ids, for any number of rows of any length.
-
-    It gives `last_hidden_state` and `pooled`, with an ensemble's members side by side. If one
-    sequence is all that the model reads of an example, it also gives the `logits`.
-    """
-    networks, preprocessor = model.networks, model.preprocessor
-    module, is_inner = pretrained.module, preprocessor.pretrained is not None
-    members = networks.members if networks and is_inner else [{TRANSFORMER: pretrained.params}]
-
-    def forward(params: Any, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        table, members = params
-        ids = inputs["input_ids"]
-        pieces = _padded(
-            inputs["attention_mask"], inputs.get("token_type_ids", jnp.zeros_like(ids))
-        )
-        vectors = table[ids.ravel()].astype(jnp.float32)
-        states, pooled = [], []
-        for member in members:
-            bound = module.bind({"params": member[TRANSFORMER]})
-            states.append(bound(vectors, pieces))
-            pooled.append(bound.pool(states[-1], pieces, ids.shape[0]))
-        outputs = {"last_hidden_state": jnp.hstack(states).reshape(*ids.shape, -1)}
-        outputs["pooled"] = jnp.hstack(pooled)
-        if networks and reads_one_sequence(model):
-            packed = _without_words(pieces, preprocessor)
-            head = _after_the_layers(networks)
-            outputs["logits"] = _forward(head, None, members, [jnp.hstack(states)], packed)
-        return outputs
-
-    names = ["input_ids", "attention_mask", *["token_type_ids"] * preprocessor.transformer.joint]
-    rows = jax.ShapeDtypeStruct(jax.export.symbolic_shape("batch, sequence"), np.int64)
-    params = np.asarray(pretrained.table), members
-    writer.write(TRANSFORMER_FILE, forward, params, dict.fromkeys(names, rows), is_standalone=True)
-    if not is_inner:
-        _write_word_states(writer, pretrained.architecture.dim)
+    def _largest_example(self) -> int:
+        """Returns the most nodes that one encoder can be given of one example."""
+        preprocessor = self.preprocessor
+        words = min(max(preprocessor.max_lengths), MAX_CHARACTERS)
+        is_binary = ENCODERS[preprocessor.settings.encoder].trees == "constituency"
+        return (2 * words if is_binary else words) * preprocessor.texts // preprocessor.encoders
 
 
 def write_familiarity(writer: GraphWriter, familiarity: Familiarity) -> None:
@@ -115,91 +70,3 @@ def write_familiarity(writer: GraphWriter, familiarity: Familiarity) -> None:
     shape = jax.export.symbolic_shape(f"rows, {familiarity.centres.shape[1]}")
     means = jax.ShapeDtypeStruct(shape, np.float32)
     writer.write(FAMILIARITY, forward, familiarity.centres, {"means": means})
-
-
-def reads_one_sequence(model: Model) -> bool:
-    """Tells whether the model's logits follow from a transformer's vector for one sequence."""
-    preprocessor, networks = model.preprocessor, model.networks
-    if not (networks and preprocessor.pretrained) or model.linear or preprocessor.overlap:
-        return False
-    is_one = preprocessor.texts == 1 or preprocessor.transformer.joint
-    return is_one and isinstance(networks.network, PooledNetwork) and not preprocessor.labels_nodes
-
-
-def _after_the_layers(networks: Networks) -> Networks:
-    if not isinstance(networks.network, TransformerNetwork):
-        return networks
-    transformer = networks.network.transformer
-    network = networks.network.clone(transformer=_AfterTheLayers(transformer.architecture))
-    members = [
-        member | {TRANSFORMER: {k: v for k, v in member[TRANSFORMER].items() if k == "pooler"}}
-        for member in networks.members
-    ]
-    return dataclasses.replace(networks, network=network, members=members)
-
-
-def _forward(
-    networks: Networks,
-    method: str | None,
-    members: Sequence[Params],
-    vectors: Sequence[Float[Array, "distinct dim"]],
-    packed: Packed,
-) -> Float[Array, "rows outputs"]:
-    """After a transformer, each member has its own states."""
-    if not isinstance(networks.network, TransformerNetwork):
-        return networks.averaged(method, members, (vectors, packed))
-    by_member = zip(members, jnp.hsplit(vectors[0], len(members)), strict=True)
-    outputs = [networks.averaged(method, [m], ([states], packed)) for m, states in by_member]
-    return sum(outputs[1:], outputs[0]) / len(outputs)
-
-
-def _largest_example(preprocessor: Preprocessor) -> int:
-    """Returns the most nodes or pieces that one encoder can be given of one example."""
-    if preprocessor.pretrained:
-        return preprocessor.texts * _PIECES_A_CHARACTER * MAX_CHARACTERS
-    words = min(max(preprocessor.max_lengths), MAX_CHARACTERS)
-    nodes = 2 * words if ENCODERS[preprocessor.settings.encoder].trees == "constituency" else words
-    return nodes * preprocessor.texts // preprocessor.encoders
-
-
-def _vector_shapes(dataset: Dataset, packed: Packed, copies: int) -> list[jax.ShapeDtypeStruct]:
-    shapes = jax.eval_shape(type(packed).distinct_vectors, packed, dataset.vectors)
-    return [each.update(shape=(each.shape[0], copies * each.shape[1])) for each in shapes]
-
-
-def _padded(mask: Int[Array, "rows window"], token_types: Int[Array, "rows window"]) -> Pieces:
-    """Describes rows that each hold one sequence, with padding on either side."""
-    is_real, none = mask > 0, jnp.zeros(0, int)
-    texts = jnp.where(is_real, jnp.arange(mask.shape[0])[:, None], -1)
-    positions = jnp.where(is_real, jnp.cumsum(mask, 1) - 1, 0)
-    return Pieces(positions, token_types, positions, texts, texts, Links(none, none, jnp.zeros(0)))
-
-
-def _without_words(pieces: Pieces, preprocessor: Preprocessor) -> Packed:
-    """Of its batches of words, a network that pools pieces reads only the number of texts."""
-    examples = pieces.texts.shape[0]
-    texts = jnp.zeros(examples * preprocessor.texts // preprocessor.encoders, int)
-    arrays: Any = (texts for f in dataclasses.fields(Batch) if f.default is dataclasses.MISSING)
-    batch = Batch(*arrays)
-    return PackedPieces((batch,) * preprocessor.encoders, jnp.zeros((examples, 0)), pieces)
-
-
-def _write_word_states(writer: GraphWriter, dim: int) -> None:
-    def forward(_: None, inputs: Mapping[str, Any]) -> dict[str, Array]:
-        return {
-            "vectors": word_states(inputs["states"], inputs["pieces"], inputs["words"].shape[0])
-        }
-
-    def shaped(*shape: Any, dtype: Any = np.int32) -> Any:
-        return jax.ShapeDtypeStruct(shape, dtype)
-
-    pieces, links, words = jax.export.symbolic_shape("pieces, links, words")
-    row, ends = shaped(1, pieces), shaped(links)
-    inputs = {
-        "states": shaped(pieces, dim, dtype=np.float32),
-        "pieces": Pieces(
-            row, row, row, row, row, Links(ends, ends, shaped(links, dtype=np.float32))
-        ),
-        "words": shaped(words),
-    }
-    writer.write(WORD_STATES, forward, None, inputs)

@@ -4,7 +4,7 @@ from typing import Any
 
 from depcnn_jax.experiments.reporting.comparison import Results, notes, tables
 from depcnn_jax.inference.explaining.rendering import environment
-from depcnn_jax.support.storage import repair
+from depcnn_jax.support.json_text import repair
 
 
 def render(template: str, **values: Any) -> str:

@@ -12,7 +12,7 @@ from depcnn_jax.inputs.example import plain
 from depcnn_jax.inputs.files.columns import Number
 from depcnn_jax.inputs.labels import as_set
 from depcnn_jax.inputs.splits import number_texts
-from depcnn_jax.support.storage import to_json
+from depcnn_jax.support.json_text import to_json
 from depcnn_jax.tasks.base import Logits, Result, Task
 from depcnn_jax.tasks.evaluation import error_analysis
 from depcnn_jax.tasks.evaluation.calibration import Reliability, coverage

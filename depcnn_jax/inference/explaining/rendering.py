@@ -6,7 +6,7 @@ from typing import Any
 import jinja2
 
 from depcnn_jax.inference.explaining.tree_layout import lay_out_tree
-from depcnn_jax.support.storage import repair
+from depcnn_jax.support.json_text import repair
 
 
 def render(template: str, **values: Any) -> str:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import importlib
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,27 +10,22 @@ import numpy as np
 from jaxtyping import Float
 
 from depcnn_jax.inference.component import Component, FeatureBatch
-from depcnn_jax.inference.linear.baselines.paragraph_vectors import ParagraphVectors
-from depcnn_jax.inference.linear.baselines.questions import QuestionFeatures
 from depcnn_jax.inference.linear.features import (
-    Bags,
     FeatureRows,
     Features,
     Matrix,
-    MeanVector,
-    SharedWords,
 )
 from depcnn_jax.inputs.preprocessor import Texts
+from depcnn_jax.support.json_text import json_line
 from depcnn_jax.support.sparse import SparseRows
-from depcnn_jax.support.storage import json_line, write_text
 
-# By the names that saved models give them.
-_FEATURES: dict[str, type[Features]] = {
-    "Bags": Bags,
-    "MeanVector": MeanVector,
-    "SharedWords": SharedWords,
-    "ParagraphVectors": ParagraphVectors,
-    "QuestionFeatures": QuestionFeatures,
+# The module of each class of features. It is imported on use, so an export ships only its own.
+_FEATURES = {
+    "Bags": ".features",
+    "MeanVector": ".features",
+    "SharedWords": ".features",
+    "ParagraphVectors": ".baselines.paragraph_vectors",
+    "QuestionFeatures": ".baselines.questions",
 }
 CORRECTIONS = "corrections"  # Starts the name of each component that a continued run adds.
 _MAX_DENSE = 30_000_000  # Up to this many coefficients, a dense copy is quicker and small enough.
@@ -98,9 +94,9 @@ class LinearModel(Component):
         fields = {name: getattr(self.features, name) for name in names}
         arrays: Any = {name: v for name, v in fields.items() if isinstance(v, np.ndarray)}
         others = {name: value for name, value in fields.items() if name not in arrays}
-        [kind] = (name for name in _FEATURES if type(self.features) is _FEATURES[name])
+        kind = type(self.features).__name__
         description = {"features": kind, "share": self.weight, "fields": others}
-        write_text(folder / "features.json", json_line(description))
+        (folder / "features.json").write_text(json_line(description), "utf-8")
         np.savez_compressed(folder / "arrays.npz", bias=self.coefficients.bias, **arrays)
         matrix = self.coefficients.matrix
         entries: Any = {name: getattr(matrix, name) for name in ("data", "indices", "indptr")}
@@ -116,5 +112,7 @@ class LinearModel(Component):
             data = file["data"].astype(np.float32, copy=False)
             matrix = SparseRows(data, file["indices"], file["indptr"], int(file["shape"][1]))
         coefficients = Coefficients(matrix, arrays.pop("bias"))
-        features = _FEATURES[description["features"]](**description["fields"], **arrays)
+        kind = description["features"]
+        module = importlib.import_module(_FEATURES[kind], __package__)
+        features = getattr(module, kind)(**description["fields"], **arrays)
         return cls(features, coefficients, name=name, weight=description["share"])

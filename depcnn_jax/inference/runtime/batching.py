@@ -4,16 +4,13 @@ An encoder may use any size of its batch as a Python number, so each graph has f
 """
 
 import bisect
-import functools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 from jaxtyping import Int
 
-from depcnn_jax.transformer.dataset import PieceCapacity, PieceDataset
-from depcnn_jax.transformer.pieces import Shape
 from depcnn_jax.trees.batch import Size
-from depcnn_jax.trees.dataset import Dataset, Packed
+from depcnn_jax.trees.dataset import Capacity, Dataset, Packed
 from depcnn_jax.trees.errors import UserError
 
 BULK = 512  # Nodes or pieces. Only a longer example gets a larger batch.
@@ -33,39 +30,40 @@ def sizes_up_to(most: int) -> list[int]:
     return sizes
 
 
-def packed_at(dataset: Dataset, size: int, first: int, count: int) -> Packed:
-    """Packs some examples that fit. Its shapes depend on the size alone."""
-    picks = np.full(_places(dataset, size), -1)
-    picks[:count] = np.arange(first, first + count)
-    return dataset.pack(
-        picks, PieceCapacity([Size(size, size)] * len(dataset.corpora), [Shape(1, size)])
-    )
+class Batching:
+    """Packs the examples of a network that reads words."""
 
+    def batches(self, dataset: Dataset, sizes: Sequence[int]) -> Iterator[tuple[int, Packed, int]]:
+        """Yields the examples in order: each batch's size, the batch, and its count of examples."""
+        needs = np.max(self._needs(dataset), 0).clip(_LEAST_A_TEXT * dataset.width)
+        bounds, first = [0, *needs.cumsum().tolist()], 0
+        while first < len(dataset):
+            left = bounds[-1] - bounds[first]
+            # Two batches cost less than one that is mostly padding, unless that one is small.
+            wanted = max(bounds[first + 1] - bounds[first], min(left, 32), min(left / 2, BULK))
+            if wanted > sizes[-1]:
+                raise UserError(
+                    f"a text has over {sizes[-1]:,} words or pieces; shorten or split it"
+                )
+            size = sizes[bisect.bisect_left(sizes, wanted)]
+            count = bisect.bisect_right(bounds, bounds[first] + size) - 1 - first
+            count = min(count, _places(dataset, size))
+            yield size, self.packed_at(dataset, size, first, count), count
+            first += count
 
-def batches(dataset: Dataset, sizes: Sequence[int]) -> Iterator[tuple[int, Packed, int]]:
-    """Yields the examples in order: each batch's size, the batch, and its number of examples."""
-    bounds, first = [0, *_needs(dataset).cumsum().tolist()], 0
-    while first < len(dataset):
-        left = bounds[-1] - bounds[first]
-        # Two batches cost less than one that is mostly padding, unless that one is small.
-        wanted = max(bounds[first + 1] - bounds[first], min(left, 32), min(left / 2, BULK))
-        if wanted > sizes[-1]:
-            raise UserError(f"a text has over {sizes[-1]:,} words or pieces; shorten or split it")
-        size = sizes[bisect.bisect_left(sizes, wanted)]
-        count = bisect.bisect_right(bounds, bounds[first] + size) - 1 - first
-        count = min(count, _places(dataset, size))
-        yield size, packed_at(dataset, size, first, count), count
-        first += count
+    def packed_at(self, dataset: Dataset, size: int, first: int, count: int) -> Packed:
+        """Packs some examples that fit. Its shapes depend on the size alone."""
+        picks = np.full(_places(dataset, size), -1)
+        picks[:count] = np.arange(first, first + count)
+        return dataset.pack(picks, self._capacity(dataset, size))
+
+    def _capacity(self, dataset: Dataset, size: int) -> Capacity:
+        return Capacity([Size(size, size)] * len(dataset.corpora))
+
+    def _needs(self, dataset: Dataset) -> list[Int[np.ndarray, " examples"]]:
+        """Returns the places that the examples take in each of a batch's rows."""
+        return [np.diff(corpus.bounds[:: dataset.width]) for corpus in dataset.corpora]
 
 
 def _places(dataset: Dataset, size: int) -> int:
     return min(size, BULK) // (_LEAST_A_TEXT * dataset.width)
-
-
-def _needs(dataset: Dataset) -> Int[np.ndarray, " examples"]:
-    """Returns the places that each example takes, in whichever of a batch's rows it fills most."""
-    width = dataset.width
-    needs = [corpus.bounds[width::width] - corpus.bounds[:-1:width] for corpus in dataset.corpora]
-    if isinstance(dataset, PieceDataset):
-        needs += [dataset.lengths, np.diff(dataset.sequences.link_bounds) // 2 + 1]
-    return np.maximum(functools.reduce(np.maximum, needs), _LEAST_A_TEXT * width)

@@ -12,7 +12,7 @@ from typing import Any
 from depcnn_jax.inference.predictor import ResultOptions
 from depcnn_jax.inference.runtime.loading import ExportedModel
 from depcnn_jax.inputs.text.lines import decode_lines, open_bytes, suffix, would_wait
-from depcnn_jax.support.storage import json_line
+from depcnn_jax.support.json_text import json_line
 from depcnn_jax.trees.errors import UserError
 
 _ENCODINGS = "name its encoding, as in --encoding=utf-16 or --encoding=cp1252"

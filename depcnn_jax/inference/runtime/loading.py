@@ -1,7 +1,10 @@
-"""Opens an export's `model` folder, which `apps/exporting/files.py` writes."""
+"""Opens an export's `model` folder, which `apps/exporting/files.py` writes.
+
+What only some models need is imported on use, as other exports do not ship it.
+"""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +21,7 @@ from depcnn_jax.inference.runtime import vectors
 from depcnn_jax.inference.runtime.graphs import Graph
 from depcnn_jax.inference.runtime.networks import OnnxNetworks
 from depcnn_jax.inference.runtime.parsers import TreesOrParser, as_text
-from depcnn_jax.inference.runtime.transformer import OnnxTransformer
 from depcnn_jax.inputs.embedders.base import Embedder
-from depcnn_jax.inputs.embedders.static import StaticEmbedder
 from depcnn_jax.inputs.pair_features import Overlap
 from depcnn_jax.inputs.parsers import parser_for
 from depcnn_jax.inputs.parsers.base import Parser, check_collection, check_type
@@ -29,7 +30,7 @@ from depcnn_jax.inputs.text.spelling import Spelling
 from depcnn_jax.inputs.vocabulary import Vocabulary
 from depcnn_jax.settings import ModelSettings, TransformerSettings, as_tuples
 from depcnn_jax.support.errors import unreadable
-from depcnn_jax.support.storage import read_json
+from depcnn_jax.support.json_text import from_json
 from depcnn_jax.tasks import decoding
 from depcnn_jax.trees.errors import UserError
 from depcnn_jax.trees.tree import Text
@@ -47,7 +48,7 @@ DECODERS: dict[str, Any] = {
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class OnnxFamiliarity(Familiarity):
-    """Has its centres in a graph. NumPy's product would wake threads that hinder a busy host."""
+    """Keeps its centres in a graph. NumPy's product would wake threads that hinder a busy host."""
 
     graph: Graph
 
@@ -57,7 +58,7 @@ class OnnxFamiliarity(Familiarity):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class ExportedModel(Predictor):
-    """Also takes trees as dicts, and checks a stream's texts as they come.
+    """A predictor that takes trees as dicts too, and checks a stream's texts as they come.
 
     Attributes:
         threshold: For duplicates, the least score of a match.
@@ -80,7 +81,7 @@ class ExportedModel(Predictor):
     def _chunk_characters(self) -> int:
         """Small chunks take less memory. A transformer needs many texts to find like lengths."""
         embedder = self.preprocessor.vocabulary.embedder
-        is_transformer = isinstance(embedder, vectors.PieceVectors | vectors.FrozenVectors)
+        is_transformer = embedder.pretrained or embedder.is_contextual
         return super()._chunk_characters if is_transformer else _SMALL_CHUNK
 
     def _checked(self, texts: TextsOrPairs) -> Sequence[Sequence[Text]]:
@@ -98,22 +99,18 @@ class ExportedModel(Predictor):
 
 def load(folder: Path) -> ExportedModel:
     with unreadable(str(folder), "install the package again"):
-        stored = read_json(folder / DESCRIPTION)
-        transformer = None
-        if options := stored["transformer"]:
-            table = vectors.open_table(folder, stored["table"])
-            transformer = OnnxTransformer(folder, table, options["window"], options["prompt"])
-        preprocessor = _preprocessor(folder, stored, transformer)
+        stored = _read(folder / DESCRIPTION)
+        path = folder / vectors.SUBWORD_TOKENIZER
+        subword = Tokenizer.from_file(str(path)) if stored["has_subword_tokenizer"] else None
+        embedder, networks = _embedder(folder, stored, subword)
+        preprocessor = _preprocessor(folder, stored, embedder, subword)
         components: list[Component] = []
         if stored["sizes"]:  # First, so that it runs while the others are featurized.
             graphs = {size: Graph(folder / f"network-{size}.onnx") for size in stored["sizes"]}
-            inner = transformer if preprocessor.pretrained else None
-            components.append(
-                OnnxNetworks(graphs=graphs, transformer=inner, weight=stored["network_weight"])
-            )
+            components.append(networks(graphs=graphs, weight=stored["network_weight"]))
         for name in stored["linear"]:
             path = folder / f"linear-{name}"
-            components.append(LinearModel.load(path, name, read_json(path / "features.json")))
+            components.append(LinearModel.load(path, name, _read(path / "features.json")))
         return ExportedModel(
             _decoder(stored),
             _parser(folder, stored, preprocessor.settings),
@@ -124,6 +121,10 @@ def load(folder: Path) -> ExportedModel:
             stored["abstention"] and Abstention(**stored["abstention"]),
             stored["threshold"],
         )
+
+
+def _read(path: Path) -> Any:
+    return from_json(path.read_text("utf-8"))
 
 
 def _decoder(stored: Mapping[str, Any]) -> decoding.Decoder:
@@ -144,24 +145,30 @@ def _parser(folder: Path, stored: Mapping[str, Any], settings: ModelSettings) ->
     return TreesOrParser(parser_for(f"{family}:{folder / files}", stored["trees"], settings))
 
 
-def _preprocessor(
-    folder: Path, stored: Mapping[str, Any], transformer: OnnxTransformer | None
-) -> Preprocessor:
-    words, path = read_json(folder / WORDS), folder / vectors.SUBWORD_TOKENIZER
-    subword = Tokenizer.from_file(str(path)) if stored["has_subword_tokenizer"] else None
-    embedder: Embedder
+def _embedder(
+    folder: Path, stored: Mapping[str, Any], subword: Tokenizer | None
+) -> tuple[Embedder, Callable[..., OnnxNetworks]]:
+    """Returns the embedder, and what makes the networks that read its vectors."""
     match stored["vectors"]:
         case "random":
-            embedder = vectors.RandomVectors(stored["dim"])
+            return vectors.RandomVectors(stored["dim"]), OnnxNetworks
         case "subword":
-            embedder = vectors.SubwordVectors(vectors.open_table(folder, stored["table"]), subword)
+            table = vectors.open_table(folder, stored["table"])
+            return vectors.SubwordVectors(table, subword), OnnxNetworks
         case "static":
-            kind = vectors.QuantizedStaticVectors if stored["int8"] else StaticEmbedder
-            embedder = kind(folder / vectors.STATIC_TABLE)
-        case "pieces":
-            embedder = vectors.PieceVectors(transformer)
+            from depcnn_jax.inference.runtime.static_vectors import open_static
+
+            return open_static(folder, stored["int8"]), OnnxNetworks
         case _:
-            embedder = vectors.FrozenVectors(transformer)
+            from depcnn_jax.inference.runtime.transformer import open_transformer
+
+            return open_transformer(folder, stored)
+
+
+def _preprocessor(
+    folder: Path, stored: Mapping[str, Any], embedder: Embedder, subword: Tokenizer | None
+) -> Preprocessor:
+    words = _read(folder / WORDS)
     return Preprocessor(
         ModelSettings.from_dict(stored["settings"]),
         Vocabulary(**words["vocabulary"], embedder=embedder),

@@ -2,19 +2,17 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import ClassVar
 
 import numpy as np
 from jaxtyping import Float
 
 from depcnn_jax.inference.component import Component, FeatureBatch
-from depcnn_jax.inference.runtime import batching
+from depcnn_jax.inference.runtime.batching import Batching
 from depcnn_jax.inference.runtime.graphs import Graph, started
-from depcnn_jax.inference.runtime.transformer import OnnxTransformer
 from depcnn_jax.inputs.preprocessor import Texts
 from depcnn_jax.settings import NETWORK
-from depcnn_jax.transformer.dataset import PieceDataset
 from depcnn_jax.trees.dataset import Dataset, Packed
 
 Features = tuple[int, Sequence[Float[np.ndarray, "distinct dim"]], Packed]  # The size first.
@@ -22,24 +20,17 @@ Features = tuple[int, Sequence[Float[np.ndarray, "distinct dim"]], Packed]  # Th
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class OnnxNetworks(Component):
-    """Runs the graphs that were traced from `Networks.forward`.
-
-    Attributes:
-        graphs: One for each size of batch.
-        transformer: If the network has one. The graphs then start from its states.
-    """
+    """Runs the graphs that were traced from `Networks.forward`, one for each size of batch."""
 
     name: str = NETWORK
     graphs: Mapping[int, Graph]
-    transformer: OnnxTransformer | None = None
+    batching: ClassVar[Batching] = Batching()
 
     def featurize(self, texts: Texts) -> Iterator[FeatureBatch]:
         return self._batches(texts.dataset)
 
     def start(self, batches: Iterable[FeatureBatch]) -> Iterator[Float[np.ndarray, "rows outputs"]]:
-        calls = (functools.partial(self._run, "logits", *batch) for batch in batches)
-        # With a transformer, the batches wait for its states, and little is left to do.
-        return (call() for call in calls) if self.transformer else started(list(calls))
+        return started([functools.partial(self._run, "logits", *batch) for batch in batches])
 
     def node_logits(self, dataset: Dataset) -> list[Float[np.ndarray, "nodes outputs"]]:
         """Returns the logits at each node of one or more single texts."""
@@ -50,17 +41,7 @@ class OnnxNetworks(Component):
         return np.split(np.concatenate(by_batch), dataset.corpora[0].bounds[1:-1])
 
     def _batches(self, dataset: Dataset) -> Iterator[FeatureBatch]:
-        """Starts any transformer at once, and packs each batch when asked."""
-        if self.transformer and isinstance(dataset, PieceDataset):
-            return self._packed(dataset, self.transformer.start(dataset.sequences))
-        return self._packed(dataset, None)
-
-    def _packed(
-        self, dataset: Dataset, in_context: Callable[[], Any] | None
-    ) -> Iterator[FeatureBatch]:
-        if in_context:
-            dataset = PieceDataset(dataset.corpora, dataset.features, in_context())
-        for size, packed, count in batching.batches(dataset, list(self.graphs)):
+        for size, packed, count in self.batching.batches(dataset, list(self.graphs)):
             yield FeatureBatch((size, dataset.vectors, packed), count)
 
     def _run(self, output: str, features: Features, rows: int) -> Float[np.ndarray, "rows outputs"]:

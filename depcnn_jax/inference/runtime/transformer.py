@@ -1,9 +1,9 @@
-"""An export's transformer: padded rows of piece ids in, and each piece's state out."""
+"""All that an export runs only if it has a transformer, in the network or before it."""
 
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,9 +11,17 @@ import numpy as np
 from jaxtyping import Float, Int
 from tokenizers import Tokenizer
 
+from depcnn_jax.inference.component import FeatureBatch
+from depcnn_jax.inference.runtime.batching import Batching
 from depcnn_jax.inference.runtime.graphs import Graph, started
+from depcnn_jax.inference.runtime.networks import OnnxNetworks
+from depcnn_jax.inference.runtime.vectors import open_table
+from depcnn_jax.inputs.embedders.base import Embedder, WordVectors
+from depcnn_jax.inputs.embedders.contextual import FlaxEmbedder
+from depcnn_jax.transformer.dataset import PieceCapacity, PieceDataset
 from depcnn_jax.transformer.pieces import Sequences, Shape
 from depcnn_jax.transformer.tokenizing import Passage, PieceTokenizer
+from depcnn_jax.trees.dataset import Capacity, Dataset
 
 TRANSFORMER, WORD_STATES, TOKENIZER = "transformer.onnx", "word_states.onnx", "tokenizer.json"
 _PIECES_PER_CALL = 512
@@ -24,7 +32,7 @@ class _Architecture(NamedTuple):
 
 
 class OnnxTransformer:
-    """Has what the preprocessor and the embedders use of a `Pretrained`."""
+    """Stands in for a `Pretrained`: padded rows of piece ids in, and each piece's state out."""
 
     def __init__(self, folder: Path, table: Any, window: int, prompt: str) -> None:
         self.table, self.architecture = table, _Architecture(table.shape[1])
@@ -69,6 +77,75 @@ class OnnxTransformer:
         words = np.zeros(bounds[-1], np.int32)  # Only its size counts.
         vectors = self._word_states("vectors", states=states, pieces=pieces, words=words)
         return np.split(vectors, bounds[1:-1])
+
+
+class PieceVectors(Embedder):
+    """Those of a transformer that runs inside the network."""
+
+    def __init__(self, transformer: Any) -> None:
+        self.pretrained: Any = transformer
+        self.dim = transformer.architecture.dim
+
+    def find(self, words: Sequence[str]) -> tuple[list[str], WordVectors]:
+        spellings = self.spell(words)
+        vectors = self.pretrained.tokenizer.word_vectors(spellings, self.pretrained.table)
+        return spellings, dict(zip(spellings, vectors, strict=True))
+
+
+class FrozenVectors(FlaxEmbedder):
+    """The states of a transformer that runs before the network."""
+
+    def __init__(self, transformer: Any) -> None:
+        super().__init__(transformer, identity="", notice="")
+
+    def _check_room(self, words: int) -> None:
+        """Prediction holds only a chunk of texts."""
+
+
+class PieceBatching(Batching):
+    """Lays a batch's pieces in one row, which is as long as its rows of nodes."""
+
+    def _capacity(self, dataset: Dataset, size: int) -> Capacity:
+        return PieceCapacity(super()._capacity(dataset, size).sizes, [Shape(1, size)])
+
+    def _needs(self, dataset: Dataset) -> list[Int[np.ndarray, " examples"]]:
+        assert isinstance(dataset, PieceDataset)
+        links = np.diff(dataset.sequences.link_bounds) // 2 + 1
+        return [*super()._needs(dataset), dataset.lengths, links]
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class TransformerNetworks(OnnxNetworks):
+    """Runs graphs that start from the transformer's states."""
+
+    transformer: OnnxTransformer
+    batching = PieceBatching()
+
+    def start(self, batches: Iterable[FeatureBatch]) -> Iterator[Float[np.ndarray, "rows outputs"]]:
+        """Uses no threads, as the batches wait for the states and little is then left to do."""
+        return (self._run("logits", *batch) for batch in batches)
+
+    def _batches(self, dataset: Dataset) -> Iterator[FeatureBatch]:
+        """Starts the transformer at once, and packs each batch when asked."""
+        assert isinstance(dataset, PieceDataset)
+        in_context, pack = self.transformer.start(dataset.sequences), super()._batches
+
+        def batches() -> Iterator[FeatureBatch]:
+            yield from pack(dataclasses.replace(dataset, sequences=in_context()))
+
+        return batches()
+
+
+def open_transformer(
+    folder: Path, stored: Mapping[str, Any]
+) -> tuple[Embedder, Callable[..., OnnxNetworks]]:
+    """Returns the embedder, and what makes the networks that read its vectors."""
+    table = open_table(folder, stored["table"])
+    transformer = OnnxTransformer(folder, table, **stored["transformer"])
+    if stored["vectors"] == "frozen":
+        return FrozenVectors(transformer), OnnxNetworks
+    networks = functools.partial(TransformerNetworks, transformer=transformer)
+    return PieceVectors(transformer), networks
 
 
 def _of_like_length(lengths: Int[np.ndarray, " sequences"]) -> Iterator[np.ndarray]:

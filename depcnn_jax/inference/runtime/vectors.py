@@ -5,15 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
 
-from depcnn_jax.inputs.embedders.base import Embedder, WordVectors
-from depcnn_jax.inputs.embedders.contextual import FlaxEmbedder
-from depcnn_jax.inputs.embedders.static import StaticEmbedder
+from depcnn_jax.inputs.embedders.base import Embedder
 from depcnn_jax.inputs.embedders.subword import SubwordEmbedder
 from depcnn_jax.support.quantized import QuantizedTable
 
-WEIGHTS, SUBWORD_TOKENIZER, STATIC_TABLE = "weights.bin", "subword.json", "vectors.sqlite"
+WEIGHTS, SUBWORD_TOKENIZER = "weights.bin", "subword.json"
 
 
 def open_table(folder: Path, places: Sequence[Mapping[str, Any]]) -> Any:
@@ -37,33 +34,3 @@ class RandomVectors(Embedder):
 class SubwordVectors(SubwordEmbedder):
     def __init__(self, table: Any, tokenizer: Any) -> None:
         self._use(table, tokenizer)
-
-
-class QuantizedStaticVectors(StaticEmbedder):
-    """Each vector is stored as its scale in float32, and then its levels in int8."""
-
-    def _decoded(self, stored: bytes) -> Float[np.ndarray, " dim"]:
-        return np.frombuffer(stored, "<f4", 1) * np.frombuffer(stored, np.int8, offset=4)
-
-
-class PieceVectors(Embedder):
-    """Those of a transformer that runs inside the network."""
-
-    def __init__(self, transformer: Any) -> None:
-        self.pretrained: Any = transformer
-        self.dim = transformer.architecture.dim
-
-    def find(self, words: Sequence[str]) -> tuple[list[str], WordVectors]:
-        spellings = self.spell(words)
-        vectors = self.pretrained.tokenizer.word_vectors(spellings, self.pretrained.table)
-        return spellings, dict(zip(spellings, vectors, strict=True))
-
-
-class FrozenVectors(FlaxEmbedder):
-    """The states of a transformer that runs before the network."""
-
-    def __init__(self, transformer: Any) -> None:
-        super().__init__(transformer, identity="", notice="")
-
-    def _check_capacity(self, words: int) -> None:
-        """Prediction holds only a chunk of texts."""

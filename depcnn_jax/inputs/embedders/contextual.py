@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Float
 
 from depcnn_jax.inputs.embedders.base import EmbeddedTexts, Embedder, WordVectors
-from depcnn_jax.inputs.text.alignment import passage
 from depcnn_jax.inputs.text.cache import TextCache
 from depcnn_jax.inputs.text.chunks import chunks
+from depcnn_jax.inputs.text.passages import passage
 from depcnn_jax.support.notices import stored_notice
 from depcnn_jax.support.progress import progress
 from depcnn_jax.trees.errors import UserError

@@ -1,4 +1,7 @@
-"""Pretrained subword vectors that are installed with the package, and know every word."""
+"""Pretrained subword vectors that are installed with the package, and know every word.
+
+Every export ships this file, so what only training and saving need is imported on use.
+"""
 
 import importlib.util
 from collections.abc import Sequence
@@ -10,8 +13,6 @@ from jaxtyping import Float
 
 from depcnn_jax.inputs.embedders.base import Embedder, VectorOptions, WordVectors
 from depcnn_jax.support.errors import require, unreadable
-from depcnn_jax.support.notices import stored_notice, subword_notice
-from depcnn_jax.support.storage import files_digest, link_or_copy
 from depcnn_jax.support.terms import remembering
 from depcnn_jax.trees.tree import Tree
 
@@ -33,6 +34,8 @@ class SubwordEmbedder(Embedder):
     stored_as = _FOLDER
 
     def __init__(self, files: dict[str, Path], notice: str = "") -> None:
+        from depcnn_jax.support.notices import subword_notice
+
         self._files = files
         self.notice = notice or subword_notice()
         self._use(*_read(files[_TABLE], files[_TOKENIZER]))
@@ -50,6 +53,8 @@ class SubwordEmbedder(Embedder):
 
     @classmethod
     def identify(cls, name: str) -> str:
+        from depcnn_jax.support.storage import files_digest
+
         return files_digest(_installed().values())
 
     @classmethod
@@ -61,12 +66,16 @@ class SubwordEmbedder(Embedder):
         return cls(_installed())
 
     def save(self, folder: Path) -> None:
+        from depcnn_jax.support.storage import link_or_copy
+
         (folder / _FOLDER).mkdir()
         for name, path in self._files.items():
             link_or_copy(path, folder / _FOLDER / name)
 
     @classmethod
     def load(cls, folder: Path, dim: int) -> Self:
+        from depcnn_jax.support.notices import stored_notice
+
         return cls({name: folder / _FOLDER / name for name in _IN_WORDLLAMA}, stored_notice(folder))
 
     def find(self, words: Sequence[str]) -> tuple[list[str], WordVectors]:

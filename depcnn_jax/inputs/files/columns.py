@@ -114,7 +114,7 @@ class Row(NamedTuple):
         return cls(number, wanted, header, cells)
 
     def with_unknown(self, columns: Collection[str]) -> "Row":
-        """Has `UNKNOWN` in those of the columns where this row has a null, or nothing at all."""
+        """Returns the row with `UNKNOWN` where those columns hold a null, or nothing at all."""
         keys = set(map(column_key, columns))
         fields = [
             (name, UNKNOWN if cell is NULL and column_key(name) in keys else cell)

@@ -18,7 +18,7 @@ from depcnn_jax.inputs.files.columns import (
     column_key,
     find_columns,
 )
-from depcnn_jax.support.storage import to_json
+from depcnn_jax.support.json_text import to_json
 from depcnn_jax.trees.errors import UserError
 
 # Numbers stay as they were typed, and pandas writes NaN for an empty cell.

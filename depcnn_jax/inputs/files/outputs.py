@@ -10,7 +10,8 @@ from typing import IO, Any
 from depcnn_jax.inputs.example import Example
 from depcnn_jax.inputs.files.columns import Column, by_column, escaped
 from depcnn_jax.inputs.files.own_columns import OwnColumns
-from depcnn_jax.support.storage import atomic, check_writable, json_line, repair
+from depcnn_jax.support.json_text import json_line, repair
+from depcnn_jax.support.storage import atomic, check_writable
 from depcnn_jax.trees.errors import UserError, check_choice
 
 _KNOWN = ("jsonl", "json", "csv", "tsv", "html", "xlsx", "xls", "ods", "parquet", "gz")

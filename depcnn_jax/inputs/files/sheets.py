@@ -14,7 +14,7 @@ from depcnn_jax.inputs.files.csv_tables import write_csv
 from depcnn_jax.inputs.files.json_tables import as_json
 from depcnn_jax.inputs.files.own_columns import PREFIX
 from depcnn_jax.inputs.files.workbooks import write_workbook
-from depcnn_jax.support.storage import repair, to_json
+from depcnn_jax.support.json_text import repair, to_json
 
 FORMATS = ("csv", "tsv", "xlsx", "jsonl")
 

@@ -20,7 +20,8 @@ from depcnn_jax.inputs.files.columns import (
     unescaped,
 )
 from depcnn_jax.support.errors import located, unreadable
-from depcnn_jax.support.storage import atomic, repair, to_json
+from depcnn_jax.support.json_text import repair, to_json
+from depcnn_jax.support.storage import atomic
 from depcnn_jax.trees.errors import UserError, check_choice
 
 _REMEDY = "save it again as an .xlsx workbook with no password, or as CSV"

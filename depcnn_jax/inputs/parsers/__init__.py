@@ -1,12 +1,10 @@
-"""Parsers by name."""
+"""Parsers by name. A trained one is imported on use, so that only its own exports ship it."""
 
 import typing
 from collections.abc import Iterable
 
 from depcnn_jax.inputs.parsers.base import Parser, checked
 from depcnn_jax.inputs.parsers.plain import ChainParser, GivenParser
-from depcnn_jax.inputs.parsers.spacy_parser import SpacyParser
-from depcnn_jax.inputs.parsers.stanza_parser import StanzaParser
 from depcnn_jax.inputs.text.normalize import Cleanup
 from depcnn_jax.settings import ModelSettings
 from depcnn_jax.trees.errors import UserError, check_choice
@@ -22,8 +20,12 @@ def get_parser(name: str, kind: TreeKind = "dependency") -> Parser:
     if name == "chain":
         return ChainParser(name, kind)
     if family == "spacy" and model:
+        from depcnn_jax.inputs.parsers.spacy_parser import SpacyParser
+
         return SpacyParser(name, kind)
     if family == "stanza" and model:
+        from depcnn_jax.inputs.parsers.stanza_parser import StanzaParser
+
         return StanzaParser(name, kind)
     raise UserError(
         f"unknown parser {name!r}; choose stanza:LANGUAGE_OR_FOLDER (such as stanza:en), "

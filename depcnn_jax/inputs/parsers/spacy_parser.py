@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from depcnn_jax.inputs.parsers.base import TrainedParser
-from depcnn_jax.inputs.text.cache import Sentence
+from depcnn_jax.inputs.parsers.trained import TrainedParser
+from depcnn_jax.inputs.text.normalize import Sentence
 from depcnn_jax.inputs.text.transforms import binarized
 from depcnn_jax.support.errors import brief, require
 from depcnn_jax.support.notices import spacy_notice

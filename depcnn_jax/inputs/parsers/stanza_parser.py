@@ -14,10 +14,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from depcnn_jax.inputs.parsers.base import TrainedParser
 from depcnn_jax.inputs.parsers.stanza_downloads import single_copies
+from depcnn_jax.inputs.parsers.trained import TrainedParser
 from depcnn_jax.inputs.text.brackets import read_brackets
-from depcnn_jax.inputs.text.cache import Sentence
+from depcnn_jax.inputs.text.normalize import Sentence
 from depcnn_jax.support.errors import brief, require
 from depcnn_jax.support.notices import STANZA
 from depcnn_jax.support.storage import cache_dir, files_digest, read_json, write_text

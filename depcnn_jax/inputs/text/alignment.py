@@ -1,12 +1,13 @@
-"""A tree's running text, as a transformer reads it, and where each word lies in that."""
+"""A tree's running text, and where each word lies in that."""
 
 import bisect
 from collections.abc import Sequence
 
 from depcnn_jax.inputs.text.patterns import WORD_CHARACTER, Pattern
-from depcnn_jax.support.storage import repair
-from depcnn_jax.transformer.tokenizing import Passage, Span
+from depcnn_jax.support.json_text import repair
 from depcnn_jax.trees.tree import Tree
+
+Span = tuple[int, int]  # Of characters.
 
 # The spaces that a treebank's tokens have and running text has not.
 _NO_SPACE = Pattern(
@@ -20,19 +21,10 @@ _TYPED_WORD = Pattern(rf"{WORD_CHARACTER}+|\S")
 _LOOK_AHEAD = 3  # A parser spells out few typed words as more.
 
 
-def passage(tree: Tree, max_words: int | None = None) -> Passage:
-    """Returns the text as it was typed, up to the end of `max_words`, with a span for each node.
-
-    Words that came without their text are joined as they would be typed.
-
-    >>> passage(Tree(["It", "is", "n't", "!"], [1, -1, 1, 1]))
-    Passage(text="It isn't!", spans=[(0, 2), (3, 5), (5, 8), (8, 9)])
-    """
-    text = tree.text or joined(tree.tokens)
-    nodes = tree.words[: tree.nodes_within(max_words or len(tree.words))]
+def node_spans(tree: Tree, text: str) -> list[Span]:
+    """Returns where each node's word lies in the tree's text. An inner node's span is empty."""
     by_word = iter(spans_in(text, tree.tokens))
-    spans = [next(by_word) if word else (0, 0) for word in nodes]
-    return Passage(text[: spans[-1][1]] if len(nodes) < len(tree.words) else text, spans)
+    return [next(by_word) if word else (0, 0) for word in tree.words]
 
 
 def joined(words: Sequence[str]) -> str:

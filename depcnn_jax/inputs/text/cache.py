@@ -13,13 +13,11 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from depcnn_jax.inputs.text.normalize import Sentence
 from depcnn_jax.support.storage import atomic, cache_dir, digest
 from depcnn_jax.trees.tree import Tree
 
 log = logging.getLogger(__name__)
-
-# A normalised string, or the normalised words of one sentence.
-Sentence = str | tuple[str, ...]
 
 _FORMAT = 2
 

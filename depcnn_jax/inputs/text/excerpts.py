@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from depcnn_jax.inputs.text.alignment import joined, passage
+from depcnn_jax.inputs.text.alignment import Span, joined, node_spans
 from depcnn_jax.inputs.text.brackets import child_sides, subtree
-from depcnn_jax.transformer.tokenizing import Span
 from depcnn_jax.trees.tree import Tree
 
 # A sentence keeps its stop, as it would alone. A comma or a conjunction belongs to neither side.
@@ -67,8 +66,8 @@ def excerpts(tree: Tree, clauses: int, words: int) -> list[Excerpt]:
             spans += _runs(word_spans, words)
     if not spans:
         return []
-    nodes, node_spans = [node for node, word in enumerate(tree.words) if word], passage(tree).spans
-    starts, found = [node_spans[node][0] for node in nodes], []
+    nodes, by_node = [node for node, word in enumerate(tree.words) if word], node_spans(tree, text)
+    starts, found = [by_node[node][0] for node in nodes], []
     for start, end in spans:
         if within := nodes[bisect.bisect_left(starts, start) : bisect.bisect_left(starts, end)]:
             part = _stretch(tree, slice(within[0], within[-1] + 1))

@@ -4,10 +4,13 @@ import re
 import unicodedata
 from typing import NamedTuple
 
-from depcnn_jax.support.storage import repair
+from depcnn_jax.support.json_text import repair
 from depcnn_jax.trees.errors import UserError
 
 MAX_CHARACTERS = 100_000
+
+# A normalised string, or the normalised words of one sentence.
+Sentence = str | tuple[str, ...]
 
 _INVISIBLE_SPACE = re.compile("[\u200b\ufeff]")
 _PLAIN = str.maketrans(
