@@ -4,9 +4,7 @@ import codecs
 import dataclasses
 import functools
 import itertools
-import json
 import logging
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any
 
@@ -36,14 +34,19 @@ from depcnn_jax.inputs.files.label_numbers import (
     with_evident_marks,
 )
 from depcnn_jax.inputs.files.parquet import read_parquet
+from depcnn_jax.inputs.files.sentences import (
+    FOR_SETS,
+    SENTENCE_FORMATS,
+    in_groups,
+    read_conllu_sentences,
+    read_lines,
+    read_tree_sentences,
+)
 from depcnn_jax.inputs.files.workbooks import read_workbook
-from depcnn_jax.inputs.text.brackets import read_brackets
-from depcnn_jax.inputs.text.conllu_format import read_conllu
 from depcnn_jax.inputs.text.lines import decode_lines, open_bytes, suffix
 from depcnn_jax.inputs.text.normalize import normalize
-from depcnn_jax.support.errors import located
 from depcnn_jax.trees.errors import UserError, check_choice
-from depcnn_jax.trees.tree import Text, as_string
+from depcnn_jax.trees.tree import as_string
 
 log = logging.getLogger(__name__)
 
@@ -58,19 +61,15 @@ FORMATS = {
     "trees": (".trees", ".ptb", ".mrg"),
     "lines": (".txt", "", ".train", ".valid", ".test"),
 }
-_SENTENCES = ("conllu", "trees", "lines")
 _TEXT_TABLES: dict[str, Callable[..., Iterator[Row]]] = {
     "csv": read_csv,
     "raw_tsv": functools.partial(read_csv, raw_tsv=True),
     "jsonl": read_jsonl,
     "json": read_json_array,
 }
-_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
-_FOR_SETS = "keep one, or train with --config=multilabel"
 _IDS = ("id", "sent_id")
 
 _Record = tuple[Example, Sequence[str], Sequence[str]]  # With all its columns, and their cells.
-_Sentence = tuple[int, Text, str, dict[str, str]]  # Its line, text, label and comments.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -179,7 +178,7 @@ def read_examples(path: str, layout: Layout, *, need_labels: bool) -> Iterator[E
     with open_bytes(path) as file:
         name = "standard input" if path == "-" else path
         form = layout.format_of(path)
-        read = _sentence_examples if form in _SENTENCES else _table_examples
+        read = _sentence_examples if form in SENTENCE_FORMATS else _table_examples
         records = read(file, name, form, layout, need_labels)
         if layout.train_only_column and layout.is_for_training:
             records = _with_train_only(records, name, layout)
@@ -289,7 +288,7 @@ def _table_examples(
                 )
             if isinstance(label, Nested) and not layout.label_sets:
                 raise UserError(
-                    f"{name}, {unit} {number}: the label is a list or an object; {_FOR_SETS}"
+                    f"{name}, {unit} {number}: the label is a list or an object; {FOR_SETS}"
                 )
             is_unknown = layout.label_sets and label is NULL and observed is None
             if is_unknown and (need_labels or _places(tuple(header), (columns[-1],))):
@@ -340,9 +339,15 @@ def _sentence_examples(
     )
     if form == "lines" and len(layout.roles) > 1:
         raise UserError(f"{name}: plain lines have no columns; {remedy}")
-    sentences = _sentences(_lines(file, name, layout), name, form, layout, need_labels)
+    lines = _lines(file, name, layout)
+    if form == "conllu":
+        sentences = read_conllu_sentences(lines, name, layout.columns["label"])
+    elif form == "trees":
+        sentences = read_tree_sentences(lines, name)
+    else:
+        sentences = read_lines(lines, name, layout.label_sets, need_labels)
     labelled = False
-    for number, texts, label, comments in _in_groups(sentences, name, layout):
+    for number, texts, label, comments in in_groups(sentences, name, layout.roles, layout.hint):
         fields = list(zip(layout.roles, map(as_string, texts), strict=True))
         if label:
             fields.append(("label", label))
@@ -361,56 +366,3 @@ def _lines(file: IO[bytes], name: str, layout: Layout) -> Iterator[str]:
         f'or {flag}=cp1252 if as Excel\'s plain "CSV" in a Western European language'
     )
     return decode_lines(file, name, layout.encoding, remedy)
-
-
-def _sentences(
-    lines: Iterator[str], name: str, form: str, layout: Layout, need_labels: bool
-) -> Iterator[_Sentence]:
-    if form == "conllu":
-        for number, comments, text in read_conllu(lines, name):
-            comments = {key.casefold(): value for key, value in comments.items()}
-            yield number, text, comments.get(layout.columns["label"].casefold(), ""), comments
-    elif form == "trees":
-        for number, string in _bracketed(lines):
-            with located(f"{name}, line {number}"):
-                tree = read_brackets(string)
-            yield number, tree, tree.tags[tree.parents.index(-1)], {}
-    else:
-        for number, line in enumerate(lines, 1):
-            labels = dict.fromkeys(_FASTTEXT_LABEL.findall(line))
-            if need_labels and len(labels) > 1 and not layout.label_sets:
-                raise UserError(f"{name}, line {number}: it has {len(labels)} labels; {_FOR_SETS}")
-            text = _FASTTEXT_LABEL.sub("", line).strip() if labels else line.rstrip("\r\n")
-            is_set = labels and layout.label_sets
-            yield number, text, json.dumps([*labels]) if is_set else " ".join(labels), {}
-
-
-def _in_groups(
-    sentences: Iterator[_Sentence], name: str, layout: Layout
-) -> Iterator[tuple[int, tuple[Text, ...], str, dict[str, str]]]:
-    """A pair is two sentences in a row, and has the label and the comments of the first."""
-    for number, text, label, comments in sentences:
-        others = [next(sentences, None) for _ in layout.roles[1:]]
-        if None in others:
-            raise UserError(
-                f"{name}, line {number}: the last sentence has no partner; "
-                f"give each {' and '.join(layout.roles)} in turn{layout.hint}"
-            )
-        yield number, (text, *(other[1] for other in others if other)), label, comments
-
-
-def _bracketed(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
-    """Joins the lines of each tree. It goes on while it is open and the next line is indented."""
-    start, depth = 0, 0
-    parts: list[str] = []
-    for number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
-        if parts and (depth <= 0 or line.startswith("(")):
-            yield start, "".join(parts)
-            parts, depth = [], 0
-        start = start if parts else number
-        parts.append(line)
-        depth += line.count("(") - line.count(")")
-    if parts:
-        yield start, "".join(parts)
