@@ -155,7 +155,7 @@ class NetworkStep:
         return learning_rate_factor(self.schedule, step, values.warmup_steps, values.total_steps)
 
     def steps(
-        self, state: LazyState, stack: NetworkBatch, constants: Constants, count: Array | None
+        self, state: LazyState, stack: NetworkBatch, constants: Constants, count: Array
     ) -> tuple[LazyState, Losses]:
         """Takes the steps of one compiled call, on one device."""
         is_lazy = self._has_lazy_rows(state.params)

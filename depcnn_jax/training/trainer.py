@@ -25,21 +25,12 @@ _TABLE_ROWS = 4096
 
 
 def on_accelerator() -> bool:
-    """A loop of traced length makes an accelerator wait for the host, and a CPU compile less."""
     return jax.default_backend() != "cpu"
 
 
 def micro_batches(activation_bytes: int) -> int:
     """Returns the fewest passes in a step that keep its activations within bounds."""
     return max(math.ceil(activation_bytes / (_PASS_BYTES * (8 if on_accelerator() else 1))), 1)
-
-
-def for_the_device(stack: NetworkBatch, steps: int, axis: int) -> tuple[NetworkBatch, int | None]:
-    """Returns the batches and the `steps` of one compiled call. `axis` is that of the steps."""
-    if not on_accelerator():
-        return stack, steps
-    packed, *labelled = jax.tree.map(lambda array: array.take(range(steps), axis), stack)
-    return (packed.with_bounds(), *labelled), None
 
 
 class Trainer:
@@ -81,6 +72,8 @@ class Trainer:
         self._passes = min(passes, math.ceil(self._batch_size / self._devices))
         shards, compile_steps = self._devices * self._passes, 3000 if on_accelerator() else 30
         self._capacity = data.dataset.usual_capacity(self._batch_size, shards, compile_steps)
+        # A loop over levels of traced length would make an accelerator wait for the host at each.
+        self._bounds = data.dataset.usual_bounds() if on_accelerator() else None
         # An accelerator is better off with one batched product, and a large network with one shape.
         self._layout = None
         if not (on_accelerator() or vmapped or network.is_large):
@@ -124,13 +117,12 @@ class Trainer:
     def start_steps(self, stack: NetworkBatch, steps: int) -> None:
         """Starts one compiled call. It returns once that has compiled, and before it has run."""
         with self.stopwatch.timing():
-            stack, bound = for_the_device(stack, steps, axis=1)
             # Every process packs for all devices, so that all arrive at the same shapes.
             first, count = jax.process_index() * jax.local_device_count(), jax.local_device_count()
             stack = jax.tree.map(lambda array: array[first : first + count], stack)
         is_new = self.step.is_new(self.train_state, stack, self.constants)
         with self.stopwatch.timing("compile" if is_new else "train"):
-            state, losses = self.step.epoch(self.train_state, stack, self.constants, bound)
+            state, losses = self.step.epoch(self.train_state, stack, self.constants, steps)
         self.add_steps(state, losses, steps)
 
     def add_steps(self, state: Any, losses: Float[Array, " capacity"], steps: int) -> None:
@@ -173,6 +165,7 @@ class Trainer:
         picks = np.pad(picks, padding, constant_values=-1)
         dataset, targets = self._data.dataset, self._data.targets
         packed = dataset.pack(picks, self._capacity)
+        packed = packed.with_bounds(self._bounds) if self._bounds else packed
         packed = self._layout.with_runs(packed) if self._layout else packed
         rows = dataset.nodes_of(picks, packed) if self.step.network.labels_nodes else picks
         return packed, targets[rows], np.where(rows < 0, 0, self._weights[rows]).astype(np.float32)

@@ -18,8 +18,7 @@ from jaxtyping import Array, PyTree
 from depcnn_jax.training.loop import Call, Diverged, TrainingLoop
 from depcnn_jax.training.network_step import NetworkBatch, NetworkStep
 from depcnn_jax.training.progress import Stopwatch
-from depcnn_jax.training.trainer import for_the_device
-from depcnn_jax.trees.batch import stacked
+from depcnn_jax.trees.batch import Batch, stacked
 from depcnn_jax.trees.dataset import Packed
 
 
@@ -79,9 +78,8 @@ class VmappedPrograms:
             runs = [(call.trainer.train_state, call.trainer.constants) for call in padded]
             states, constants = jax.device_put(_joined(runs, shape), spread)
             stack = _joined_batches([call.stack for call in padded], shape)
-            stack, bound = for_the_device(stack, steps, axis=2)
         with stopwatch.timing("compile" if step.is_new(states, stack, constants) else "train"):
-            outputs = step.vmapped_epoch(states, stack, constants, bound and np.int32(bound))
+            outputs = step.vmapped_epoch(states, stack, constants, np.int32(steps))
         with stopwatch.timing():
             shapes = tuple(tuple(a.shape for a in jax.tree.leaves(state)) for state, _ in runs)
             states, losses = _parted(*jax.device_put(outputs, devices[0]), shapes)
@@ -100,10 +98,17 @@ def _program_key(call: Call) -> Hashable:
 
 def _joined_batches(stacks: Sequence[NetworkBatch], shape: tuple[int, int]) -> NetworkBatch:
     packs, targets, weights = zip(*stacks, strict=True)
-    batches = tuple(map(stacked, zip(*(packed.batches for packed in packs), strict=True)))
+    batches = tuple(
+        map(_stacked_with_bounds, zip(*(packed.batches for packed in packs), strict=True))
+    )
     features: Any = np.stack([packed.features for packed in packs])
     whole = Packed(batches, features), np.stack(targets), np.stack(weights)
     return jax.tree.map(lambda array: array.reshape(*shape, *array.shape[2:]), whole)
+
+
+def _stacked_with_bounds(batches: Sequence[Batch]) -> Batch:
+    height, longest = max(b.height for b in batches), max(b.longest for b in batches)
+    return stacked(batches).replace(height=height, longest=longest)
 
 
 @jax.jit(static_argnums=1)

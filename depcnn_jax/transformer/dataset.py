@@ -28,7 +28,7 @@ class PackedPieces(Packed):
     def distinct_vectors(self, tables: Sequence[Any]) -> list[Any]:
         return [tables[0][self.pieces.vector_rows.ravel()]]
 
-    def with_bounds(self) -> Self:
+    def with_bounds(self, least: Sequence[tuple[int, int]]) -> Self:
         return self  # No encoder's loop is worth compiling a transformer again.
 
 

@@ -64,12 +64,12 @@ class TransformerNetwork(Network, kw_only=True):
 
     @nn.nowrap
     def steps_per_call(self, dataset: Dataset, batch_size: int, on_accelerator: bool) -> int:
-        """On a CPU, each call must map its memory anew."""
-        if on_accelerator:  # Then one program serves every call.
-            return 1
+        """Each call has a cost of its own: on a CPU, it must map its memory anew."""
         weights = self.transformer.architecture.layer_weights
         operations = 6 * weights * dataset.lengths.mean() * batch_size
-        return int(np.clip(_OPERATIONS_PER_CALL // operations, 1, 8))
+        return int(
+            np.clip(_OPERATIONS_PER_CALL * (100 if on_accelerator else 1) // operations, 1, 8)
+        )
 
 
 class PooledNetwork(TransformerNetwork, kw_only=True):

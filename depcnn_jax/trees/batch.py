@@ -79,13 +79,15 @@ SMALL = Size(nodes=64, distinct=64)
 GROWTH = 1.5  # Between one batch size and the next, so that few programs are ever compiled.
 
 
-def with_bounds(batch: Batch) -> Batch:
+def with_bounds(batch: Batch, least_height: int = 0, least_length: int = 0) -> Batch:
     """Gives a batch of NumPy arrays its `height` and `longest`, rounded up to one of few values."""
 
-    def rounded(values: Array) -> int:
-        return math.ceil(GROWTH ** math.ceil(math.log(max(int(values.max()), 8), GROWTH)))
+    def rounded(values: Array, least: int) -> int:
+        return math.ceil(GROWTH ** math.ceil(math.log(max(int(values.max()), least, 8), GROWTH)))
 
-    return batch.replace(height=rounded(batch.depths), longest=rounded(batch.lengths))
+    return batch.replace(
+        height=rounded(batch.depths, least_height), longest=rounded(batch.lengths, least_length)
+    )
 
 
 def one_row_a_node(batch: Batch) -> Batch:

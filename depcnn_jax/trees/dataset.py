@@ -27,9 +27,10 @@ class Packed(flax.struct.PyTreeNode):
         """Picks the network's inputs from the tables of `Dataset.vectors`."""
         return [table[b.vector_rows] for table, b in zip(tables, self.batches, strict=True)]
 
-    def with_bounds(self) -> Self:
-        """Gives each batch its `height` and `longest`."""
-        return self.replace(batches=tuple(map(with_bounds, self.batches)))
+    def with_bounds(self, least: Sequence[tuple[int, int]]) -> Self:
+        """Gives each batch its `height` and `longest`, of at least `Dataset.usual_bounds`."""
+        batches = (with_bounds(b, *bounds) for b, bounds in zip(self.batches, least, strict=True))
+        return self.replace(batches=tuple(batches))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,6 +109,17 @@ class Dataset:
             needs = self._with_margins(nodes, distinct)
             sizes.append(Size(*(16 * math.ceil(need / 16) for need in needs)))
         return Capacity(sizes)
+
+    def usual_bounds(self) -> list[tuple[int, int]]:
+        """Returns each corpus's greatest depth and length, but for rare outliers.
+
+        Bounds that followed each batch would keep compiling new programs.
+        """
+
+        def usual(values: Int[np.ndarray, " items"]) -> int:
+            return int(min(values.max(), 2 * np.quantile(values, 0.99))) if len(values) else 0
+
+        return [(usual(corpus.depths), usual(corpus.lengths)) for corpus in self.corpora]
 
     def alike_steps(self, picks: Int[np.ndarray, "devices steps ..."], capacity: Capacity) -> int:
         """Counts the leading steps that should be packed to one shape."""

@@ -6,6 +6,7 @@ import operations
 
 import depcnn_jax as dj
 from depcnn_jax.ops import pooling
+from depcnn_jax.support.storage import read_json
 from depcnn_jax.trees.dataset import Dataset
 
 PROGRAM = """%body (a: f32[]) -> f32[] {
@@ -55,3 +56,18 @@ def test_a_device_whose_pooling_finds_no_winner_fails_the_check(monkeypatch):
 
     monkeypatch.setattr(pooling, "winners", lost_on_the_device)
     assert not check_device.values_and_gradients("tree_lstm")["passed"]
+
+
+def test_the_device_check_runs_to_its_end_at_a_tiny_size(tmp_path):
+    assert check_device.main(["--tiny", f"--output={tmp_path}/device.json"]) == 0
+    checks = read_json(tmp_path / "device.json")["checks"]
+    order = ["agreement depcnn", "speed depcnn", "speed transformer", "vmapped depcnn", "resume"]
+    assert list(checks) == order
+    assert checks["resume"]["difference"] == 0
+    assert all(checks[name]["ratio"] > 0 for name in order[1:3])
+
+
+def test_the_device_check_starts_nothing_once_its_time_is_up(tmp_path):
+    check_device.main(["--minutes=1", f"--output={tmp_path}/device.json"])
+    checks = read_json(tmp_path / "device.json")["checks"]
+    assert len(checks) > 20 and all("skipped" in outcome for outcome in checks.values())

@@ -4,6 +4,7 @@ import signal
 from unittest import mock
 
 import jax
+import made_up
 import numpy as np
 import pytest
 from helpers import ROOT, awkward_trees, fit_preprocessor, network_for, python, small_config
@@ -58,7 +59,12 @@ def test_seeds_and_swept_numbers_share_a_program_and_stop_or_fail_alone(tmp_path
 
 def test_folds_with_their_own_words_share_a_program_and_resume(tmp_path, calls, monkeypatch):
     keys = SMALL | {"data.folds": 2, "data.test": "", "data.dev": ""}
-    keys |= {"train.optimizer": "lazy_adam", "train.average": 0.9, "model.embedding_dropout": 0.2}
+    keys |= {
+        "job.together": 1,
+        "train.optimizer": "lazy_adam",
+        "train.average": 0.9,
+        "model.embedding_dropout": 0.2,
+    }
     dj.train_and_evaluate(small_config(keys), tmp_path / "alone")
     start = VmappedPrograms.start
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
@@ -83,8 +89,13 @@ def test_an_ensemble_is_spread_over_devices(tmp_path):
         for k, v in (keys | {"job.together": 3, "train.learning_rate": 0.01}).items()
     ]
     command = ["-m", "depcnn_jax.main", "--config=quickstart", f"--workdir={tmp_path}/two", *flags]
-    done = python(*command, "--deterministic", env={"JAX_NUM_CPU_DEVICES": "2"}, cwd=ROOT)
-    assert "2 x cpu" in done.stderr and "3 members together" in done.stderr
+    done = python(
+        *command,
+        "--deterministic",
+        env={"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"},
+        cwd=ROOT,
+    )
+    assert "2 x cpu" in done.stderr and "3 networks together" in done.stderr
     assert_alike(histories(tmp_path / "two"), histories(tmp_path / "alone"))
 
 
@@ -102,9 +113,21 @@ def test_the_fixed_loops_of_accelerators_take_the_same_steps(encoder, monkeypatc
         found.append((last.run_epoch(1), last.params()))
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), *found)
 
-    stack, steps = trainer.for_the_device(*next(last.stacks(1)), axis=1)
-    program = jax.make_jaxpr(last.step.epoch)(last.train_state, stack, last.constants, steps)
+    stack, _ = next(last.stacks(1))
+    program = jax.make_jaxpr(last.step.epoch)(last.train_state, stack, last.constants, None)
     assert "scan" in str(program) and "while" not in str(program)
+
+
+def test_a_run_on_an_accelerator_compiles_one_program(monkeypatch):
+    """Its calls differ in their number of steps, their longest text and their deepest tree."""
+    monkeypatch.setattr(trainer, "on_accelerator", lambda: True)
+    config = made_up.config_for("depcnn")
+    config.model.update(dim=4, filters=2)
+    run = made_up.trainer(config, *made_up.training_set(config))
+    stacks = [stack for epoch in range(6) for stack in run.stacks(epoch)]
+    assert len({steps for _, steps in stacks}) == 2
+    assert len({stack[0].batches[0].lengths.max() for stack, _ in stacks}) > 2
+    assert sum(run.step.is_new(stack) for stack, _ in stacks) == 1
 
 
 def test_an_ensemble_that_fails_together_goes_on_alone(monkeypatch, caplog):

@@ -1,5 +1,6 @@
 """Training sets shaped like the benchmarks, made with no parser, vectors or network."""
 
+from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 import jax
@@ -84,6 +85,27 @@ def fine_tuner(config: ConfigDict) -> Trainer:
     config.parser = "given"
     preprocessor, data, _ = training_sample(config, TREC.examples)
     return trainer(config, preprocessor, data, part_rates=part_rates(preprocessor))
+
+
+def transformer_config(folder: Path, examples: int, layers: int = 6) -> ConfigDict:
+    """Writes a random BERT of MiniLM's shape, and texts as long as support messages."""
+    import transformers
+
+    rng, words = np.random.default_rng(0), [f"w{number}" for number in range(3000)]
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]
+    vocabulary = {piece: number for number, piece in enumerate(pieces)}
+    transformers.BertTokenizer(vocabulary, model_max_length=256).save_pretrained(folder)
+    sizes = {"hidden_size": 384, "num_attention_heads": 12, "intermediate_size": 1536}
+    shape = transformers.BertConfig(vocab_size=len(pieces), num_hidden_layers=layers, **sizes)
+    transformers.BertModel(shape).save_pretrained(folder)
+
+    lengths = np.clip(rng.gamma(3, 14 / 3, examples).astype(int), 3, 90)
+    texts = (" ".join(words[word] for word in _zipf(rng, len(words), n)) for n in lengths)
+    rows = (f"{text},c{number % 2}\n" for number, text in enumerate(texts))
+    (folder / "texts.csv").write_text("".join(["text,label\n", *rows]), "utf-8")
+    config = dj.load_config("classify:transformer")
+    config.vectors, config.data.train = f"hf:{folder}", str(folder / "texts.csv")
+    return config
 
 
 def _zipf(rng: np.random.Generator, kinds: int, count: int) -> np.ndarray:

@@ -1,39 +1,50 @@
 """Checks this machine's GPU or TPU, with no parser or network, and writes a file to send us.
 
-    python tools/checks/check_device.py [--output=device.json] [--seeds=32] [--encoders=A,B]
+    python tools/checks/check_device.py [--output=device.json] [--minutes=8] [--tiny]
 
-It holds each encoder's values and gradients to the CPU's, resumes a run, and times depCNN and
-d-TBCNN for one seed and for many, beside PyTorch if that is installed. The texts are made up.
+The most important checks come first, and each result is written as it comes. The papers' models
+must agree with the CPU. depCNN, d-TBCNN and a transformer are then timed beside PyTorch, if that is
+installed, and then 32 vmapped seeds. Last come a resumed run and the other encoders. The texts are
+made up, and the transformer has MiniLM's shape and random weights.
 """
 
 import argparse
+import fnmatch
+import functools
+import importlib.metadata
 import importlib.util
 import itertools
 import os
 import statistics
 import sys
 import tempfile
+import time
 import timeit
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+from ml_collections import ConfigDict
 
 import depcnn_jax as dj
+from depcnn_jax.experiments.fitting.fine_tuning import part_rates
 from depcnn_jax.experiments.jobs.provenance import SOURCE, versions
 from depcnn_jax.models.catalog import ENCODERS
+from depcnn_jax.settings import POOLED
 from depcnn_jax.support.storage import read_json_lines, write_json
 from depcnn_jax.training.loop import Call
 from depcnn_jax.training.vmapped import VmappedPrograms
-from depcnn_jax.trees.batch import with_bounds
 
 sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
 import made_up
+from sides import training_sample
 
 TOLERANCE = 2e-3  # Of a difference's norm, over that of the CPU's array.
+DTYPES = ("float32", "bfloat16")
+HAS_PYTORCH = importlib.util.find_spec("torch") is not None
 Outcome = dict[str, Any]
 
 
@@ -56,7 +67,7 @@ def values_and_gradients(encoder: str) -> Outcome:
             arrays = loss(*jax.device_put((params, vectors, packed, data.targets), device))
         return jax.tree.leaves(jax.device_get(arrays))
 
-    ours = on(jax.devices()[0], packed.replace(batches=(with_bounds(packed.batches[0]),)))
+    ours = on(jax.devices()[0], packed.with_bounds(data.dataset.usual_bounds()))
     pairs = zip(ours, on(jax.devices("cpu")[0], packed), strict=True)
     value, *gradients = (
         float(np.linalg.norm(a - b) / (np.linalg.norm(b) + 1e-12)) for a, b in pairs
@@ -82,17 +93,67 @@ def resume() -> Outcome:
     return {"passed": difference < TOLERANCE, "difference": difference}
 
 
-def epoch_seconds(run: Callable[[int], Any], repeat: int = 3) -> float:
+def timed(run_epoch: Callable[[int], Any], repeat: int = 5) -> Outcome:
+    """Returns the seconds of the first epoch, which compiles, and the median of the later ones."""
     epochs = itertools.count()
-    run(next(epochs))  # Compiles.
-    return statistics.median(timeit.repeat(lambda: run(next(epochs)), number=1, repeat=repeat))
+    first, *later = timeit.repeat(lambda: run_epoch(next(epochs)), number=1, repeat=repeat + 1)
+    return {"first_epoch": first, "epoch": statistics.median(later), "slowest": max(later)}
 
 
-def speed(encoder: str, seeds: int) -> Outcome:
-    """Times epochs. PyTorch takes its seeds one after another, so one is timed."""
+def side_by_side(ours: dict[str, Outcome], theirs: dict[str, Outcome]) -> Outcome:
+    """Compares the fastest settings of each side."""
+    outcome: Outcome = {"ours": ours, "pytorch": theirs}
+    if theirs:
+        best = [min(side, key=lambda name: side[name]["epoch"]) for side in (ours, theirs)]
+        outcome |= {"fastest": best, "ratio": theirs[best[1]]["epoch"] / ours[best[0]]["epoch"]}
+    return outcome
+
+
+def papers_config(encoder: str) -> ConfigDict:
     config = made_up.config_for(encoder)
     config.model.pooling = "global"  # The one that the PyTorch side has.
-    preprocessor, data = made_up.training_set(config)
+    return config
+
+
+def speed(encoder: str, examples: int) -> Outcome:
+    config, theirs = papers_config(encoder), {}
+    preprocessor, data = made_up.training_set(config, made_up.TREC._replace(examples=examples))
+    ours = {"float32": timed(made_up.trainer(config, preprocessor, data).run_epoch)}
+    if HAS_PYTORCH:
+        import torch
+        from torch_peer import Peer
+
+        arrays = {**vars(data.dataset.corpora[0]), "features": data.dataset.features}
+        for dtype in DTYPES:
+            peer = Peer(config.to_dict(), arrays | {"labels": data.targets})
+            with torch.autocast(peer.device.type, torch.bfloat16, dtype == "bfloat16", False):
+                theirs[dtype] = timed(peer.run_epoch)
+    return side_by_side(ours, theirs)
+
+
+def transformer_speed(examples: int, layers: int) -> Outcome:
+    if not (HAS_PYTORCH and importlib.util.find_spec("transformers")):
+        return {"skipped": "it needs the extra `hf`"}
+    from torch_transformer import TransformerPeer
+
+    ours, theirs = {}, {}
+    with tempfile.TemporaryDirectory() as folder:
+        config = made_up.transformer_config(Path(folder), examples, layers)
+        preprocessor, data, texts = training_sample(config, examples)
+        for dtype in DTYPES:
+            config.train.dtype = dtype
+            rates = part_rates(preprocessor)
+            trainer = made_up.trainer(config, preprocessor, data, part_rates=rates)
+            ours[dtype] = timed(trainer.run_epoch, 3)
+            peer = TransformerPeer(config.to_dict(), texts, data.targets)
+            grouped = functools.partial(peer.run_epoch, by_length=True)
+            theirs[f"{dtype}, grouped by length"] = timed(grouped, 3)
+    return side_by_side(ours, theirs)
+
+
+def vmapped_speed(encoder: str, examples: int, seeds: int) -> Outcome:
+    config = papers_config(encoder)
+    preprocessor, data = made_up.training_set(config, made_up.TREC._replace(examples=examples))
     trainers = [made_up.trainer(config, preprocessor, data, n, vmapped=True) for n in range(seeds)]
     programs = VmappedPrograms()
 
@@ -102,46 +163,56 @@ def speed(encoder: str, seeds: int) -> Outcome:
         for trainer in trainers:
             list(trainer.finished_losses())
 
-    alone = epoch_seconds(made_up.trainer(config, preprocessor, data).run_epoch)
-    many = epoch_seconds(together, 1 if jax.default_backend() == "cpu" else 3)
-    seconds: Outcome = {"one": alone, "seeds": seeds, "together": many, "in_time_of": many / alone}
-    if importlib.util.find_spec("torch"):
-        import torch
-        from torch_peer import Peer
-
-        torch.set_flush_denormal(True)
-        arrays = {**vars(data.dataset.corpora[0]), "features": data.dataset.features}
-        peer = Peer(config.to_dict(), arrays | {"labels": data.targets})
-        theirs = epoch_seconds(peer.run_epoch)
-        seconds |= {"pytorch_device": str(peer.device), "pytorch_one": theirs}
-        seconds |= {"ratio_for_one": theirs / alone, "ratio_together": seeds * theirs / many}
-    return seconds
+    return {"seeds": seeds} | timed(together)
 
 
-def main() -> None:
+def planned_checks(is_tiny: bool) -> dict[str, Callable[[], Outcome]]:
+    """Returns the checks by name, the most important first."""
+    examples, layers, seeds = (30, 1, 2) if is_tiny else (made_up.TREC.examples, 6, 32)
+    papers = ["depcnn"] if is_tiny else ["depcnn", "dtbcnn"]
+    others = [] if is_tiny else [name for name in ENCODERS if name not in (*papers, POOLED)]
+    checks = [
+        *[(f"agreement {name}", values_and_gradients, name) for name in papers],
+        *[(f"speed {name}", speed, name, examples) for name in papers],
+        ("speed transformer", transformer_speed, examples, layers),
+        *[(f"vmapped {name}", vmapped_speed, name, examples, seeds) for name in papers],
+        ("resume", resume),
+        *[(f"agreement {name}", values_and_gradients, name) for name in others],
+    ]
+    return {name: functools.partial(*call) for name, *call in checks}  # type: ignore[misc, arg-type]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
     options = argparse.ArgumentParser(description=__doc__)
     options.add_argument("--output", type=Path, default=Path("device.json"))
-    options.add_argument("--seeds", type=int, default=32, help="0 times nothing")
-    options.add_argument("--encoders", default=",".join(ENCODERS))
-    given = options.parse_args()
+    options.add_argument("--minutes", type=float, default=8, help="no check starts in the last one")
+    options.add_argument("--tiny", action="store_true", help="only shows that the checks run")
+    options.add_argument("--only", default="*", help="a pattern of the checks' names")
+    given, start = options.parse_args(argv), time.monotonic()
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the card.
 
-    checks: list[tuple] = [(values_and_gradients, name) for name in given.encoders.split(",")]
-    checks += [(resume,), *[(speed, n, given.seeds) for n in ("depcnn", "dtbcnn") if given.seeds]]
     devices, results = [device.device_kind for device in jax.devices()], dict[str, Outcome]()
-    for check, *arguments in checks:
-        name = " ".join([check.__name__, *arguments[:1]])
+    libraries = versions() | {"torch": importlib.metadata.version("torch") if HAS_PYTORCH else None}
+    about = {"format": 2, "devices": devices, "source": SOURCE, "versions": libraries}
+    checks = planned_checks(given.tiny)
+    for name in fnmatch.filter(checks, given.only):
         try:
-            results[name] = check(*arguments)
+            has_time = time.monotonic() - start < 60 * (given.minutes - 1)
+            results[name] = checks[name]() if has_time else {"skipped": "the time was up"}
         except Exception:  # The file is of most use when something fails.
             results[name] = {"passed": False, "error": traceback.format_exc()}
         print(name, results[name], flush=True)
-        about = {"format": 1, "devices": devices, "source": SOURCE, "versions": versions()}
-        write_json(given.output, about | {"checks": results})
-    failed = [name for name, outcome in results.items() if not outcome.get("passed", True)]
-    print(f"On {devices[0]}, {len(failed)} checks failed. The results are in {given.output}.")
-    sys.exit(bool(failed))
+        write_json(given.output, about | {"seconds": time.monotonic() - start, "checks": results})
+    failed = sum(not outcome.get("passed", True) for outcome in results.values())
+    skipped = sum("skipped" in outcome for outcome in results.values())
+    print(f"On {devices[0]}, {failed} checks failed and {skipped} were skipped: {given.output}")
+    return int(failed > 0)
 
 
 if __name__ == "__main__":
-    main()
+    if HAS_PYTORCH:
+        import torch
+
+        torch.set_flush_denormal(True)
+        torch.set_float32_matmul_precision("high")  # TF32, which JAX takes by default.
+    sys.exit(main())

@@ -4,8 +4,8 @@
     python tools/checks/compile_for_gpu.py cuda [STEP ...] [--members=32] [--deterministic]
 
 V is JAX's version. A step is an encoder or another recipe, in each of `--dtypes`. The check fails
-if the host must drive a loop, or if a scatter retries until no other thread has written to its
-place. It measures no time.
+if the host must drive a loop within a step, or if a scatter retries until no other thread has
+written to its place. It measures no time.
 """
 
 import argparse
@@ -85,8 +85,8 @@ def trainer_for(step: str, dtype: str, transformer: str) -> Any:
     return made_up.trainer(config, *made_up.training_set(config))
 
 
-def compiled(make_trainer: Callable[[], Any], members: int) -> tuple[Any, int]:
-    """Returns the program of one compiled call, and its number of steps."""
+def compiled(make_trainer: Callable[[], Any], members: int) -> Any:
+    """Returns the program of one compiled call."""
     import jax
     from jax.experimental import topologies
 
@@ -99,16 +99,16 @@ def compiled(make_trainer: Callable[[], Any], members: int) -> tuple[Any, int]:
 
     with mock.patch.object(trainer, "on_accelerator", lambda: True):
         run = make_trainer()
-        stack, steps = next(run.stacks(1))
-        stack, bound = trainer.for_the_device(stack, steps, axis=1)
+        stack, _ = next(run.stacks(1))
     stack, program = jax.tree.map(lambda array: array[0], stack), run.step.steps
     first = (members,) if members > 1 else ()
     arguments = jax.tree.map(
         lambda array: jax.ShapeDtypeStruct((*first, *array.shape), array.dtype, sharding=card),
         (run.train_state, stack, run.constants),
     )
+    count = jax.ShapeDtypeStruct((), "int32", sharding=card)
     program = jax.vmap(program, (0, 0, 0, None)) if first else program
-    return jax.jit(program, donate_argnums=0).lower(*arguments, bound).compile(), steps
+    return jax.jit(program, donate_argnums=0).lower(*arguments, count).compile()
 
 
 def main() -> None:
@@ -137,16 +137,17 @@ def main() -> None:
     faults = 0
     for step, dtype in itertools.product(steps, given.dtypes.split(",")):
         make_trainer = functools.partial(trainer_for, step, dtype, given.transformer)
-        program, count = compiled(make_trainer, given.members)
+        program = compiled(make_trainer, given.members)
         text, memory = program.as_text(), program.memory_analysis()
         megabytes = (memory.argument_size_in_bytes + memory.temp_size_in_bytes) / 1e6
         if not (assembly := [*Path(dump.name).glob("*.ptx")]):
             sys.exit("XLA wrote no PTX, so nothing was checked")
-        loops = [loops_of_unknown_length(text), sum(retry_loops(f.read_text()) for f in assembly)]
+        driven = loops_of_unknown_length(text) - 1  # The one over the steps is meant.
+        loops = [driven, sum(retry_loops(file.read_text()) for file in assembly)]
         for file in assembly:
             file.unlink()
         faults += sum(loops)
-        cells = f"{launches(text) // count:,}", text.count(" sort("), f"{megabytes:,.0f}", *loops
+        cells = f"{launches(text):,}", text.count(" sort("), f"{megabytes:,.0f}", *loops
         print(f"| `{step}` | {dtype} | {' | '.join(map(str, cells))} |", flush=True)
     dump.cleanup()
     sys.exit(faults > 0)
