@@ -8,6 +8,7 @@ from .apps.release.evaluate import evaluate as evaluate
 from .estimator import TextClassifier as TextClassifier
 from .estimator import TextRegressor as TextRegressor
 from .experiments.comparing.compare import compare as compare
+from .experiments.config.loading import apply_recipe as apply_recipe
 from .experiments.config.loading import default_config as default_config
 from .experiments.config.loading import load_config as load_config
 from .experiments.contract import check_encoder as check_encoder

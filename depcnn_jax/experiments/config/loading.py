@@ -28,8 +28,15 @@ def default_config(recipe: str = "depcnn", task: str = "classify") -> ConfigDict
 
     docs/configuration.md explains the recipes and the keys.
     """
-    check_choice("recipe", recipe, [*RECIPES, *ENCODERS.plugins])
     config = tracked(RunSettings(TASKS[task].name).to_dict())
+    apply_recipe(config, recipe)
+    mark_defaults(config, f":{recipe}")
+    return config
+
+
+def apply_recipe(config: ConfigDict, recipe: str) -> None:
+    """Turns a config of depCNN into one of another model, by setting the keys of its recipe."""
+    check_choice("recipe", recipe, [*RECIPES, *ENCODERS.plugins])
     config.update_from_flattened_dict(RECIPES.get(recipe, {"model.encoder": recipe}))
     if recipe in ENCODERS.plugins and config.model.encoder != recipe:
         raise UserError(
@@ -42,9 +49,7 @@ def default_config(recipe: str = "depcnn", task: str = "classify") -> ConfigDict
             with config.model.ignore_type():
                 config.model[field] = default
     if config.transformer.tune:  # A linear head could not compare two pooled texts without these.
-        config.model.differences = TASKS[task].is_for_pairs()
-    mark_defaults(config, f":{recipe}")
-    return config
+        config.model.differences = TASKS[config.task].is_for_pairs()
 
 
 def shipped_configs() -> dict[str, Path]:

@@ -64,12 +64,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     "soft_match": dict.fromkeys(MATCHING, True),
     "depcnn": {},
     "cnn": {"model.encoder": "cnn"},
-    "dtbcnn": {
-        **_TBCNN,
-        "model.dropout_by_word": True,
-        "model.encoder": "dtbcnn",
-        "model.pooling": "k_slot",
-    },
+    "dtbcnn": {**_TBCNN, "model.encoder": "dtbcnn", "model.pooling": "k_slot"},
     "ctbcnn": {**_TBCNN, "model.encoder": "ctbcnn", "model.pooling": "three_slot"},
     "recursive": {**_TREES, "model.encoder": "recursive"},
     "average": {"model.encoder": "average", **_AVERAGE},
