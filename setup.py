@@ -82,7 +82,8 @@ setup(
         "spacy": SPACY,
         "hf": HF,
         "alternatives": ["cleanlab", "fasttext", "sentence-transformers"],
-        "cuda": ["jax[cuda13]"],  # PyTorch's wheels bring CUDA 13, and `jax[cuda]` 12.
+        # PyTorch's wheels bring CUDA 13, and `jax[cuda]` 12. JAX has CUDA builds only for Linux.
+        "cuda": ["jax[cuda13]; sys_platform == 'linux'"],
         "tpu": ["jax[tpu]"],
         "dev": FULL + SPACY + HF + DEV,
     },

@@ -6,7 +6,8 @@ on first use, so that `--help` is quick.
 
 import lazy_loader
 
-from depcnn_jax.support.gpus import use_native_adds as _use_native_adds
+from depcnn_jax.support import gpus as _gpus
 
-_use_native_adds()
+_gpus.use_native_adds()
+_gpus.skip_cuda_checks_without_a_gpu()
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

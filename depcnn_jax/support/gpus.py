@@ -14,6 +14,7 @@ DETERMINISTIC = "--xla_gpu_deterministic_ops=true"
 _NATIVE_ADDS = "-nvptx-allow-ftz-atomics"
 _FIRST_SLOW, _LAST_SLOW = (0, 10, 2), (0, 11, 0)
 _CUDA_PLUGINS = ("jax_cuda12_plugin", "jax_cuda13_plugin")
+_DEVICE_FILES = ("/dev/nvidia0", "/dev/nvidiactl", "/dev/dxg")  # Those that JAX looks for.
 _CUDA13_DRIVER, _CUDA13_CAPABILITY = 580, 7.5
 
 
@@ -39,6 +40,15 @@ def use_native_adds() -> None:
             "JAX started before depcnn_jax was imported, so sums over trees will be slow on this "
             "GPU; import depcnn_jax first, or install JAX 0.11.1 or later"
         )
+
+
+def skip_cuda_checks_without_a_gpu() -> None:
+    """Lets a CUDA build of JAX start on a machine with no GPU.
+
+    Its plugin asks the CUDA libraries for their versions, which there fails or crashes the process.
+    """
+    if any(map(find_spec, _CUDA_PLUGINS)) and not any(map(os.path.exists, _DEVICE_FILES)):
+        os.environ.setdefault("JAX_SKIP_CUDA_CONSTRAINTS_CHECK", "1")
 
 
 def idle_gpu_advice() -> str:

@@ -1,9 +1,13 @@
+import os
 import shutil
 import site
 import zipfile
+from unittest import mock
 
+import pytest
 from helpers import QUICKSTART, ROOT, python
 
+from depcnn_jax.support import gpus
 from depcnn_jax.support.storage import read_json
 
 HEAVY = "{'torch', 'stanza', 'spacy', 'tensorflow_datasets', 'transformers'}"
@@ -18,6 +22,20 @@ def test_no_public_name_loads_a_parser_or_tfds_and_help_loads_no_jax():
         f"print(sorted({HEAVY} & set(sys.modules)))"
     )
     assert python("-c", script).stdout.endswith("\n[]\n")
+
+
+@pytest.mark.parametrize(
+    ("has_plugin", "has_gpu", "skipped"),
+    [(True, False, "1"), (True, True, None), (False, False, None)],
+)
+def test_cuda_is_left_unchecked_only_with_no_gpu(
+    monkeypatch, tmp_path, has_plugin, has_gpu, skipped
+):
+    monkeypatch.setattr(gpus, "find_spec", lambda name: has_plugin)
+    monkeypatch.setattr(gpus, "_DEVICE_FILES", [tmp_path if has_gpu else tmp_path / "none"])
+    with mock.patch.dict(os.environ, clear=True):
+        gpus.skip_cuda_checks_without_a_gpu()
+        assert os.environ.get("JAX_SKIP_CUDA_CONSTRAINTS_CHECK") == skipped
 
 
 def test_the_wheel_alone_trains_the_default_model_with_no_network(tmp_path):

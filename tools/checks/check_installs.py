@@ -22,7 +22,7 @@ ROOT = Path(__file__).parents[2]
 PYTHONS = ("3.11", "3.14")
 LINUX = "x86_64-manylinux_2_28"
 SYSTEMS = (LINUX, "aarch64-apple-darwin", "x86_64-pc-windows-msvc")
-LINUX_ONLY = {"cuda", "tpu"}
+LINUX_ONLY = {"tpu"}
 # Pure Python with no wheel, and fastText, for which the docs ask for a compiler.
 FROM_SOURCE = ("promise", "fasttext")
 UV = [sys.executable, "-m", "uv"]
