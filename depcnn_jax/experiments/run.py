@@ -29,6 +29,7 @@ from depcnn_jax.experiments.jobs.defaults import (
 )
 from depcnn_jax.experiments.jobs.lock import start_watching
 from depcnn_jax.experiments.jobs.workdir import Workdir
+from depcnn_jax.experiments.reporting.opening import main_settings
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inputs.example import Example
 from depcnn_jax.support import hosts
@@ -92,6 +93,7 @@ def complete_run(run: Run, part: str = "test", reading_seconds: float = 0.0) -> 
 
 def _train_and_score(run: Run, part: str, reading_seconds: float) -> None:
     (inputs, workdir), start = run, time.perf_counter() - reading_seconds
+    log.info("\n".join(main_settings(inputs.settings)))
     if inputs.settings.has_network:
         hosts.announce_devices()
 

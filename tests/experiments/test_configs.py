@@ -87,6 +87,21 @@ def test_the_parser_auto_follows_the_overrides(name, changes, parser):
     assert run_settings(changed_config(name, changes | {"data.train": "a.csv"})).parser == parser
 
 
+@pytest.mark.parametrize("name", ["sst5", "sst2", "trec", "mr", "cr", "mpqa", "quora", "trecqa"])
+@pytest.mark.parametrize("recipe", ["depcnn", "cnn"])
+def test_editing_the_widths_in_a_papers_config_changes_the_model(name, recipe, tmp_path):
+    widths = str(load_config(name).model.windows)
+    edited = shipped_configs()[name].read_text("utf-8").replace(widths, "(2, 7)")
+    (tmp_path / "edited.py").write_text(edited, "utf-8")
+    config = load_config(f"{tmp_path}/edited.py:{recipe}")
+    assert flatten(config) == flatten(load_config(f"{name}:{recipe}")) | {"model.windows": (2, 7)}
+    assert config.model.encoder == recipe
+
+
+def test_dtbcnn_draws_a_dropout_mask_for_each_use_of_a_word():
+    assert not any(load_config(f"{n}:dtbcnn").model.dropout_by_word for n in shipped_configs())
+
+
 def set_by_the_user(config):
     return flatten(config).keys() - default_origins(config).keys()
 

@@ -5,6 +5,7 @@ import hashlib
 import io
 import sys
 import tarfile
+from urllib.parse import urlsplit
 
 import pytest
 from helpers import write_zip
@@ -93,6 +94,23 @@ def test_sst_is_downloaded_once_and_keeps_its_order(server, cache, monkeypatch):
         ("negative", ("neutral", "negative", "negative")),
     ]
     assert server.requests == ["/sst.zip"]
+
+
+@pytest.mark.parametrize(("name", "split"), [("sst5", "test"), ("trec", "train"), ("trec", "test")])
+def test_the_second_address_serves_when_the_first_fails(server, cache, name, split):
+    [file] = BENCHMARKS[name].splits[split]
+    [mirror] = file.download.mirrors
+    assert (mirror.name, mirror.checksum) == (file.download.name, file.download.checksum)
+    host, mirror_host = (urlsplit(copy.url).hostname for copy in (file.download, mirror))
+    assert host != mirror_host
+
+    # Each host becomes a folder of the loopback server, and only the second has the file.
+    (server.root / mirror_host).mkdir()
+    (server.root / mirror_host / mirror.name).write_bytes(b"data")
+    paths = [f"/{folder}/{mirror.name}" for folder in (host, mirror_host)]
+    download = Download(server.url + paths[0], hashlib.sha256(b"data").hexdigest())
+    assert download.also_at(server.url + paths[1]).fetch("").read_bytes() == b"data"
+    assert server.requests == paths
 
 
 def test_train_all_comes_gzipped_from_trecqas_archive_with_its_trees(server, cache, monkeypatch):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from depcnn_jax.experiments.reporting.class_names import class_names, named
 from depcnn_jax.experiments.reporting.pages import shown_score
 from depcnn_jax.settings import RunSettings
 from depcnn_jax.tasks.base import Task
@@ -73,11 +74,12 @@ def _on_copies(metrics: dict[str, Any]) -> list[str]:
 def _on_seldom_predicted(metrics: dict[str, Any], settings: RunSettings, task: Task) -> list[str]:
     if not (classes := metrics.get("seldom_predicted")):
         return []
-    named = [
-        f"{row['name']!r} ({row['predicted']:,} predicted, {row['rows']:,} labelled)"
+    names = class_names(settings)
+    listed = [
+        f"{named(row['name'], names)!r} ({row['predicted']:,} predicted, {row['rows']:,} labelled)"
         for row in classes[:_MOST_NAMED]
     ]
-    others = f", and {len(classes) - len(named):,} more" if len(classes) > len(named) else ""
+    others = f", and {len(classes) - len(listed):,} more" if len(classes) > len(listed) else ""
     remedy = "More rows of these would help."
     can_trade = not (settings.train.class_weights or settings.init_from)
     if can_trade and any(row["is_rare"] for row in classes):
@@ -86,7 +88,7 @@ def _on_seldom_predicted(metrics: dict[str, Any], settings: RunSettings, task: T
             f" --config.train.class_weights --config.train.goal={goal} finds rare ones more often, "
             "at the cost of more errors on the others."
         )
-    return [f"Never or seldom predicted: {', '.join(named)}{others}. {remedy}"]
+    return [f"Never or seldom predicted: {', '.join(listed)}{others}. {remedy}"]
 
 
 def _on_chains(metrics: dict[str, Any], settings: RunSettings) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from depcnn_jax.experiments.reporting.class_names import class_names, named_results
 from depcnn_jax.experiments.reporting.notes import notes, unmeasured
 from depcnn_jax.experiments.reporting.pages import render
 from depcnn_jax.experiments.reporting.presentation import presentation
@@ -100,6 +101,7 @@ def report_page(
         data = Path(settings.data.train).name
         lacks = unmeasured(metrics)
         return render("unmeasured.html", encoder=settings.model_name, data=data, notes=lacks)
+    results = named_results(results, class_names(settings))
     first_run = metrics.get("folds", [metrics])[0]
     history = [entry for entry in history if entry.get("fold", 0) == 0]
     goal = settings.train.goal or task.goals[0]

@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from depcnn_jax.experiments.reporting.advice import MULTILINGUAL, is_mostly_english
+from depcnn_jax.experiments.reporting.class_names import class_names, named_prediction
 from depcnn_jax.experiments.reporting.notes import notes
 from depcnn_jax.experiments.reporting.pages import shown_score
 from depcnn_jax.experiments.reporting.presentation import presentation
+from depcnn_jax.experiments.reporting.published import beside_the_paper
 from depcnn_jax.inference.explaining.rendering import shown
 from depcnn_jax.inference.usage import suggested_commands
 from depcnn_jax.inputs.labels import SETS
@@ -33,14 +35,15 @@ def summary(
     workdir: Path,
     transformer_flags: Sequence[str] = (),
 ) -> list[str]:
-    """Returns the scores, a few predictions, and what to try next.
+    """Returns the scores, a few predictions, what to try next, and any paper's score.
 
     Args:
         transformer_flags: Those that would run the recipe `transformer` on the same data.
     """
     task = TASKS[settings.task].from_settings(settings)
     goal = task.goals[0]
-    rows = read_json_lines(workdir / "predictions.jsonl")
+    names = class_names(settings)
+    rows = [named_prediction(row, names) for row in read_json_lines(workdir / "predictions.jsonl")]
     lines = [
         f"{part:<5}" + "  ".join(f"{name} {score:.4f}" for name, score in metrics[part].items())
         for part in ("dev", "test")
@@ -93,7 +96,9 @@ def summary(
         texts = " and ".join(quote(row[role]) for role in task.roles)
         lines.append(f"  {texts}: {shown(prediction)}{confidence}{verdict}")
 
-    return [*lines, "", *_next_steps(settings, task, workdir, metrics)]
+    lines += ["", *_next_steps(settings, task, workdir, metrics)]
+    paper = beside_the_paper(metrics["test"], settings)
+    return [*lines, "", *paper] if paper else lines
 
 
 def audit_summary(findings: dict[str, Any]) -> list[str]:

@@ -15,18 +15,20 @@ from depcnn_jax.trees.tree import Tree
 
 _Rows = Iterator[Sequence[str]]
 
+# The second addresses are those at which Flux.jl and Hugging Face's datasets record these hashes.
+_SST_URL = "https://nlp.stanford.edu/sentiment/trainDevTestTrees_PTB.zip"
 _SST = Download(
-    "https://nlp.stanford.edu/sentiment/trainDevTestTrees_PTB.zip",
+    _SST_URL,
     "5c613a4f673fc74097d523a2c83f38e0cc462984d847b82c7aaf36b01cbbbfcc",
-)
+).also_at(f"https://cache.julialang.org/{_SST_URL}")
 _TREC_TRAIN = Download(
     "https://cogcomp.seas.upenn.edu/Data/QA/QC/train_5500.label",
     "9e4c8bdcaffb96ed61041bd64b564183d52793a8e91d84fc3a8646885f466ec3",
-)
+).also_at("http://cogcomp.org/Data/QA/QC/train_5500.label")
 _TREC_TEST = Download(
     "https://cogcomp.seas.upenn.edu/Data/QA/QC/TREC_10.label",
     "033f22c028c2bbba9ca682f68ffe204dc1aa6e1cf35dd6207f2d4ca67f0d0e8e",
-)
+).also_at("http://cogcomp.org/Data/QA/QC/TREC_10.label")
 _SENTEVAL = Download(
     "https://dl.fbaipublicfiles.com/senteval/senteval_data/datasmall_NB_ACL12.zip", None
 )
@@ -161,6 +163,7 @@ BENCHMARKS = {
         _SST_SPLITS,
         _sst5,
         read_brackets,
+        class_names=("very negative", "negative", "neutral", "positive", "very positive"),
     ),
     "sst2": Benchmark(
         "The Stanford Sentiment Treebank (Socher et al. 2013) without its neutral sentences.",

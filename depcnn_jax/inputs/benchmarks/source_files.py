@@ -41,6 +41,7 @@ class Benchmark:
         read: Takes a file's name and lines, and yields each example's texts and then its label.
         decode: Turns such a text into what the parser is given.
         features: What the texts are called in TFDS.
+        class_names: What the classes mean, where the labels are only numbers.
     """
 
     description: str
@@ -51,6 +52,7 @@ class Benchmark:
     read: Callable[[str, list[str]], Iterable[Sequence[str]]]
     decode: Callable[[str], Text]
     features: tuple[str, ...] = ("text",)
+    class_names: tuple[str, ...] = ()
 
     def local(self, file: File) -> Path | None:
         """Returns the user's own copy of a file, if `DEPCNN_DATA_DIR` has one."""
