@@ -151,7 +151,7 @@ def _train_and_score(run: Run, part: str, reading_seconds: float) -> None:
 
 
 def _save_model(run: Run, model: Model, scored_on: Sequence[Example]) -> None:
-    earlier = run.inputs.base_model or model
+    earlier = run.inputs.start.model or model
     held_out = earlier.held_out.extended(scored_on)
     dev_rows = earlier.dev_rows.extended(run.inputs.given.dev)
     run.workdir.save_model(model.replace(held_out=held_out, dev_rows=dev_rows))

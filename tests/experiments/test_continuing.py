@@ -9,8 +9,8 @@ from traffic import PRICES, Traffic, relabelled, write_rows
 
 import depcnn_jax as dj
 from depcnn_jax.experiments.config.loading import changed_config
-from depcnn_jax.experiments.fitting.coverage import thin_classes
-from depcnn_jax.experiments.fitting.stand_ins import stand_ins
+from depcnn_jax.experiments.fitting.warm_start.coverage import thin_classes
+from depcnn_jax.experiments.fitting.warm_start.stand_ins import stand_ins
 from depcnn_jax.inputs.example import Example
 from depcnn_jax.support.terms import hashed
 

@@ -20,7 +20,8 @@ import depcnn_jax as dj
 from depcnn_jax.experiments.config.checks import run_settings
 from depcnn_jax.experiments.fitting.baseline import fit_svm_chars
 from depcnn_jax.experiments.fitting.fit import fit_baseline
-from depcnn_jax.experiments.fitting.inputs import Inputs, Part
+from depcnn_jax.experiments.fitting.inputs import Inputs
+from depcnn_jax.experiments.fitting.part import Part
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inputs.parsers import get_parser
 from depcnn_jax.settings import TEXT_BASELINES, RunSettings

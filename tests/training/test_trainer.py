@@ -24,9 +24,8 @@ from tiny_network import LABELS, SGD, TASK, setup, train
 import depcnn_jax as dj
 from depcnn_jax.experiments.config.checks import run_settings
 from depcnn_jax.experiments.fitting.inputs import Inputs
-from depcnn_jax.experiments.fitting.networks import _fresh_stages
+from depcnn_jax.experiments.fitting.start import Start
 from depcnn_jax.inference.building import init_params
-from depcnn_jax.settings import RunSettings
 from depcnn_jax.support.storage import read_json, read_json_lines
 from depcnn_jax.training.loop import TrainingLoop
 from depcnn_jax.training.objective import TrainingSet
@@ -189,10 +188,11 @@ def scripted(scores, settings, kind="dependency", **changes):
         def log_epochs(self, progress):
             stage_names.append(progress.stage)
 
-    inputs = mock.Mock(settings=RunSettings(train=settings))
     part = mock.Mock(texts=mock.Mock(preprocessor=preprocessor))
     data = TrainingSet(dataset, LABELS, TASK)
-    loop = TrainingLoop(_fresh_stages(inputs, network, part, data, 0), data, score, 0, Watcher())
+    loop = TrainingLoop(
+        Start().stages(settings, network, part, data, 0, 0), data, score, 0, Watcher()
+    )
     loop.run()
     return loop.result(), seen, stage_names
 

@@ -19,7 +19,7 @@ from tiny_transformers import DIM, as_sentence_encoder, save_tiny
 
 import depcnn_jax as dj
 from depcnn_jax.experiments.config.checks import run_settings
-from depcnn_jax.experiments.fitting.fine_tuning import pretrained_params
+from depcnn_jax.experiments.fitting.fine_tuning import initial_params
 from depcnn_jax.experiments.fitting.inputs import Inputs
 from depcnn_jax.experiments.fitting.networks import training_set
 from depcnn_jax.experiments.reporting.advice import MULTILINGUAL
@@ -219,7 +219,7 @@ def one_step(tiny):
     task = inputs.fit_task(train.examples)
     network = build_network(train.texts.preprocessor, task.head(inputs.settings.model))
     data = training_set(task, train)
-    params = pretrained_params(network, train, data, 0)
+    params = initial_params(network, train, data, 0)
 
     def step(rate=0.1, remat=False, **changes):
         settings = dataclasses.replace(inputs.settings.train, learning_rate=0.1, **changes)

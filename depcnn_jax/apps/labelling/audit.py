@@ -110,7 +110,7 @@ def _inputs(settings: RunSettings, examples: Sequence[Example]) -> Inputs:
     # A row that is kept from every test set has a label that can be wrong too.
     examples = [dataclasses.replace(example, train_only=False) for example in examples]
     inputs = Inputs(settings, Splits(examples, [], []))
-    learnt = inputs.inherited_rows
+    learnt = inputs.start.learnt
     if not learnt.is_complete or learnt.has(examples).any():
         raise UserError(
             f"init_from may have learnt rows of {settings.data.train}, and would then vouch for "

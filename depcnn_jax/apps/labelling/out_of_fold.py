@@ -13,7 +13,8 @@ from scipy.special import logit
 
 from depcnn_jax.apps.labelling.selection import vectors
 from depcnn_jax.experiments.fitting.fit import fit_model
-from depcnn_jax.experiments.fitting.inputs import Inputs, Part
+from depcnn_jax.experiments.fitting.inputs import Inputs
+from depcnn_jax.experiments.fitting.part import Part
 from depcnn_jax.experiments.reporting.presentation import presentation
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inputs.example import Example
@@ -171,11 +172,9 @@ def _held_out_logits(
 
 
 def _fit(inputs: Inputs, train: Part, dev: Part) -> Model:
-    if inputs.settings.learner != BLEND or inputs.base_model or inputs.task.is_for_pairs():
+    if inputs.settings.learner != BLEND or inputs.start.model or inputs.task.is_for_pairs():
         return fit_model(inputs, train, dev).model
-    from depcnn_jax.experiments.fitting.blend import (
-        fit_blend,  # scikit-learn takes a second to import.
-    )
+    from depcnn_jax.experiments.fitting import blend  # scikit-learn takes a second to import.
 
     # On single texts, the network would take ten times as long for a slightly better order.
-    return fit_blend(inputs, train, dev, (), with_network=False).model
+    return blend.fit_blend(inputs, train, dev, (), with_network=False).model

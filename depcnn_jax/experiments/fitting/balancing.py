@@ -9,7 +9,7 @@ import dataclasses
 import numpy as np
 
 from depcnn_jax.experiments.fitting.fitted import Fitted
-from depcnn_jax.experiments.fitting.inputs import Part
+from depcnn_jax.experiments.fitting.part import Part
 from depcnn_jax.tasks.multilabel import MultiLabel
 from depcnn_jax.tasks.softmax import SoftmaxTask
 

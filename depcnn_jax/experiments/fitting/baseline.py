@@ -4,20 +4,18 @@ import dataclasses
 from collections.abc import Sequence
 
 from depcnn_jax.experiments.fitting.fitted import Fitted, calibrated
-from depcnn_jax.experiments.fitting.inputs import Inputs, Part
+from depcnn_jax.experiments.fitting.inputs import Inputs, no_vocabulary
+from depcnn_jax.experiments.fitting.part import Part
 from depcnn_jax.inference.model import Model
-from depcnn_jax.inputs.embedders import open_embedder
 from depcnn_jax.inputs.parsers import parser_for
-from depcnn_jax.inputs.vocabulary import Vocabulary
 from depcnn_jax.settings import SVM_CHARS, ModelSettings
 from depcnn_jax.tasks.softmax import SoftmaxTask
 
 
 def fit_svm_chars(blank: Model, train: Part, dev: Part, refit: bool) -> Fitted:
     """Fits a blend's component `ngrams` alone. With `refit`, it ends by learning dev's rows too."""
-    from depcnn_jax.experiments.fitting.linear_components import (
-        fit_linear_components,  # Imports scikit-learn.
-    )
+    # This imports scikit-learn.
+    from depcnn_jax.experiments.fitting.linear_components import fit_linear_components
 
     task = blank.fitted_task
     [fit] = fit_linear_components(task, train, dev, refit, only="ngrams")
@@ -41,8 +39,7 @@ def baseline_outcomes(inputs: Inputs, train: Part, dev: Part, scored: Part) -> S
     task, parser = inputs.task.fit(train.examples), parser_for("chain", "dependency", settings)
     if isinstance(task, SoftmaxTask):
         task = task.replace(class_weights=False)
-    no_words = Vocabulary((), ("",), ("",), open_embedder("", dim=settings.dim))
-    blank = Model(task, parser, task.preprocessor(settings, no_words))
+    blank = Model(task, parser, task.preprocessor(settings, no_vocabulary(settings)))
 
     def read(part: Part) -> Part:
         trees = parser.parse_groups([example.texts for example in part.examples])

@@ -1,4 +1,4 @@
-"""Where the fine-tuning of a pretrained transformer starts: its weights, a head and a rate."""
+"""What a pretrained transformer changes in training: the first weights, a head and a rate."""
 
 import logging
 from collections.abc import Sequence
@@ -12,13 +12,14 @@ import scipy.optimize
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
-from depcnn_jax.experiments.fitting.inputs import Part
+from depcnn_jax.experiments.fitting.part import Part
 from depcnn_jax.inference.building import init_params
 from depcnn_jax.inference.networks import Networks
 from depcnn_jax.inputs.labels import class_ids
 from depcnn_jax.inputs.preprocessor import Preprocessor
 from depcnn_jax.models.layers import Head
 from depcnn_jax.models.network import Network, Params
+from depcnn_jax.settings import POOLED, RunSettings
 from depcnn_jax.tasks.matching import MatchTask
 from depcnn_jax.tasks.softmax import SoftmaxTask
 from depcnn_jax.training.objective import Objective, TrainingSet
@@ -42,15 +43,39 @@ def part_rates(preprocessor: Preprocessor) -> dict[str, float]:
     return {TRANSFORMER: options.learning_rate or by_width}
 
 
-def pretrained_params(network: Network, train: Part, data: TrainingSet, seed: int) -> Params:
-    """Returns the pretrained weights, under a head that already suits them if it is a linear one.
+def is_large(settings: RunSettings) -> bool:
+    """Tells whether a transformer is part of the network, which then trains on its own."""
+    options = settings.transformer
+    return options.tune or options.joint or settings.model.encoder == POOLED
 
-    The gradients of a random head would distort the pretrained features (Kumar et al. 2022).
+
+def learns_class_names(network: Network) -> bool:
+    """Tells whether the network knows what a class's name means, and so gains from it as a row."""
+    return isinstance(network, PooledNetwork)
+
+
+def transformer_of(params: Params) -> Params:
+    return {TRANSFORMER: params[TRANSFORMER]} if TRANSFORMER in params else {}
+
+
+def frozen_weights(preprocessor: Preprocessor, trained: Params | None = None) -> Params:
+    """Returns a transformer's weights, the `trained` or the pretrained ones, unless it is tuned."""
+    if not preprocessor.pretrained or preprocessor.transformer.tune:
+        return {}
+    return transformer_of(trained or {TRANSFORMER: preprocessor.pretrained.read_weights()[0]})
+
+
+def initial_params(network: Network, train: Part, data: TrainingSet, seed: int) -> Params:
+    """Draws a network's parameters, but for those of any pretrained transformer.
+
+    A linear head on one is fitted first, since the gradients of a random head would distort the
+    pretrained features (Kumar et al. 2022).
     """
-    preprocessor = train.texts.preprocessor
-    assert preprocessor.pretrained
+    preprocessor, key = train.texts.preprocessor, jax.random.key(seed)
+    if not preprocessor.pretrained:
+        return init_params(network, preprocessor, key)
     weights, classifier = preprocessor.pretrained.read_weights()
-    params = init_params(network, preprocessor, jax.random.key(seed), {TRANSFORMER: weights})
+    params = init_params(network, preprocessor, key, {TRANSFORMER: weights})
     is_linear = type(network.head) is Head and not network.head.hidden
     if not (is_linear and isinstance(network, PooledNetwork)):
         return params

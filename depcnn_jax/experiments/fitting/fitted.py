@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from depcnn_jax.experiments.fitting.inputs import Part
+from depcnn_jax.experiments.fitting.part import Part
+from depcnn_jax.inference.component import Component
+from depcnn_jax.inference.familiarity import Familiarity
 from depcnn_jax.inference.model import Model
 from depcnn_jax.tasks.base import Logits, Scores, Task
 from depcnn_jax.training.loop import TrainResult
@@ -32,8 +34,23 @@ def calibrated(model: Model, dev: Part) -> tuple[Model, Logits]:
     return model.replace(fitted_task=model.fitted_task.calibrate(dev.examples, logits)), logits
 
 
+def with_familiarity(
+    fitted: Fitted, train: Part, dev: Part, earlier: Familiarity | None = None
+) -> Fitted:
+    """Notes which texts the model is familiar with, on a scale that dev sets."""
+    if not dev.examples:  # Beside rows that were learnt, every new one would be strange.
+        return fitted
+    task = fitted.model.fitted_task
+    familiarity = Familiarity.fit(task, train.texts, dev.texts, fitted.dev_logits, earlier)
+    return fitted._replace(model=fitted.model.replace(familiarity=familiarity))
+
+
+def scaled(components: Sequence[Component], factor: float) -> list[Component]:
+    return [component.with_weight(factor * component.weight) for component in components]
+
+
 def score(task: Task, part: Part, logits: Logits, name: str = "") -> Scores:
-    """With the part's `name`, it may warn about labels that training never saw."""
+    """Scores a part. Given its `name`, it may warn about labels that training never saw."""
     if not part.examples:
         return {}
     return task.scores_in_chunks([(part.examples, logits)], name)

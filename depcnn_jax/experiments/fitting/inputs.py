@@ -2,18 +2,13 @@
 
 import copy
 import dataclasses
-import functools
+import itertools
 import logging
 from collections.abc import Sequence
 
-import numpy as np
-from jaxtyping import Float
-
-from depcnn_jax.experiments.fitting.coverage import thin_classes
-from depcnn_jax.experiments.fitting.unrecorded_rows import with_possibly_learnt_rows_pinned
-from depcnn_jax.inference import folder
+from depcnn_jax.experiments.fitting.part import Part, hash_examples
+from depcnn_jax.experiments.fitting.warm_start.starts import choose_start
 from depcnn_jax.inference.model import Model
-from depcnn_jax.inference.scrubbing import scrubbed
 from depcnn_jax.inputs.augmentation import with_phrases, with_random_negatives
 from depcnn_jax.inputs.embedders import (
     Embedder,
@@ -24,17 +19,14 @@ from depcnn_jax.inputs.embedders import (
 )
 from depcnn_jax.inputs.example import Example
 from depcnn_jax.inputs.files.columns import MissingColumn
-from depcnn_jax.inputs.fingerprints import LearntRows
-from depcnn_jax.inputs.labels import SETS, name_as_text
 from depcnn_jax.inputs.pair_features import Overlap
-from depcnn_jax.inputs.parsers import get_parser, parser_for
-from depcnn_jax.inputs.preprocessor import Texts
-from depcnn_jax.inputs.sources import keep_examples, load_examples, plain_form
+from depcnn_jax.inputs.parsers import parser_for
+from depcnn_jax.inputs.sources import keep_examples, load_examples
 from depcnn_jax.inputs.splits import Splits, Splitter, without_learnt_rows
 from depcnn_jax.inputs.vocabulary import Vocabulary
 from depcnn_jax.models.catalog import ENCODERS
 from depcnn_jax.models.registry import Plugin, Registry
-from depcnn_jax.settings import BLEND, NETWORK, POOLED, SVM_CHARS, RunSettings
+from depcnn_jax.settings import BLEND, NETWORK, POOLED, SVM_CHARS, ModelSettings, RunSettings
 from depcnn_jax.support.errors import located
 from depcnn_jax.support.storage import digest
 from depcnn_jax.tasks import TASKS, Task
@@ -44,39 +36,6 @@ from depcnn_jax.trees.tree import Tree
 
 log = logging.getLogger(__name__)
 
-_FEWEST_TO_SPLIT = 20  # Fewer new rows could measure nothing, and may each be a correction.
-
-
-@dataclasses.dataclass(frozen=True)
-class Part:
-    """The train, dev or test examples, and their texts as a model reads them."""
-
-    examples: Sequence[Example]
-    texts: Texts
-
-    @property
-    def identity(self) -> str:
-        return _hash(self.examples)
-
-    @property
-    def sample_weights(self) -> Float[np.ndarray, " examples"]:
-        return np.array([example.weight for example in self.examples], np.float32)
-
-    def joined(self, other: "Part") -> "Part":
-        texts = Texts([*self.texts.trees, *other.texts.trees], self.texts.preprocessor)
-        return Part([*self.examples, *other.examples], texts)
-
-    def with_class_names(self, task: Task) -> "Part":
-        """Adds each class's name as an example of it, which helps where a class has few rows."""
-        classes = () if task.is_for_pairs() else getattr(task, "classes", ())
-        names = [
-            Example((words,), [name] if task.label_kind == SETS else name)
-            for name in classes
-            if (words := name_as_text(name))
-        ]
-        trees = get_parser("chain").parse_groups([name.texts for name in names])
-        return self.joined(Part(names, Texts(trees, self.texts.preprocessor)))
-
 
 class Inputs:
     """The labelled examples, parser and vectors that a run's settings name.
@@ -85,115 +44,87 @@ class Inputs:
 
     Attributes:
         task: The task, which has collected the classes and is yet to be fitted to a split.
-        base_model: The model of `init_from`, if there is one.
+        start: What the model starts from, which is nothing or the model of `init_from`.
         whole: The parts with all their rows. `given` lacks those that must not be scored.
     """
 
     def __init__(self, settings: RunSettings, given: Splits | None = None) -> None:
-        self.settings, data = settings, settings.data
+        self.settings, data, model = settings, settings.data, settings.model
         task = TASKS[settings.task].from_settings(settings)
-        self.parser = parser_for(
-            settings.parser, ENCODERS[settings.model.encoder].trees, settings.model
-        )
+        self.parser = parser_for(settings.parser, ENCODERS[model.encoder].trees, model)
         self.parser.check_installed_or_cached()
         self._vectors = settings.vectors if settings.reads_vectors else ""
-        vectors_identity = identify_vectors(self._vectors)
-        # Its parser is not used, and so need not be installed.
-        base = folder.load(settings.init_from, "given") if settings.init_from else None
-        self.base_model = scrubbed(base) if base else None
+        tools = {"vectors": identify_vectors(self._vectors)}
+        self.start = choose_start(settings)
 
-        self._layout = layout = task.layout(vars(data), kept_columns=settings.review.columns)
-        tested = "test" if data.test else "train"  # Only that file needs ids and kept columns.
-        layouts = {p: dataclasses.replace(layout, needs_extras=p == tested) for p in Splits._fields}
-        names = {part: getattr(data, part) for part in Splits._fields}
-        try:
-            self._as_read = given or Splits(
-                *(
-                    load_examples(name, part, layouts[part]) if name else []
-                    for part, name in names.items()
-                )
-            )
-        except MissingColumn as error:
-            hint = hint_for_columns(task, error.header)
-            raise (error.with_remedy(hint) if hint else error) from None
-        if not given:
-            is_continued = bool(self.continued_model)
-            check_label_kind(task, self._as_read.train, data.check_labels, is_continued)
-        task = task.infer_label_format(self._as_read.train)
-        self.given = Splits(*(list(task.read_labels(part)) for part in self._as_read))
-        for example in (example for part in self.given for example in part):
-            with located(example.where):
-                for text in example.texts:
-                    self.parser.check_text(text)
-        if not self.continued_model:
-            task.check_variety(self.given.train)
-        self.task = task.collect_classes(self.given.train)
-        hashes = {name: _hash(part) for name, part in self.given._asdict().items() if part}
-        if train_only := [
-            row for row, example in enumerate(self.given.train) if example.train_only
-        ]:
-            hashes["train_only"] = digest(train_only)
-        for name, part in self.given._asdict().items():
-            if len({example.observed_labels for example in part}) > 1:
-                hashes[f"judged in {name}"] = digest([example.observed_labels for example in part])
-
+        self._layout = task.layout(vars(data), kept_columns=settings.review.columns)
+        self._as_read = given or self._read_files(task)
+        self.task, self.whole = self._read_labels(task)
         self.splitter = Splitter(
-            data.seed, data.split, task.stratified, data.assignment, data.exact_labels
+            data.seed, data.split, self.task.stratified, data.assignment, data.exact_labels
         )
-        is_hashed = data.assignment == "hashed"
-        self.whole = self.given
-        self.given = without_learnt_rows(
-            self.whole, self.inherited_rows, is_hashed, task.scores_by_query, data.whole_test
-        )
-        if is_hashed and self.continued_model and not self.inherited_rows.is_complete:
-            pinned = with_possibly_learnt_rows_pinned(
-                self.given.train, self.continued_model, self.parser
-            )
-            self.given = self.given._replace(train=pinned)
-        if self.continued_model and not data.folds and len(self.given.train) < _FEWEST_TO_SPLIT:
-            pinned = [dataclasses.replace(row, train_only=True) for row in self.given.train]
-            self.given = self.given._replace(train=pinned)
+        self.given = self._without_leaks(self.whole)
         if not given:
             train, dev, _ = self.splits()  # Fails now if there are too few rows for the folds.
             dry_run(self.fit_task(train), dev or train)
 
-        self._identities = {**hashes, "parser": self.parser.identity, "vectors": vectors_identity}
-        if self.base_model:
-            self._identities["init_from"] = folder.identify(settings.init_from)
-            self._announce(self.base_model)
+        self.start.prepare(self.task, self.given.train, self.parser)
+        tools["parser"] = self.parser.identity
+        self._identities = _hashes(self.whole) | tools | self.start.identities
+
+    def _read_files(self, task: Task) -> Splits:
+        data = self.settings.data
+        tested = "test" if data.test else "train"  # Only that file needs ids and kept columns.
+
+        def read(part: str) -> Sequence[Example]:
+            layout = dataclasses.replace(self._layout, needs_extras=part == tested)
+            return load_examples(name, part, layout) if (name := getattr(data, part)) else []
+
+        try:
+            splits = Splits(*map(read, Splits._fields))
+        except MissingColumn as error:
+            hint = hint_for_columns(task, error.header)
+            raise (error.with_remedy(hint) if hint else error) from None
+        check_label_kind(task, splits.train, data.check_labels, self.start.keeps_head)
+        return splits
+
+    def _read_labels(self, task: Task) -> tuple[Task, Splits]:
+        """Returns the task with its classes, and the examples with their labels read."""
+        task = task.infer_label_format(self._as_read.train)
+        splits = Splits(*(list(task.read_labels(part)) for part in self._as_read))
+        for example in itertools.chain(*splits):
+            with located(example.where):
+                for text in example.texts:
+                    self.parser.check_text(text)
+        if not self.start.keeps_head:
+            task.check_variety(splits.train)
+        return task.collect_classes(splits.train), splits
+
+    def _without_leaks(self, splits: Splits) -> Splits:
+        """Keeps the rows that were or will be learnt out of the parts that are scored."""
+        data, by_query = self.settings.data, self.task.scores_by_query
+        is_hashed = data.assignment == "hashed"
+        kept = without_learnt_rows(splits, self.start.learnt, is_hashed, by_query, data.whole_test)
+        return kept._replace(train=self.start.with_pinned_rows(kept.train, data, self.parser))
 
     @property
-    def continued_model(self) -> Model | None:
-        """The model of `init_from`, if its head is kept too."""
-        return None if self.settings.train.new_head else self.base_model
-
-    @property
-    def inherited_rows(self) -> LearntRows:
-        """The rows that the model of `init_from` and its ancestors have learnt."""
-        return self.base_model.learnt if self.base_model else LearntRows()
-
-    @functools.cached_property
-    def thin_classes(self) -> list[str]:
-        """Those of a continued model that have too few rows. With any, it is only corrected."""
-        rows, earlier = self.given.train, self.continued_model
-        return thin_classes(earlier, self.fit_task(rows), rows) if earlier else []
+    def learner(self) -> str:
+        """That of the settings, unless corrections make a blend of a continued model."""
+        return BLEND if self.start.only_corrects else self.settings.learner
 
     @property
     def refits_networks(self) -> bool:
         """Whether the networks are trained again with the dev rows, if those were only held out."""
-        settings = self.settings
-        is_fine_tuned = settings.learner == NETWORK and settings.transformer.tune
-        return is_fine_tuned and settings.data.refit and not (self.given.dev or self.thin_classes)
+        is_fine_tuned = self.learner == NETWORK and self.settings.transformer.tune
+        return is_fine_tuned and self.settings.data.refit and not self.given.dev
 
     @property
     def learns_dev(self) -> bool:
         """Whether the model ends by learning its dev rows, as a blend's linear components do."""
-        is_linear = self.settings.learner in (BLEND, SVM_CHARS) or bool(self.thin_classes)
-        return self.refits_networks or (is_linear and not self.given.dev)
+        return self.refits_networks or (self.learner in (BLEND, SVM_CHARS) and not self.given.dev)
 
     def fit_task(self, train: Sequence[Example]) -> Task:
-        task, earlier = self.task.fit(train), self.continued_model
-        return task.warm_start(earlier.fitted_task) if earlier else task
+        return self.start.fit_task(self.task, train)
 
     def blank_model(self, train: Part) -> Model:
         """Returns a model with its task fitted to the training part, and no component."""
@@ -207,18 +138,18 @@ class Inputs:
 
     @staticmethod
     def key(settings: RunSettings) -> str:
-        """Is the same for runs that can share their inputs."""
+        """Hashes the settings that the inputs depend on. Runs with one key can share theirs."""
         task = TASKS[settings.task].from_settings(settings)
         parser = [settings.parser, ENCODERS[settings.model.encoder].trees]
         parser += map(str, (settings.model.plain_spelling, settings.model.lowercase))
-        vectors = [settings.reads_vectors and settings.vectors, settings.init_from]
-        return digest([settings.task, task.to_dict(), vars(settings.data), *parser, vectors])
+        start = [settings.reads_vectors and settings.vectors, settings.init_from]
+        start.append(settings.train.new_head)
+        return digest([settings.task, task.to_dict(), vars(settings.data), *parser, start])
 
     def with_settings(self, settings: RunSettings) -> "Inputs":
         """Returns these inputs for a run with the same `key`, or for another of its folds."""
         other = copy.copy(self)
         other.settings = settings
-        vars(other).pop("thin_classes", None)  # It depends on `train.new_head`.
         return other
 
     def splits(self, with_test: bool = True) -> Splits:
@@ -242,16 +173,13 @@ class Inputs:
         log.info("Examples: %s to train on, %s dev, %s test", *(f"{len(p):,}" for p in splits))
 
         trees = [tree for example in parsed[0] for tree in example]
-        if self.base_model:
-            vocabulary = self.base_model.preprocessor.vocabulary.extended(trees, model.relations)
-        elif settings.has_network:
-            blank = Vocabulary.blank(self._embedder(trees), settings.seed)
-            vocabulary = blank.extended(trees, model.relations)
-        else:  # A linear baseline has its own terms.
-            vocabulary = Vocabulary((), ("",), ("",), open_embedder("", dim=model.dim))
+        if settings.has_network:
+            vocabulary = self.start.vocabulary(lambda: self._embedder(trees), settings.seed)
+            vocabulary = vocabulary.extended(trees, model.relations)
+        else:
+            vocabulary = no_vocabulary(model)
             model = dataclasses.replace(model, overlap_features=False, soft_matches=False)
-        overlap = self.continued_model.preprocessor.overlap if self.continued_model else None
-        overlap = overlap or (Overlap.fit(parsed[0]) if model.overlap_features else None)
+        overlap = self.start.overlap or (Overlap.fit(parsed[0]) if model.overlap_features else None)
         preprocessor = self.task.preprocessor(model, vocabulary, overlap, settings.transformer)
         parts = list(map(Part, splits, map(preprocessor.read, parsed)))
         if settings.has_network and (cut := sum(part.texts.dataset.cut for part in parts)):
@@ -291,14 +219,6 @@ class Inputs:
             self._vectors, trees, model.dim, transformer=transformer, pooled=pooled
         )
 
-    def _announce(self, source: Model) -> None:
-        name, head = self.settings.init_from, "its head" if self.continued_model else "a new head"
-        log.info("Starting from %s, with its encoder, vectors and spelling, and %s", name, head)
-        if (parser := folder.describe(name)["parser"]) != self.parser.name:
-            log.warning(
-                "%s learnt from the trees of %s, and not %s", name, parser, self.parser.name
-            )
-
     def _with_phrases(self, splits: Splits) -> Splits:
         if not self.settings.data.phrases:
             return splits
@@ -317,5 +237,17 @@ def plugins(settings: RunSettings) -> dict[str, Plugin]:
     return {table.kind: table.plugins[name] for table, name in named if name in table.plugins}
 
 
-def _hash(examples: Sequence[Example]) -> str:
-    return digest([(*map(plain_form, e.texts), e.label) for e in examples])
+def no_vocabulary(settings: ModelSettings) -> Vocabulary:
+    """Returns an empty vocabulary for a linear baseline, which has its own terms."""
+    return Vocabulary((), ("",), ("",), open_embedder("", dim=settings.dim))
+
+
+def _hashes(splits: Splits) -> dict[str, str]:
+    """Hashes each part's examples. Stored runs hold these, so the names must stay."""
+    hashes = {name: hash_examples(part) for name, part in splits._asdict().items() if part}
+    if train_only := [row for row, example in enumerate(splits.train) if example.train_only]:
+        hashes["train_only"] = digest(train_only)
+    for name, part in splits._asdict().items():
+        if len({example.observed_labels for example in part}) > 1:
+            hashes[f"judged in {name}"] = digest([example.observed_labels for example in part])
+    return hashes

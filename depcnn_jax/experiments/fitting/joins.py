@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse
 
-from depcnn_jax.experiments.fitting.inputs import Part
+from depcnn_jax.experiments.fitting.part import Part
 from depcnn_jax.inputs.example import Example
 from depcnn_jax.inputs.preprocessor import Texts
 from depcnn_jax.inputs.text.alignment import joined

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int
 
-from depcnn_jax.experiments.fitting.inputs import Part
 from depcnn_jax.experiments.fitting.joins import with_joined_rows
+from depcnn_jax.experiments.fitting.part import Part
 from depcnn_jax.experiments.fitting.weighting import SMALL_DEV, Targets, fit_weights
 from depcnn_jax.inference.linear.baselines.catalog import NGRAMS, Baseline
 from depcnn_jax.inference.linear.classifiers import Rows, prototypes, shortlisted_svm

@@ -1,23 +1,21 @@
-"""Trains a network, or an ensemble of them, from a fresh start or from a saved model's weights."""
+"""Trains a network, or an ensemble of them."""
 
 import dataclasses
 import functools
 import itertools
 import logging
-import math
 from collections.abc import Sequence
 
 import jax
 import numpy as np
 
 from depcnn_jax.experiments.contract import quick_fault
-from depcnn_jax.experiments.fitting.fine_tuning import part_rates, pretrained_params
 from depcnn_jax.experiments.fitting.fitted import Fitted, calibrated, score
-from depcnn_jax.experiments.fitting.inputs import Inputs, Part
+from depcnn_jax.experiments.fitting.inputs import Inputs
 from depcnn_jax.experiments.fitting.joins import with_joined_texts
-from depcnn_jax.experiments.fitting.transfer import frozen_part, transferred
+from depcnn_jax.experiments.fitting.part import Part
 from depcnn_jax.experiments.fitting.vectorized import max_vmapped_runs, train_together
-from depcnn_jax.inference.building import build_network, init_params
+from depcnn_jax.inference.building import build_network
 from depcnn_jax.inference.component import FeatureBatch
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inference.networks import Networks, feature_batches
@@ -32,14 +30,12 @@ from depcnn_jax.support.storage import digest
 from depcnn_jax.tasks.base import Scores, Task
 from depcnn_jax.training.loop import Diverged, Signalled, Stage, TrainingLoop, TrainResult
 from depcnn_jax.training.objective import TrainingSet
-from depcnn_jax.training.progress import MAIN_STAGE, Checkpointer
-from depcnn_jax.transformer.network import TRANSFORMER, PooledNetwork
+from depcnn_jax.training.progress import Checkpointer
 from depcnn_jax.trees.errors import UserError
 
 log = logging.getLogger(__name__)
 
 MIN_DEV_IN_A_BLEND = 20  # Fewer rows can choose neither a network's epoch nor its weight.
-_WARM_START_STEPS = 300  # Adam's first steps are of full size, and would undo what a model knows.
 
 
 class TrainingFailed(UserError):
@@ -164,9 +160,7 @@ def training_set(task: Task, train: Part) -> TrainingSet:
 def trains_a_network(inputs: Inputs, dev: Part) -> bool:
     if inputs.settings.learner == BLEND and len(dev.examples) < MIN_DEV_IN_A_BLEND:
         return False
-    if inputs.continued_model and not inputs.continued_model.networks:
-        return False
-    return inputs.settings.has_network and not inputs.thin_classes
+    return inputs.settings.has_network and inputs.start.trains_networks
 
 
 def with_networks(blank: Model, trainings: Sequence[TrainResult]) -> Model:
@@ -175,7 +169,7 @@ def with_networks(blank: Model, trainings: Sequence[TrainResult]) -> Model:
 
 
 def member_seed(seed: int, member: int) -> int:
-    """The first member is the single model, and ensembles of different seeds share none."""
+    """Returns a member's seed. The first has the run's, and no two ensembles share any."""
     return int(digest([seed, member])[:8], 16) if member else seed
 
 
@@ -183,59 +177,13 @@ def _training_plan(
     inputs: Inputs, task: Task, network: Network, train: Part
 ) -> tuple[TrainingSet, list[list[Stage]]]:
     """Returns the training set, and the stages of each member."""
-    settings, train = inputs.settings, with_joined_texts(task, train)
-    if isinstance(network, PooledNetwork) and not inputs.base_model:
-        train = train.with_class_names(task)
-    data, stages = training_set(task, train), []
-    for member in range(settings.ensemble):
-        seed = member_seed(settings.seed, member)
-        if inputs.base_model:
-            stages.append([_warm_start_stage(inputs, network, train, member, seed)])
-        else:
-            stages.append(_fresh_stages(inputs, network, train, data, seed))
-    return data, stages
-
-
-def _fresh_stages(
-    inputs: Inputs, network: Network, train: Part, data: TrainingSet, seed: int
-) -> list[Stage]:
-    """Puts the encoder's pretrainer, if it has one, before it."""
-    preprocessor = train.texts.preprocessor
-
-    def stage(name: str, network: Network, epochs: int) -> Stage:
-        settings = dataclasses.replace(inputs.settings.train, epochs=epochs)
-        if not preprocessor.pretrained:
-            initial = functools.partial(init_params, network, preprocessor, jax.random.key(seed))
-            return Stage(name, network, settings, initial, frozen={})
-        initial = functools.partial(pretrained_params, network, train, data, seed)
-        is_tuned = preprocessor.transformer.tune
-        frozen = {} if is_tuned else {TRANSFORMER: preprocessor.pretrained.read_weights()[0]}
-        return Stage(name, network, settings, initial, frozen, part_rates(preprocessor))
-
-    stages = [stage(MAIN_STAGE, network, inputs.settings.train.epochs)]
-    while pretrainer := stages[0].network.pretrainer():
-        name = "pre" * len(stages) + "training"
-        stages.insert(0, stage(name, pretrainer, inputs.settings.train.pretrain_epochs))
-    return stages
-
-
-def _warm_start_stage(
-    inputs: Inputs, network: Network, train: Part, member: int, seed: int
-) -> Stage:
-    assert inputs.base_model and inputs.base_model.networks
-    settings, preprocessor = inputs.settings.train, train.texts.preprocessor
-    sources, keeps_head = inputs.base_model.networks.members, not settings.new_head
-    source = sources[member % len(sources)]
-    transformer = {TRANSFORMER: source[TRANSFORMER]} if TRANSFORMER in source else {}
-    fresh = init_params(network, preprocessor, jax.random.key(seed), transformer)
-    params = transferred(fresh, source, keeps_head)
-    frozen = frozen_part(network, preprocessor, params, settings.freeze_encoder)
-    if not preprocessor.transformer.tune:
-        frozen |= transformer
-    if keeps_head and not settings.warmup_epochs:
-        steps_per_epoch = math.ceil(len(train.examples) / settings.batch_size)
-        settings = dataclasses.replace(settings, warmup_epochs=_WARM_START_STEPS / steps_per_epoch)
-    return Stage(MAIN_STAGE, network, settings, lambda: params, frozen, part_rates(preprocessor))
+    settings, start = inputs.settings, inputs.start
+    train = start.network_rows(network, task, with_joined_texts(task, train))
+    data = training_set(task, train)
+    return data, [
+        start.stages(settings.train, network, train, data, n, member_seed(settings.seed, n))
+        for n in range(settings.ensemble)
+    ]
 
 
 def _results(loops: Sequence[TrainingLoop]) -> list[TrainResult]:
@@ -251,7 +199,7 @@ def _plugin_fault(network: Network, preprocessor: Preprocessor) -> str:
 
 
 def _warn_of_shared_fields(settings: ModelSettings) -> None:
-    """A field that is named as one of the package's keys gets that key's value, whoever set it."""
+    """Warns where a field has the name of one of the package's keys, and so gets its value."""
     for name, default in encoder_fields(settings.encoder).items():
         if (value := vars(settings).get(name, default)) != default:
             message = "%s gets the config's model.%s=%s, and not its field's default, %s"

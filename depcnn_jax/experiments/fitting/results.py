@@ -13,8 +13,9 @@ from jaxtyping import Bool
 
 from depcnn_jax.experiments.fitting.baseline import baseline_outcomes
 from depcnn_jax.experiments.fitting.fitted import Fitted, calibrated, score
-from depcnn_jax.experiments.fitting.inputs import Inputs, Part
+from depcnn_jax.experiments.fitting.inputs import Inputs
 from depcnn_jax.experiments.fitting.networks import with_networks
+from depcnn_jax.experiments.fitting.part import Part
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inference.predictor import ResultOptions
 from depcnn_jax.inputs.example import Example

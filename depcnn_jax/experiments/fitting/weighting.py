@@ -65,6 +65,11 @@ def choose_components(
     return weights_of_all
 
 
+def temperature_of(task: Task) -> float:
+    """Returns the temperature of the logits. A blend's is 1, unless it began as a plain network."""
+    return getattr(task, "temperature", 1.0)
+
+
 @jax.jit(static_argnums=0)
 def _loss_and_slopes(task: Task, logits: Array, targets: Array) -> tuple[Array, Array]:
     return jax.value_and_grad(task.negative_log_likelihood)(logits, targets)

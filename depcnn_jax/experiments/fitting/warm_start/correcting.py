@@ -9,23 +9,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from depcnn_jax.experiments.fitting.coverage import FEWEST, of_thin_classes
-from depcnn_jax.experiments.fitting.inputs import Part
-from depcnn_jax.experiments.fitting.stand_ins import stand_ins
-from depcnn_jax.inference.linear.classifiers import NEVER
-from depcnn_jax.inference.linear.corrections import (
+from depcnn_jax.experiments.fitting.part import Part
+from depcnn_jax.experiments.fitting.warm_start.corrections import (
     Loss,
     fit_corrections,
     fit_exceptions,
     with_corrections,
 )
+from depcnn_jax.experiments.fitting.warm_start.coverage import FEWEST, of_thin_classes
+from depcnn_jax.experiments.fitting.warm_start.stand_ins import stand_ins
+from depcnn_jax.experiments.fitting.weighting import temperature_of
+from depcnn_jax.inference.linear.classifiers import NEVER
 from depcnn_jax.inference.linear.model import LinearModel
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inference.readings import Readings
 from depcnn_jax.inputs.example import Example
 from depcnn_jax.inputs.labels import NUMBERS
 from depcnn_jax.inputs.preprocessor import Texts
-from depcnn_jax.tasks.base import Logits, Task
+from depcnn_jax.tasks.base import Logits
 from depcnn_jax.tasks.multilabel import MultiLabel
 
 log = logging.getLogger(__name__)
@@ -84,11 +85,6 @@ def corrector(
         return result
 
     return corrected
-
-
-def temperature_of(task: Task) -> float:
-    """A blend's is 1, unless it began as a plain network."""
-    return getattr(task, "temperature", 1.0)
 
 
 def _misleading_excerpts(model: Model, rows: Part) -> Part:

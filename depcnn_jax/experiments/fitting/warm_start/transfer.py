@@ -4,6 +4,7 @@ import jax
 import numpy as np
 from flax import traverse_util
 
+from depcnn_jax.experiments.fitting.fine_tuning import transformer_of
 from depcnn_jax.inference.building import init_params
 from depcnn_jax.inputs.preprocessor import Preprocessor
 from depcnn_jax.models.network import Network, Params
@@ -13,8 +14,11 @@ _WORDS = ("embedding", "offsets")
 _OUTPUT = ("head", "output")
 
 
-def transferred(fresh: Params, source: Params, keeps_head: bool) -> Params:
-    """Returns `fresh` with the source's values. New words and classes come after the source's."""
+def transferred(
+    source: Params, network: Network, preprocessor: Preprocessor, keeps_head: bool, seed: int = 0
+) -> Params:
+    """Returns the network's parameters with the source's values. New words and classes go last."""
+    fresh = init_params(network, preprocessor, jax.random.key(seed), transformer_of(source))
     params = traverse_util.flatten_dict(jax.device_get(fresh))
     trained = traverse_util.flatten_dict(jax.device_get(source))
     for path, array in params.items():

@@ -1,0 +1,1 @@
+"""All that `init_from` does. The rest of `fitting/` knows it only through `starts.py`."""
