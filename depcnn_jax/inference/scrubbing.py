@@ -13,6 +13,7 @@ from jaxtyping import Float
 
 from depcnn_jax.inference.component import Component
 from depcnn_jax.inference.familiarity import Familiarity, closeness, group_centres, largest_products
+from depcnn_jax.inference.linear.bags import Bag
 from depcnn_jax.inference.linear.features import Bags, MeanVector
 from depcnn_jax.inference.linear.model import Coefficients, LinearModel
 from depcnn_jax.inference.model import Model
@@ -53,14 +54,19 @@ def scrubbed(model: Model) -> Model:
     )
 
 
+def bigram_bags(model: Model) -> list[Bag]:
+    """Returns the model's bags of words and bigrams, which tell what an older one has learnt."""
+    features = (linear.features for linear in model.linear)
+    return [bag for f in features if isinstance(f, Bags) for bag in f.bags_of_kind("bigrams")]
+
+
 def _common_words(model: Model) -> list[str]:
     """Returns the words that the model shows anyway, but no number, which may spell another."""
     vocabulary = model.preprocessor.vocabulary
-    features = (linear.features for linear in model.linear)
-    bags = [bag for f in features if isinstance(f, Bags) for bag in f.bags_of_kind("bigrams")]
+    bags = bigram_bags(model)
     terms = (term for bag in bags for term in bag.terms)
     words = {*vocabulary.readable_words, *(t for t in terms if HASHED not in t and " " not in t)}
-    if not words:  # Before format 3, all are hidden, and must be guessed.
+    if not words:  # Before format 3, all are hashed, and must be guessed.
         guesses = vocabulary.embedder.whole_words()
         words = {word for bag in bags for word in bag.common_among(guesses)}
     words.update(word for name in model.classes for word in name_as_text(name).split())

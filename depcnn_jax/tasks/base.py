@@ -243,7 +243,7 @@ class Task(Decoder):
         return Layout.of(self.roles, options, **kinds, **others)
 
     def _windows(self, settings: ModelSettings, transformer: TransformerSettings) -> Windows:
-        """One sentence can decide a label or a match. A number is taken to be of the whole text."""
+        """Chooses how windows are pooled. One can decide a label or a match, but not a number."""
         reads_one_sequence = transformer.joint or not self.is_for_pairs()
         is_wanted = transformer.best_window or self.scores_by_query
         if not (settings.encoder == POOLED and reads_one_sequence and is_wanted):

@@ -1,6 +1,7 @@
 """Checks before any slow work: that a file suits its task, and a dry run of the task's code."""
 
 import collections
+import contextlib
 import logging
 import math
 import re
@@ -9,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from depcnn_jax.inputs.example import Example
-from depcnn_jax.inputs.files.columns import column_key
+from depcnn_jax.inputs.files.columns import MissingColumn, column_key
 from depcnn_jax.inputs.labels import (
     CLASSES,
     NUMBERS,
@@ -41,8 +42,17 @@ _ROWS_A_CODE = 4
 _DRY_RUN_EXAMPLES = 500
 
 
-def hint_for_columns(task: Task, header: Sequence[str]) -> str:
-    """Returns advice for a table that lacks the task's columns, if it has another task's."""
+@contextlib.contextmanager
+def column_hints(task: Task) -> Iterator[None]:
+    """Names the right config in the error for a table that has another task's columns."""
+    try:
+        yield
+    except MissingColumn as error:
+        hint = _hint_for_columns(task, error.header)
+        raise (error.with_remedy(hint) if hint else error) from None
+
+
+def _hint_for_columns(task: Task, header: Sequence[str]) -> str:
     keys = set(map(column_key, header))
     for roles, advice in _FOR_COLUMNS.items():
         if keys >= {*roles} and not keys >= {*task.roles}:

@@ -193,7 +193,7 @@ class NumberDecoder(Decoder):
 
 
 def finite(values: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
-    """Is `np.nan_to_num`, but several times as quick where there is nothing to replace."""
+    """Does what `np.nan_to_num` does, several times as quickly if nothing is replaced."""
     return values if np.isfinite(values).all() else np.nan_to_num(values)
 
 

@@ -115,7 +115,7 @@ class MultiLabel(ProbabilityTask, SetDecoder):
         )
 
     def targets(self, examples: Sequence[Example]) -> label_sets.Truth:
-        """A name that is not one of the `classes` is left out."""
+        """Marks each example's labels. A name that is not one of the `classes` is left out."""
         table = np.zeros((len(examples), self.outputs + 1), np.float32)
         unobserved = {
             observed: np.setdiff1d(np.arange(self.outputs), self.class_ids(observed))
@@ -147,7 +147,7 @@ class MultiLabel(ProbabilityTask, SetDecoder):
         return tempered.choose_thresholds(examples, logits)
 
     def choose_thresholds(self, examples: Sequence[Example], logits: Logits) -> Self:
-        """A label that is observed in no example keeps the threshold that it has."""
+        """Chooses each label's threshold. One that no example observes keeps its own."""
         rows = np.nan_to_num(self.probabilities(logits))
         thresholds = label_sets.best_thresholds(rows, self.targets(examples))
         for label in self.unobserved_outputs(examples):

@@ -90,7 +90,7 @@ class Regress(Task, NumberDecoder):
         return self.replace(mean=values.mean(), scale=scale, limits=[labels.min(), labels.max()])
 
     def warm_start(self, earlier: Self) -> Self:
-        """The earlier model's logits have their meaning only on its own scale."""
+        """Keeps the earlier model's scale, on which alone its logits have their meaning."""
         theirs = _LOG if earlier.log_unit else _LINEAR
         if self.label_scale not in (_AUTO, theirs):
             raise UserError(
@@ -108,7 +108,7 @@ class Regress(Task, NumberDecoder):
         )
 
     def choose_thresholds(self, examples: Sequence[Example], logits: Logits) -> Self:
-        """A blend learns from dev's rows too, so the limits must allow their labels."""
+        """Widens the limits to dev's labels, since a blend learns from those rows too."""
         labels = [*self.limits, *_labels(examples)]
         return self.replace(limits=[min(labels), max(labels)])
 
@@ -123,7 +123,7 @@ class Regress(Task, NumberDecoder):
     def negative_log_likelihood(
         self, logits: Float[Array, "examples 1"], targets: Float[Array, " examples"]
     ) -> Float[Array, ""]:
-        """The errors are normal, with the variance that makes them likeliest."""
+        """Takes the errors as normal, with the variance that makes them likeliest."""
         variance = 2 * self.loss(logits, targets).sum() / max(len(targets), 1)
         return len(targets) * jnp.log(variance + 1e-6) / 2
 
@@ -161,7 +161,7 @@ class Regress(Task, NumberDecoder):
         return pearson_pseudo_values(*self.predicted_and_true(examples, logits)).tolist()
 
     def errors(self, examples: Sequence[Example], logits: Logits) -> Int[np.ndarray, " wrong"]:
-        """The largest come first."""
+        """Returns the places of the errors, the largest first."""
         misses = np.abs(np.subtract(*self.predicted_and_true(examples, logits)))
         return np.argsort(-misses, kind="stable")[: np.count_nonzero(misses)]
 

@@ -65,7 +65,7 @@ class SoftmaxTask(ProbabilityTask, ClassDecoder):
         return self.class_ids([example.label]) != [-1]
 
     def targets(self, examples: Sequence[Example]) -> Int[np.ndarray, " examples"]:
-        """A label that is no class gets -1."""
+        """Returns each example's class, or -1 for a label that is none."""
         return np.array(self.class_ids(example.label for example in examples), np.int32)
 
     def weights(self, targets: Int[np.ndarray, " examples"]) -> Float[np.ndarray, " examples"]:
@@ -122,7 +122,7 @@ class SoftmaxTask(ProbabilityTask, ClassDecoder):
         return right.astype(float).tolist()
 
     def errors(self, examples: Sequence[Example], logits: Logits) -> Int[np.ndarray, " wrong"]:
-        """The most confident come first."""
+        """Returns the places of the wrong predictions, the most confident first."""
         predictions = self.probabilities(logits).argmax(1)
         confidence = self.confidence(logits)
         wrong = np.flatnonzero((predictions != self.targets(examples)) & (confidence > 0))

@@ -15,7 +15,6 @@ from depcnn_jax.experiments.config.checks import run_settings
 from depcnn_jax.experiments.fitting.inputs import Inputs
 from depcnn_jax.inputs.example import Example
 from depcnn_jax.inputs.files import sheets
-from depcnn_jax.inputs.files.columns import MissingColumn
 from depcnn_jax.inputs.files.outputs import input_columns
 from depcnn_jax.inputs.files.own_columns import AUDIT
 from depcnn_jax.inputs.files.reader import complete, is_complete, read_examples
@@ -24,7 +23,7 @@ from depcnn_jax.inputs.sources import load_examples
 from depcnn_jax.inputs.splits import Splits
 from depcnn_jax.settings import RunSettings
 from depcnn_jax.tasks import TASKS, Task
-from depcnn_jax.tasks.checks import check_label_kind, hint_for_columns
+from depcnn_jax.tasks.checks import check_label_kind, column_hints
 from depcnn_jax.tasks.multilabel import MultiLabel
 from depcnn_jax.trees.errors import UserError
 from depcnn_jax.trees.tree import as_string
@@ -77,7 +76,7 @@ def audit(
 
 
 def _for_auditing(config: ConfigDict) -> RunSettings:
-    """Every row is held out once, and always with its copies."""
+    """Returns settings that hold out every row once, and always with its copies."""
     config = copy.deepcopy(config)
     data = config.data
     split = "text" if data.split == "row" else data.split
@@ -91,12 +90,9 @@ def _read(settings: RunSettings) -> list[SheetRow]:
     if path.startswith("tfds:"):
         examples = (_with_fields(e, task) for e in load_examples(path, "train", layout))
         return list(sheets.numbered(examples, "tfds"))
-    try:
+    with column_hints(task):
         records = read_examples(path, layout, need_labels=True)
         return list(sheets.numbered(records, layout.format_of(path)))
-    except MissingColumn as error:
-        hint = hint_for_columns(task, error.header)
-        raise (error.with_remedy(hint) if hint else error) from None
 
 
 def _with_fields(example: Example, task: Task) -> Example:
@@ -137,7 +133,7 @@ def _conflicts(inputs: Inputs, numbers: Sequence[int]) -> list[dict[str, Any]]:
 
 
 def _disagree(task: Task, copies: Sequence[Example]) -> bool:
-    if isinstance(task, MultiLabel):  # A label that one copy was not judged on is no conflict.
+    if isinstance(task, MultiLabel):  # A label that one copy does not observe is no conflict.
         truth = task.targets(copies)
         return bool(((truth == 1).any(0) & (truth == 0).any(0)).any())
     return any(task.shown_label(other) != task.shown_label(copies[0]) for other in copies)
@@ -149,7 +145,7 @@ def _sheet(
     judgements: Judgements,
     conflicts: Sequence[dict[str, Any]],
 ) -> Sheet:
-    """Rows with no text or no label come last, so that the sheet can take the file's place."""
+    """Lists every row, those with no text or label last, so it can take the file's place."""
     rivals: dict[int, str] = {}
     for conflict in conflicts:
         pairs = list(zip(conflict["rows"], map(repr, conflict["labels"]), strict=True))

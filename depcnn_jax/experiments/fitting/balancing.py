@@ -26,7 +26,7 @@ def favouring_rare_classes(fitted: Fitted, train: Part, dev: Part) -> Fitted:
 
 
 def _with_lower_thresholds(task: MultiLabel, train: Part) -> MultiLabel:
-    """A label that is rarer than average is given where it is likelier than in a random row."""
+    """Lowers the threshold of each label that is rarer than average to its base rate."""
     targets, thresholds = task.targets(train.examples), np.array(task.thresholds)
     rates = np.maximum(np.nansum(targets, 0), 1) / np.maximum(np.isfinite(targets).sum(0), 1)
     lowered = np.where(rates < rates.mean(), np.minimum(thresholds, rates), thresholds)

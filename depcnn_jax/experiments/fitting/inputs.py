@@ -18,7 +18,6 @@ from depcnn_jax.inputs.embedders import (
     prepared_vectors,
 )
 from depcnn_jax.inputs.example import Example
-from depcnn_jax.inputs.files.columns import MissingColumn
 from depcnn_jax.inputs.pair_features import Overlap
 from depcnn_jax.inputs.parsers import parser_for
 from depcnn_jax.inputs.sources import keep_examples, load_examples
@@ -30,7 +29,7 @@ from depcnn_jax.settings import BLEND, NETWORK, POOLED, SVM_CHARS, ModelSettings
 from depcnn_jax.support.errors import located
 from depcnn_jax.support.storage import digest
 from depcnn_jax.tasks import TASKS, Task
-from depcnn_jax.tasks.checks import check_label_kind, dry_run, hint_for_columns
+from depcnn_jax.tasks.checks import check_label_kind, column_hints, dry_run
 from depcnn_jax.training.optimizers import LOSSES, OPTIMIZERS
 from depcnn_jax.trees.tree import Tree
 
@@ -80,11 +79,8 @@ class Inputs:
             layout = dataclasses.replace(self._layout, needs_extras=part == tested)
             return load_examples(name, part, layout) if (name := getattr(data, part)) else []
 
-        try:
+        with column_hints(task):
             splits = Splits(*map(read, Splits._fields))
-        except MissingColumn as error:
-            hint = hint_for_columns(task, error.header)
-            raise (error.with_remedy(hint) if hint else error) from None
         check_label_kind(task, splits.train, data.check_labels, self.start.keeps_head)
         return splits
 

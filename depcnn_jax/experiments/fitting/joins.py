@@ -84,7 +84,7 @@ def _groups(task: Task, truth: Truth) -> list[Int[np.ndarray, " some"]]:
 
 
 def _union(truth: Truth) -> Float[np.ndarray, " labels"]:
-    """A label that no part has is unknown if it is not observed in some part."""
+    """Returns the labels of all the parts. Another is unknown if some part does not observe it."""
     return np.where((truth == 1).any(0), 1, truth.max(0))
 
 

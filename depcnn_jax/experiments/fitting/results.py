@@ -89,10 +89,9 @@ def repeat_metrics(inputs: Inputs, model: Model, logits: Logits) -> dict[str, An
     if left_out["test"]:
         kept = set(map(id, given.test))
         is_learnt = np.array([id(example) not in kept for example in whole.test])
-        learnt = [example.texts for example in itertools.compress(whole.test, is_learnt)]
-        texts = model.preprocessor.read(model.parser.parse_groups(learnt, cache=True))
+        of_learnt = _logits(model, itertools.compress(whole.test, is_learnt))
         # If the file lost every row, `logits` are of rows that were held out in its place.
-        kept_first = np.concatenate([logits[: len(given.test)], model.logits(texts)])
+        kept_first = np.concatenate([logits[: len(given.test)], of_learnt])
         logits = kept_first[np.argsort(np.argsort(is_learnt, kind="stable"))]
     else:
         is_learnt = model.learnt.has(whole.test, task.scores_by_query)
@@ -118,9 +117,13 @@ def stock_message_metrics(inputs: Inputs, model: Model) -> dict[str, Any]:
     rows = list(itertools.compress(inputs.given.train, groups == np.bincount(groups).argmax()))
     if len(rows) <= max(len(groups) / HOLD_OUT, 1) or not model.learnt.has(rows[:1]).all():
         return {}
-    trees = model.parser.parse_groups([row.texts for row in rows], cache=True)
-    wrong = np.sum(~task.is_right(rows, model.logits(model.preprocessor.read(trees))))
+    wrong = np.sum(~task.is_right(rows, _logits(model, rows)))
     return {"stock_message": {"where": rows[0].place, "rows": len(rows), "wrong": int(wrong)}}
+
+
+def _logits(model: Model, examples: Iterable[Example]) -> Logits:
+    trees = model.parser.parse_groups([example.texts for example in examples], cache=True)
+    return model.logits(model.preprocessor.read(trees))
 
 
 def analyse_errors(

@@ -179,7 +179,7 @@ def _sum(earlier: LinearModel, later: LinearModel) -> LinearModel:
 
     [bag], [other] = earlier.features.bags, later.features.bags
     listed = [*bag["terms"], *other["terms"]]
-    # A term that only one round hid is kept as the other round has it.
+    # A term that only one round hashed is kept as the other round has it.
     shown = {hashed(term): term for term in listed if not term.startswith(HASHED)}
     terms, places = np.unique(
         np.array([shown.get(t, t) for t in listed], object), return_inverse=True

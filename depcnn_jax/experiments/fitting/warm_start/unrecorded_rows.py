@@ -4,8 +4,8 @@ import dataclasses
 import logging
 from collections.abc import Sequence
 
-from depcnn_jax.inference.linear.features import Bags
 from depcnn_jax.inference.model import Model
+from depcnn_jax.inference.scrubbing import bigram_bags
 from depcnn_jax.inputs.example import Example
 from depcnn_jax.inputs.parsers import Parser
 
@@ -20,8 +20,7 @@ def with_possibly_learnt_rows_pinned(
     A blend has every bigram of the rows that it learnt, so a row with another is new to it. Such
     rows are the harder ones, which makes their score err on the low side.
     """
-    features = (linear.features for linear in model.linear)
-    bags = [b for f in features if isinstance(f, Bags) for b in f.bags_of_kind("bigrams")]
+    bags = bigram_bags(model)
     if not bags or any(bag.is_full for bag in bags):
         log.warning(
             "The model of init_from, or an ancestor, has no record of the rows that it learnt; if "
