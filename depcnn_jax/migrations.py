@@ -1,143 +1,38 @@
 """All that is known of what earlier releases stored, as functions of plain values.
 
 Only the readers of stored files call these, so the rest of the package sees today's formats alone.
-The archives in tests/stored hold each function to what the releases really wrote.
+The releases' defaults are in experiments/jobs/released.py. The archives in tests/stored hold
+each function to what the releases really wrote.
 """
 
 import os
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from flax import traverse_util
 
-from depcnn_jax.settings import RunSettings
+from depcnn_jax.settings import as_tuples
 from depcnn_jax.support.storage import cache_dir, files_digest
 from depcnn_jax.support.terms import hashed
 
-Values = dict[str, Any]  # By dotted config key.
+QUICKSTART = Path(__file__).parent / "inputs" / "quickstart.conllu"
 
 
-class ChangedDefaults(NamedTuple):
-    """Some defaults as they were before a change. Stored runs keep those that they began with.
-
-    Attributes:
-        version: The first version of the defaults that has the change. Give a new entry a number
-            that no release has had.
-        configs: A regular expression for `CONFIG:RECIPE`, in which the default recipe is empty.
-            `EVERY_CONFIG` stands for a default in settings.py.
-        earlier: The values from before the change.
-        recipe: The recipe that the name then stood for, if it was another.
-    """
-
-    version: int
-    configs: str
-    earlier: Values
-    recipe: str = ""
-
-
-EVERY_CONFIG = ".*"
-
-_PAPERS = "(trec|mr|cr|mpqa|kuake_qic|sst5|sst2)"
-_FOR_USERS = "(classify.*|multilabel|regress|pair_.*|duplicates|rank)"
-_SET_A_PATIENCE = "blend|pair_blend|best|rnn|gru|lstm|bilstm|tree_lstm|max_tdnn|dcnn|adasent"
-_SET_A_PATIENCE += "|mv_rnn|rntn|deep_recursive|binary_tree_lstm"
-_AS_TYPED = {"model.plain_spelling": False, "model.lowercase": False, "data.check_labels": False}
-_DOWNLOADED = {"parser": "stanza:en", "vectors": "glove:6B.300d"}
-
-# Where two entries have one key, the first wins.
-CHANGED_DEFAULTS = [
-    ChangedDefaults(2, EVERY_CONFIG, {"transformer.reads": "bare_words"}),
-    ChangedDefaults(2, "classify:", {}, recipe="best"),
-    ChangedDefaults(2, "(classify|duplicates|rank):.*", _AS_TYPED | _DOWNLOADED),
-    ChangedDefaults(2, "duplicates:.*", {"model.similarity_weight": 0.0}),
-    ChangedDefaults(3, EVERY_CONFIG, {"transformer.reads": "words"}),
-    ChangedDefaults(3, "(duplicates|rank|quora|trecqa|covid_pairs):best", {}, recipe="soft_match"),
-    ChangedDefaults(3, "sst[25]:dtbcnn", {"model.pooling": "global"}),
-    ChangedDefaults(3, ".*:dtbcnn", {"model.dropout_by_word": False}),
-    ChangedDefaults(3, "sst[25]:best", {"train.epochs": 5, "train.patience": 4}),
-    ChangedDefaults(3, "sst[25]:(dtbcnn|ctbcnn)", {"train.epochs": 5}),
-    ChangedDefaults(3, "sst[25]:recursive", {"train.epochs": 4}),
-    ChangedDefaults(3, "trecqa:(mv_rnn|rntn|deep_recursive|binary_tree_lstm)", {"parser": "given"}),
-    ChangedDefaults(3, "trec:best", {"train.patience": 0}),
-    ChangedDefaults(3, "trec:dtbcnn", {"train.epochs": 15}),
-    ChangedDefaults(3, "trec:(dcnn|adasent)", {"train.epochs": 100}),
-    ChangedDefaults(3, "quora:.*", {"train.epochs": 6}),
-    ChangedDefaults(3, f"({_PAPERS}|sst5_nodes):.*", {"train.epochs": 30}),
-    ChangedDefaults(3, f"{_PAPERS}:(?!({_SET_A_PATIENCE})$).*", {"train.patience": 0}),
-    ChangedDefaults(3, f"{_FOR_USERS}:.*", {"data.assignment": "dealt", "data.refit": False}),
-    ChangedDefaults(4, "(.*regress|sick_relatedness):.*", {"data.label_scale": "linear"}),
-    ChangedDefaults(4, ".*:(svm_tfidf|svm_chars)", {"review.baseline": False}),
-    ChangedDefaults(4, EVERY_CONFIG, {"transformer.prompt": "by_name"}),
-    ChangedDefaults(4, ".*:transformer", {"transformer.best_window": False}),
-    ChangedDefaults(4, "multilabel:.*", {"model.several_topics": False}),
-]
-DEFAULTS_VERSION = max(change.version for change in CHANGED_DEFAULTS)
-
-
-def earlier_defaults(
-    origins: Mapping[str, str], version: int, load: Callable[[str], Values]
-) -> Values:
-    """Returns the values that a config's defaults had in an earlier version, where they differ.
-
-    Args:
-        origins: For each key that the user has not set, the `CONFIG:RECIPE` that gave its value.
-        load: Gives today's values of a `CONFIG:RECIPE`.
-    """
-    by_origin = {origin: _earlier_values(origin, version, load) for origin in {*origins.values()}}
-    return {key: by_origin[name][key] for key, name in origins.items() if key in by_origin[name]}
-
-
-def _earlier_values(origin: str, version: int, load: Callable[[str], Values]) -> Values:
-    values: Values = {}
-    for change in (change for change in CHANGED_DEFAULTS if change.version > version):
-        if change.recipe and re.fullmatch(change.configs, origin):
-            renamed = f"{origin.partition(':')[0]}:{change.recipe}"
-            return load(renamed) | _earlier_values(renamed, version, load)
-        if re.fullmatch(change.configs, origin):
-            values = change.earlier | values
+def config_values(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Upgrades values by dotted key. The quickstart's file is found where it is installed now."""
+    values = {key: as_tuples(value) for key, value in stored.items()}
+    train = Path(values.get("data.train", ""))
+    if train.match(f"depcnn_jax/*/{QUICKSTART.name}") and not train.exists():
+        values["data.train"] = str(QUICKSTART)
     return values
 
 
-def _base_defaults(version: int) -> Values:
-    """Returns the defaults of settings.py in a version, which hold for keys that its runs lack."""
-    values = traverse_util.flatten_dict(RunSettings().to_dict(), sep=".")
-    for change in reversed(CHANGED_DEFAULTS):
-        if change.version > version and change.configs == EVERY_CONFIG:
-            values |= change.earlier
-    return values
-
-
-def earlier_parser(values: Values, version: int) -> str:
-    """Returns the parser that `auto` stood for in a version, if today it stands for another.
-
-    This is no entry of `CHANGED_DEFAULTS`, since stored runs are named by the value `auto`.
-    """
-    reads_dependencies = values["model.encoder"] in ("dtbcnn", "tree_lstm")
-    is_auto = values["parser"] == "auto" and not values["init_from"]
-    has_network = values["learner"] in ("network", "blend")
-    return "chain" if version < 4 and is_auto and has_network and reads_dependencies else ""
-
-
-def naming_keys(values: Values, *left_out: str) -> Values:
-    """Returns what a run's name is the hash of, without the keys that start as in `left_out`.
-
-    This is frozen. If the same values ever gave another name, stored runs would be trained again.
-    """
-    first = _base_defaults(1)
-    keys = {k: v for k, v in values.items() if v != first.get(k) and not k.startswith(left_out)}
-    if reads := keys.pop("transformer.reads", None):
-        keys["data.edition"] = 2
-    if reads == "text" and values["vectors"].startswith("hf:"):
-        keys["transformer.reads"] = reads
-    return keys
-
-
-def input_identities(identities: dict[str, str], parser: str, version: int) -> dict[str, str]:
-    """Returns the hashes by which runs of a version know their data, parser and vectors."""
-    if version > 2:
+def input_identities(identities: dict[str, str], parser: str, release: int) -> dict[str, str]:
+    """Returns the hashes by which a release's runs know their inputs. 0 stands for today."""
+    if release not in (1, 2):
         return identities
     # A sentence encoder's folders of modules, which are after the plus, did not count.
     identities = identities | {"vectors": re.sub(r" \+\w+$", "", identities["vectors"])}
@@ -145,28 +40,27 @@ def input_identities(identities: dict[str, str], parser: str, version: int) -> d
         return identities
     # Only the standard models of Stanza's package counted, and not those after the plus.
     identities = identities | {"parser": re.sub(r" \+\w+$", "", identities["parser"])}
-    if version == 2:
+    if release == 2:
         return identities
     # Stanza was known by its whole index, and in a folder of the user's by every model there too.
-    name, release, language, _ = identities["parser"].split()
+    name, version, language, _ = identities["parser"].split()
     if (folder := Path(parser.removeprefix("stanza:"))).is_absolute():
         files = [folder.parent / "resources.json", *folder.glob("*/*.pt")]
     else:
-        root = os.environ.get("STANZA_RESOURCES_DIR") or cache_dir() / "stanza" / release
+        root = os.environ.get("STANZA_RESOURCES_DIR") or cache_dir() / "stanza" / version
         files = [Path(root, "resources.json")]
     if not files[0].exists():
         return identities
-    return identities | {"parser": f"{name} {release} {language} {files_digest(files)}"}
+    return identities | {"parser": f"{name} {version} {language} {files_digest(files)}"}
 
 
 def workdir_description(stored: dict[str, Any]) -> dict[str, Any]:
-    """Upgrades `config.json`. Its `config` then has every key."""
-    values = traverse_util.flatten_dict(stored["config"], sep=".")
+    """Upgrades `config.json`."""
+    values = config_values(traverse_util.flatten_dict(stored["config"], sep="."))
     if stored["format"] == 1:
         values["transformer.reads"] = "words" if values.pop("data.edition", 1) > 1 else "bare_words"
         unrecorded = [{"source": None, "backend": None}]
         stored = {"defaults": stored.get("edition", 1), "provenance": unrecorded} | stored
-    values = _base_defaults(stored["defaults"]) | values
     return stored | {"config": traverse_util.unflatten_dict(values, sep=".")}
 
 
@@ -186,8 +80,8 @@ def checkpoint_arrays(stored: dict[str, Any], format: int) -> dict[str, Any]:
     return renamed(stored | {"state": renamed(stored["state"])})
 
 
-def record_defaults_version(record: Mapping[str, Any]) -> int:
-    """Returns the version of the defaults that a line of `runs.jsonl` was trained under."""
+def record_defaults(record: Mapping[str, Any]) -> dict[str, Any] | int:
+    """Returns the defaults of a line of `runs.jsonl`, or the release whose defaults it had."""
     return record.get("defaults", 2 if "provenance" in record else 1)
 
 

@@ -1,8 +1,8 @@
 """A run's settings as small typed values, with the default of every config key.
 
 Entry points turn a config into these, and each part of the package takes only its own.
-docs/configuration.md explains the keys. A default that stored runs depend on changes together with
-an entry in `migrations.CHANGED_DEFAULTS`.
+docs/configuration.md explains the keys. A new key's default here must do what was done without it,
+since that is its value in the stored runs and models that lack it.
 """
 
 import dataclasses
@@ -116,7 +116,7 @@ class TransformerSettings:
     tune: bool = False
     joint: bool = False
     best_window: bool = False
-    reads: str = "text"
+    reads: str = "text"  # Only stored runs have `words` or `bare_words`.
     prompt: str = AUTO_PROMPT
     learning_rate: float = 0.0
     dropout: float = 0.1

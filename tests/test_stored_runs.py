@@ -18,11 +18,7 @@ from numpy.testing import assert_allclose
 
 import depcnn_jax as dj
 from depcnn_jax.experiments.config.loading import changed_config, flatten
-from depcnn_jax.experiments.jobs.defaults import (
-    DEFAULTS_VERSION,
-    stored_defaults_version,
-    with_defaults_of,
-)
+from depcnn_jax.experiments.jobs.defaults import Defaults, stored_defaults
 from depcnn_jax.support.storage import link_or_copy, read_json
 from depcnn_jax.training.trainer import Trainer
 
@@ -134,10 +130,10 @@ def test_a_pickled_estimator_predicts_as_it_did(expected, name):
 
 @pytest.mark.parametrize("archive", ARCHIVES)
 def test_every_shipped_default_is_known_as_each_release_had_it(archive):
-    """A default that changes with no entry in `migrations.CHANGED_DEFAULTS` fails here."""
     version = int(archive.removeprefix("format").partition("-")[0])
     for name, stored in ARCHIVES[archive]["defaults"].items():
-        values = flatten(with_defaults_of(version, dj.load_config(name)))
+        config = dj.load_config(name)
+        values = flatten(Defaults.today(config).earlier(version).applied_to(config))
         reads = ["bare_words", "words"][stored.get("data.edition", 1) - 1]
         assert values["transformer.reads"] == stored.get("transformer.reads", reads)
         # The quickstart's path is that of the installed package.
@@ -174,5 +170,5 @@ class TestAChangedDefault:
 
     def test_a_new_fold_takes_the_defaults_of_the_others(self, expected):
         names = ("folds/fold7", "folds/other", "folds")
-        versions = [stored_defaults_version(Path("runs", name)) for name in names]
-        assert versions == [2, DEFAULTS_VERSION, 2]
+        versions = [stored_defaults(Path("runs", name)) for name in names]
+        assert versions == [2, None, 2]

@@ -22,11 +22,7 @@ from depcnn_jax.experiments.fitting.fitted import score
 from depcnn_jax.experiments.fitting.inputs import Inputs
 from depcnn_jax.experiments.fitting.networks import TrainingFailed, training_loops, trains_a_network
 from depcnn_jax.experiments.fitting.vectorized import max_vmapped_runs, train_together
-from depcnn_jax.experiments.jobs.defaults import (
-    settings_in,
-    stored_defaults_version,
-    with_defaults_of,
-)
+from depcnn_jax.experiments.jobs.defaults import Defaults, stored_defaults
 from depcnn_jax.experiments.jobs.lock import start_watching
 from depcnn_jax.experiments.jobs.workdir import Workdir
 from depcnn_jax.experiments.reporting.opening import main_settings
@@ -53,12 +49,14 @@ def train_and_evaluate(config: ConfigDict, workdir: str | os.PathLike) -> dict[s
     After `jax.distributed.initialize`, every process must make the same call.
     """
     start, path = time.perf_counter(), Path(workdir).expanduser()
-    defaults_version = hosts.on_first(stored_defaults_version)(path)
+    stored = hosts.on_first(stored_defaults)(path)
     with hosts.together():
-        config = with_defaults_of(defaults_version, config, warn=True)
-        settings = settings_in(defaults_version, config)
-    folder = Workdir(path, settings, defaults_version)
+        today = Defaults.today(config)
+        defaults = today.earlier(stored) or today
+        settings = defaults.settings(defaults.applied_to(config))
+    folder = Workdir(path, settings, defaults)
     folder.check()  # Refuses another run's folder before any data is read.
+    defaults.warn_of_changes(config, path)
     with hosts.together():
         inputs = Inputs(settings)
     return complete_run(Run(inputs, folder), reading_seconds=time.perf_counter() - start)

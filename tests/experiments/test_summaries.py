@@ -12,7 +12,6 @@ from depcnn_jax.experiments.config.checks import run_settings
 from depcnn_jax.experiments.config.loading import changed_config
 from depcnn_jax.experiments.fitting.baseline import baseline_outcomes
 from depcnn_jax.experiments.fitting.inputs import Inputs
-from depcnn_jax.experiments.jobs.defaults import settings_in
 from depcnn_jax.experiments.reporting.notes import notes
 from depcnn_jax.experiments.reporting.report import conclusions
 from depcnn_jax.support.storage import read_json, read_json_lines
@@ -211,15 +210,15 @@ def test_a_stored_or_continued_tree_model_keeps_its_chains(cli, monkeypatch):
     keys |= {"train.epochs": 1, "review.errors": 0, "review.baseline": False}
     command = ["--config=classify:dtbcnn", *(f"--config.{k}={v}" for k, v in keys.items())]
     with monkeypatch.context() as patch:
-        patch.setattr("depcnn_jax.experiments.jobs.defaults.DEFAULTS_VERSION", 3)
+        patch.setattr("depcnn_jax.experiments.run.stored_defaults", lambda _: 3)
         assert "d-TBCNN read chains of words" in cli(*command)[1]
     [workdir] = Path("runs").iterdir()
     assert "holds this run, finished" in cli(*command)[2]
     assert dj.load(workdir).parser.name == "chain"
 
-    assert settings_in(4, changed_config("classify:dtbcnn", keys)).parser == "stanza:en"
+    assert run_settings(changed_config("classify:dtbcnn", keys)).parser == "stanza:en"
     continued = changed_config("classify:dtbcnn", keys | {"init_from": str(workdir)})
-    assert settings_in(4, continued).parser == "chain"
+    assert run_settings(continued).parser == "chain"
 
 
 def test_a_comparison_is_not_won_on_one_stock_message(tmp_path):

@@ -15,7 +15,6 @@ from helpers import ROOT
 from depcnn_jax import main
 from depcnn_jax.experiments.comparing import grid
 from depcnn_jax.experiments.comparing.search import Search
-from depcnn_jax.migrations import DEFAULTS_VERSION
 
 
 class UnreadInputs:
@@ -46,7 +45,7 @@ def plan(monkeypatch, tmp_path):
         _, flags = main._parse(studies.arguments_of(study))
         name, vary = flags.get("config", ""), grid.read_vary(flags.get("vary", ()))
         seeds = flags.get("seeds")
-        return grid.plan(name, vary, flags["changes"], seeds, [], Search(), DEFAULTS_VERSION)
+        return grid.plan(name, vary, flags["changes"], seeds, [], Search())
 
     return planned
 

@@ -8,7 +8,7 @@ from traffic import Traffic, write_rows
 
 import depcnn_jax as dj
 from depcnn_jax.experiments.config.checks import run_settings
-from depcnn_jax.experiments.jobs.defaults import with_defaults_of
+from depcnn_jax.experiments.jobs.defaults import Defaults
 from depcnn_jax.experiments.reporting.summary import summary
 from depcnn_jax.support.storage import read_json_lines
 from depcnn_jax.tasks.regress import Regress
@@ -155,4 +155,4 @@ def test_the_regressor_gives_an_empty_text_a_usual_price():
 def test_a_stored_run_stays_linear(name):
     config = dj.load_config(name)
     assert config.data.label_scale == "auto"
-    assert with_defaults_of(3, config).data.label_scale == "linear"
+    assert Defaults.today(config).earlier(3).applied_to(config).data.label_scale == "linear"

@@ -8,7 +8,7 @@ import depcnn_jax as dj
 from depcnn_jax.experiments.config.checks import run_settings
 from depcnn_jax.experiments.fitting.inputs import Inputs
 from depcnn_jax.experiments.fitting.joins import with_joined_rows, with_joined_texts
-from depcnn_jax.experiments.jobs.defaults import with_defaults_of
+from depcnn_jax.experiments.jobs import released
 from depcnn_jax.inference.linear.classifiers import Rows
 from depcnn_jax.inputs.parsers import get_parser
 from depcnn_jax.inputs.text.brackets import read_brackets
@@ -161,7 +161,7 @@ def test_labels_that_mostly_come_together_are_read_from_the_whole_text():
 
 
 def test_stored_runs_and_their_models_read_a_text_whole():
-    assert not with_defaults_of(3, dj.load_config("multilabel")).model.several_topics
+    assert not released.defaults(3, "multilabel:")["model.several_topics"]
     earlier = MultiLabel(classes=["a"], thresholds=[0.5])
     task = earlier.replace(several_topics=True).fit([dj.Example(("some text here",), ["a"])])
     assert task.excerpt_size and not task.warm_start(earlier).excerpt_size

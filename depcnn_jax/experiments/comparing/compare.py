@@ -1,9 +1,8 @@
 """Runs a grid, and writes its results."""
 
-import functools
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,6 @@ from depcnn_jax.experiments.comparing import statistics
 from depcnn_jax.experiments.comparing.grid import Cell, describe, plan
 from depcnn_jax.experiments.comparing.records import PlannedRun, RunRecords, is_from_other_code
 from depcnn_jax.experiments.comparing.search import Search
-from depcnn_jax.experiments.jobs.defaults import DEFAULTS_VERSION
 from depcnn_jax.experiments.jobs.provenance import SOURCE, versions
 from depcnn_jax.experiments.reporting import comparison, figures, pages
 from depcnn_jax.experiments.run import complete_run, with_networks_trained
@@ -71,8 +69,7 @@ def compare(
     records = RunRecords(Path(workdir).expanduser(), part)
     check_writable(records.folder, "--workdir")
     search = Search(trials, search_seed)
-    planner = functools.partial(plan, config, vary, changes or {}, seeds, scores, search)
-    cells = _under_stored_defaults(planner, records)
+    cells = plan(config, vary, changes or {}, seeds, scores, search, records)
     scores = scores or [TASKS[cells[0].config.task].goals[0]]
     runs = [(cell, run) for cell in cells for run in cell.runs]
     records.update(run for _, run in runs)
@@ -96,17 +93,6 @@ def compare(
     finally:  # A job that is stopped still shows what it has.
         results = _report(cells, records, scores, is_search=trials > 0)
     return results
-
-
-def _under_stored_defaults(planner: Callable[[int], list[Cell]], records: RunRecords) -> list[Cell]:
-    """Plans a grid under the defaults that its stored runs began with, or else under today's."""
-    stored = {name: v for name, v in records.defaults_versions().items() if v < DEFAULTS_VERSION}
-    for version in sorted(set(stored.values())):
-        cells = planner(version)
-        if any(run.name in stored for cell in cells for run in cell.runs):
-            log.warning("This grid keeps the defaults that it began with in %s", records.folder)
-            return cells
-    return planner(DEFAULTS_VERSION)
 
 
 def _attempt(run: PlannedRun, records: RunRecords) -> None:

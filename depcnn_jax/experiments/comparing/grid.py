@@ -1,5 +1,6 @@
 """From what is to be varied to the runs that it takes, with every check before the first."""
 
+import contextlib
 import dataclasses
 import itertools
 import re
@@ -8,8 +9,9 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from depcnn_jax.experiments.comparing.records import PlannedRun
+from depcnn_jax.experiments.comparing.records import PlannedRun, RunRecords
 from depcnn_jax.experiments.comparing.search import Search
+from depcnn_jax.experiments.config.checks import run_settings
 from depcnn_jax.experiments.config.loading import (
     changed_config,
     default_config,
@@ -18,11 +20,12 @@ from depcnn_jax.experiments.config.loading import (
     split_name,
 )
 from depcnn_jax.experiments.fitting.inputs import Inputs, plugins
-from depcnn_jax.experiments.jobs.defaults import settings_in, with_defaults_of
+from depcnn_jax.experiments.jobs.defaults import Defaults
 from depcnn_jax.models.catalog import ENCODERS, encoder_keys
 from depcnn_jax.models.registry import Plugin
 from depcnn_jax.settings import BLEND, NETWORK, ModelSettings, RunSettings
 from depcnn_jax.support.errors import located
+from depcnn_jax.support.storage import digest
 from depcnn_jax.tasks import TASKS
 from depcnn_jax.training.optimizers import OPTIMIZERS, takes_weight_decay
 from depcnn_jax.trees.errors import UserError, check_choice
@@ -67,15 +70,23 @@ def plan(
     seeds: int | None,
     scores: Sequence[str],
     search: Search,
-    defaults_version: int,
+    records: RunRecords | None = None,
 ) -> list[Cell]:
-    """Lists the cells of a grid or a search, under a version of the defaults."""
+    """Lists the cells of a grid or a search, with the defaults that its stored runs began with."""
     _check_grid(name, vary, changes, seeds)
     _check_size(search.size(vary) * (seeds or 1))
     grid = search.combinations(vary)
     if search.trials and not seeds:
         seeds = 1
-    configs = _configs(name, grid, changes, defaults_version)
+    configs = _configs(name, grid, changes)
+    shared: dict[str, Inputs] = {}
+    kept = _kept_defaults(configs, seeds, records, shared) if records else {}
+    all_defaults = [kept.get(today.origin, today) for today in map(Defaults.today, configs)]
+    configs = [d.applied_to(config) for d, config in zip(all_defaults, configs, strict=True)]
+    all_settings = []
+    for values, config, defaults in zip(grid, configs, all_defaults, strict=True):
+        with located(describe(values)):
+            all_settings.append(defaults.settings(config))
     _check_effect(
         [*vary, *(key for key in changes if key not in flatten(default_config()))], configs
     )
@@ -85,24 +96,15 @@ def plan(
         raise UserError(f"the tasks {' and '.join(tasks)} have no score in common; compare one")
     for score in scores:
         check_choice("score", score, TASKS[tasks[0]].goals)
-    all_settings = [settings_in(defaults_version, config) for config in configs]
     _check_not_inherited(vary, configs, all_settings)
-    places = [_places(settings, seeds) for settings in all_settings]
-    _check_size(sum(map(len, places)))
+    _check_size(sum(len(_places(settings, seeds)) for settings in all_settings))
 
     cells = []
-    shared: dict[str, Inputs] = {}
-    for values, config, settings, its_places in zip(
-        grid, configs, all_settings, places, strict=True
+    for values, config, settings, defaults in zip(
+        grid, configs, all_settings, all_defaults, strict=True
     ):
-        key = Inputs.key(settings)
-        if key not in shared:
-            with located(describe(values)):
-                shared[key] = Inputs(settings)
-                if not all(shared[key].splits()):
-                    raise UserError("too few rows can be held out as dev and test; add rows")
-        runs = _runs(config, shared[key].with_settings(settings), its_places, defaults_version)
-        cells.append(Cell(values, config, runs))
+        with located(describe(values)):
+            cells.append(Cell(values, config, _runs(config, settings, defaults, seeds, shared)))
     return cells
 
 
@@ -166,13 +168,15 @@ def _check_size(runs: int) -> None:
 
 
 def _configs(
-    name: str, grid: Sequence[Mapping[str, str]], changes: Mapping[str, Any], defaults_version: int
+    name: str, grid: Sequence[Mapping[str, str]], changes: Mapping[str, Any]
 ) -> list[ConfigDict]:
     """Loads each cell's config, and refuses one whose file replaces an earlier cell's plugin."""
     configs = []
     earlier: list[tuple[RunSettings, dict[str, Plugin]]] = []
     for values in grid:
-        config, settings = _config(name, values, changes, defaults_version)
+        config = _config(name, values, changes)
+        with located(describe(values)):
+            settings = run_settings(config, is_released=True)  # `plan` checks that later.
         configs.append(config)
         for other, its_plugins in earlier:
             for kind, now in plugins(other).items():
@@ -189,8 +193,8 @@ def _configs(
 
 
 def _config(
-    name: str, values: Mapping[str, str], changes: Mapping[str, Any], defaults_version: int
-) -> tuple[ConfigDict, RunSettings]:
+    name: str, values: Mapping[str, str], changes: Mapping[str, Any]
+) -> ConfigDict:
     keys: dict[str, Any] = dict(values)
     name = keys.pop("config", name)
     if "recipe" in keys:
@@ -205,11 +209,9 @@ def _config(
         keys = {**_LEAN, **changes, **keys}
         # A field of one cell's encoder is nothing to another's.
         cell_keys = {*flatten(base), *encoder_keys(keys.get("model.encoder", base.model.encoder))}
-        config = changed_config(
+        return changed_config(
             name, {k: v for k, v in keys.items() if k in cell_keys or k not in known}
         )
-        config = with_defaults_of(defaults_version, config)
-        return config, settings_in(defaults_version, config)
 
 
 def _places(settings: RunSettings, seeds: int | None) -> list[tuple[int, int]]:
@@ -221,7 +223,55 @@ def _places(settings: RunSettings, seeds: int | None) -> list[tuple[int, int]]:
 
 
 def _runs(
-    config: ConfigDict, inputs: Inputs, places: Sequence[tuple[int, int]], defaults_version: int
+    config: ConfigDict,
+    settings: RunSettings,
+    defaults: Defaults,
+    seeds: int | None,
+    shared: dict[str, Inputs],
 ) -> list[PlannedRun]:
+    """Returns a cell's runs. Cells that read the same inputs find them in `shared`."""
+    if (key := Inputs.key(settings)) not in shared:
+        inputs = Inputs(settings)
+        if not all(inputs.splits()):
+            raise UserError("too few rows can be held out as dev and test; add rows")
+        shared[key] = inputs
+    inputs, places = shared[key].with_settings(settings), _places(settings, seeds)
     at_places = (dataclasses.replace(inputs.settings.at_fold(f), seed=seed) for seed, f in places)
-    return [PlannedRun.of(config, inputs.with_settings(s), defaults_version) for s in at_places]
+    return [PlannedRun.of(config, inputs.with_settings(s), defaults) for s in at_places]
+
+
+def _kept_defaults(
+    configs: Sequence[ConfigDict], seeds: int | None, records: RunRecords, shared: dict[str, Inputs]
+) -> dict[str, Defaults]:
+    """Returns, by `CONFIG:RECIPE`, any earlier defaults that find more of its runs than today's."""
+    begun = records.begun()
+    distinct = {digest(stored): stored for _, stored in sorted(begun.items())}.values()
+    groups: dict[str, list[ConfigDict]] = {}
+    for config in configs:
+        groups.setdefault(Defaults.today(config).origin, []).append(config)
+
+    def runs_found(group: list[ConfigDict], defaults: Defaults) -> int:
+        names = set()
+        for config in map(defaults.applied_to, group):
+            with contextlib.suppress(UserError):  # What cannot be planned finds nothing.
+                runs = _runs(config, defaults.settings(config), defaults, seeds, shared)
+                names |= {run.name for run in runs}
+        return len(names & begun.keys())
+
+    kept, new = {}, dict(groups)
+    for origin, group in groups.items():
+        today = Defaults.today(group[0])
+        if earlier := [*filter(None, map(today.earlier, distinct))]:
+            found = [runs_found(group, defaults) for defaults in (*earlier, today)]
+            if max(found) > found[-1]:
+                kept[origin] = earlier[found.index(max(found))]
+            if max(found):
+                del new[origin]
+    # A recipe that joins a release's grid takes that release's defaults too.
+    release = max((defaults.release for defaults in kept.values()), default=0)
+    for origin, group in new.items():
+        if released := Defaults.today(group[0]).earlier(release):
+            kept[origin] = released
+    for origin, defaults in kept.items():
+        defaults.warn_of_changes(groups[origin][0], records.folder)
+    return kept

@@ -15,9 +15,8 @@ from jaxtyping import Float
 from ml_collections import ConfigDict
 
 from depcnn_jax import migrations
-from depcnn_jax.experiments.config.loading import flatten
 from depcnn_jax.experiments.fitting.inputs import Inputs
-from depcnn_jax.experiments.jobs.defaults import stored_defaults_version
+from depcnn_jax.experiments.jobs.defaults import Defaults, StoredDefaults, stored_defaults
 from depcnn_jax.experiments.jobs.provenance import SOURCE
 from depcnn_jax.experiments.jobs.workdir import Workdir
 from depcnn_jax.experiments.reporting.presentation import presentation
@@ -26,7 +25,7 @@ from depcnn_jax.support.storage import digest, read_json_lines, remove, write_js
 from depcnn_jax.tasks.evaluation.clusters import numbered
 from depcnn_jax.trees.errors import UserError
 
-FORMAT = 3
+FORMAT = 4
 OUTPUTS = ("results.json", "table.md", "table.tex", "results.html", "runs.csv")
 
 _KEPT = ("dev", "test", "epoch", "setting", "warning", "parameters", "seconds", "provenance")
@@ -40,21 +39,21 @@ class PlannedRun:
 
     name: str
     inputs: Inputs
-    defaults_version: int
+    defaults: Defaults
 
     @classmethod
-    def of(cls, config: ConfigDict, inputs: Inputs, defaults_version: int) -> "PlannedRun":
+    def of(cls, config: ConfigDict, inputs: Inputs, defaults: Defaults) -> "PlannedRun":
         """Changed data or an edited plugin makes new runs, and the others still count."""
         settings = inputs.settings
-        keys = migrations.naming_keys(flatten(config), "job.", "review.")
+        keys = defaults.naming_keys(config, "job.", "review.")
         keys = {key: value for key, value in keys.items() if key not in ("seed", "data.fold")}
         hashes = migrations.input_identities(
-            inputs.identities, inputs.parser.name, defaults_version
+            inputs.identities, inputs.parser.name, defaults.release
         )
         model = re.sub(r"\W", "_", settings.model_name)
         fold = f"-fold{settings.data.fold}" if settings.data.fold >= 0 else ""
         name = f"{model}-{digest([keys, hashes])[:10]}/seed{settings.seed}{fold}"
-        return cls(name, inputs, defaults_version)
+        return cls(name, inputs, defaults)
 
 
 class RunRecords:
@@ -74,21 +73,16 @@ class RunRecords:
             raise self._foreign(taken[0])
         self._records = self._read()
 
-    def defaults_versions(self) -> dict[str, int]:
-        """Returns the version of the defaults of each run that was begun here, by its name."""
-        begun = {
-            path.relative_to(self.folder / "runs").as_posix(): stored_defaults_version(path)
-            for path in self.folder.glob("runs/*/*")
-        }
-        for name, record in self._records.items():
-            version = migrations.record_defaults_version(record)
-            begun[name] = min(version, begun.get(name, version))
-        return begun
+    def begun(self) -> dict[str, StoredDefaults | None]:
+        """Returns the defaults of each run that was begun here, by its name."""
+        folders = self.folder.glob("runs/*/*")
+        found = {f"{path.parent.name}/{path.name}": stored_defaults(path) for path in folders}
+        return found | {name: migrations.record_defaults(r) for name, r in self._records.items()}
 
     def located(self, run: PlannedRun) -> Run:
         """Returns the run with its workdir."""
         path = self.folder / "runs" / run.name
-        return Run(run.inputs, Workdir(path, run.inputs.settings, run.defaults_version))
+        return Run(run.inputs, Workdir(path, run.inputs.settings, run.defaults))
 
     def record(self, run: PlannedRun) -> Record | None:
         """Returns the run's line, if it has finished."""
@@ -184,7 +178,7 @@ def _record(run: PlannedRun, workdir: Workdir) -> Record:
         "fold": settings.data.fold,
         "config": json.loads(json.dumps(settings.to_dict())),
         "inputs": run.inputs.identities,
-        "defaults": run.defaults_version,
+        "defaults": json.loads(json.dumps(run.defaults.to_stored())),
         **{key: metrics[key] for key in _KEPT if key in metrics},
         "curves": {name: [round(e[name], 6) for e in epochs] for name in ("loss", *task.goals)},
         "by_length": [[band["shortest"], band["longest"], band["accuracy"]] for band in bands],

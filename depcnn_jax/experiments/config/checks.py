@@ -21,6 +21,7 @@ from depcnn_jax.settings import (
     BLEND,
     NETWORK,
     POOLED,
+    PROMPT_BY_NAME,
     DataSettings,
     ModelSettings,
     RunSettings,
@@ -47,7 +48,6 @@ _CHOICES = {
     "model.trees": CONTROLS,
     "model.embedding": EMBEDDINGS,
     "model.pooling": POOLINGS,
-    "transformer.reads": ("text", "words", "bare_words"),
     "train.schedule": SCHEDULES,
     "train.dtype": ("float32", "bfloat16"),
 }
@@ -92,8 +92,11 @@ _OF_THE_HEAD = (
 )
 
 
-def run_settings(config: ConfigDict) -> RunSettings:
-    """Returns a config's settings, or refuses unknown keys and impossible values."""
+def run_settings(config: ConfigDict, is_released: bool = False) -> RunSettings:
+    """Returns a config's settings, or refuses unknown keys and impossible values.
+
+    Only a run that one of the first three releases began may read a transformer in their ways.
+    """
     defaults, given = flatten(default_config()), flatten(config)
     task = TASKS[config.task]
     known = defaults | encoder_keys()
@@ -126,7 +129,7 @@ def run_settings(config: ConfigDict) -> RunSettings:
         raise UserError(
             f"model.windows is {windows}; give different widths from 1 up, as '(3,4,5)'"
         )
-    _check_transformer(settings)
+    _check_transformer(settings, is_released)
     _check_training(settings.train)
     _check_data(settings.data)
     return settings
@@ -174,18 +177,18 @@ def _check_learner(settings: RunSettings, task: type[Task]) -> None:
         raise UserError("vectors is empty; name some, or set model.embedding to rand")
 
 
-def _check_transformer(settings: RunSettings) -> None:
+def _check_transformer(settings: RunSettings, is_released: bool) -> None:
     transformer = settings.transformer
+    if not is_released and transformer.reads != "text":
+        raise UserError("transformer.reads is only for stored runs; leave it out")
+    if not is_released and transformer.prompt == PROMPT_BY_NAME:
+        raise UserError("transformer.prompt=by_name is only for stored runs; give auto or a text")
     for key in (key for key in ("tune", "joint") if getattr(transformer, key)):
         is_named = settings.reads_vectors and settings.vectors.startswith(hub.PREFIX)
         if not (is_named or settings.init_from):
             raise UserError(
                 f"transformer.{key} needs a network on a transformer; set vectors to hf:NAME, or "
                 "name the recipe transformer"
-            )
-        if transformer.reads != "text":
-            raise UserError(
-                f"transformer.{key} needs the running text; leave out transformer.reads"
             )
 
 

@@ -157,6 +157,11 @@ def flatten(config: ConfigDict) -> dict[str, Any]:
     return traverse_util.flatten_dict(config.to_dict(), sep=".")
 
 
+def base_values() -> dict[str, Any]:
+    """Returns the defaults of settings.py by dotted key, which no recipe or config has changed."""
+    return traverse_util.flatten_dict(RunSettings().to_dict(), sep=".")
+
+
 def non_defaults(config: ConfigDict, *left_out: str) -> dict[str, Any]:
     """Returns the values that differ from `default_config()`, but for keys that start so."""
     defaults = flatten(default_config())

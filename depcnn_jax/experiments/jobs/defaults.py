@@ -1,72 +1,146 @@
-"""Finds stored runs again after a default has changed: each keeps those that it began with."""
+"""A run stores the defaults that it began with, and keeps them when a later version has others."""
 
 import contextlib
-import copy
 import dataclasses
 import logging
 import re
 from pathlib import Path
+from typing import Any, Self
 
+from flax import traverse_util
 from ml_collections import ConfigDict
 
 from depcnn_jax import migrations
 from depcnn_jax.experiments.config.checks import run_settings
-from depcnn_jax.experiments.config.loading import flatten, load_config, split_name
+from depcnn_jax.experiments.config.loading import base_values, flatten, split_name
 from depcnn_jax.experiments.config.tracking import default_origins
-from depcnn_jax.migrations import DEFAULTS_VERSION
+from depcnn_jax.experiments.jobs import provenance, released
+from depcnn_jax.models.catalog import ENCODERS, encoder_keys
 from depcnn_jax.settings import RunSettings
 from depcnn_jax.support.storage import digest, read_json
+from depcnn_jax.transformer import hub
 
 log = logging.getLogger(__name__)
 
+# What a run's files hold as `defaults`: the fields of `Defaults`, or the number of a release.
+StoredDefaults = dict[str, Any] | int
 
-def stored_defaults_version(workdir: Path) -> int:
-    """Returns the version of the defaults that a workdir began with, or for a new one today's.
 
-    The folds of one cross-validation, which may be trained as separate jobs, share a version.
+@dataclasses.dataclass(frozen=True)
+class Defaults:
+    """The values that a config and a recipe gave to the keys that the user left alone.
+
+    Attributes:
+        origin: That `CONFIG:RECIPE`.
+        given: The other keys that the config had. One that is in neither was added later.
+        source: The hash of the package's code at the time.
+        release: The number of a release that stored no defaults, or else 0.
     """
+
+    origin: str
+    values: dict[str, Any]
+    given: list[str]
+    source: str = ""
+    release: int = 0
+
+    @classmethod
+    def today(cls, config: ConfigDict) -> Self:
+        values, origins = flatten(config), default_origins(config)
+        origin = min(origins.values(), default="")
+        keys = {key for key in origins if origins[key] == origin}
+        if (recipe := origin.partition(":")[2]) in ENCODERS.plugins:  # Its fields are the user's.
+            keys -= {"model.encoder", *encoder_keys(recipe)}
+        own = {key: values[key] for key in sorted(keys)}
+        return cls(origin, own, sorted(values.keys() - keys), provenance.SOURCE)
+
+    def earlier(self, stored: StoredDefaults | None) -> "Defaults | None":
+        """Returns the defaults that a stored run has in place of these, if it may keep its own.
+
+        Under the same code, only an edit of the config's file changes a value. That is the user's.
+        """
+        if isinstance(stored, dict):
+            values = migrations.config_values(stored["values"])
+            theirs = Defaults(stored["origin"], values, stored["given"], stored["source"])
+            return theirs if theirs.origin == self.origin and theirs.source != self.source else None
+        if stored not in released.RELEASES:
+            return None
+        values = released.defaults(stored, self.origin)
+        given = [] if values else [*self.values]
+        return Defaults(self.origin, values, given, release=stored)
+
+    def to_stored(self) -> StoredDefaults:
+        return self.release or {k: v for k, v in vars(self).items() if k != "release"}
+
+    def applied_to(self, config: ConfigDict) -> ConfigDict:
+        """Returns the config with these defaults. A later key has its value from settings.py."""
+        today, base = Defaults.today(config), base_values()
+        kept = {key: v for key, v in flatten(config).items() if key in (*today.given, *self.given)}
+        known = {*base, *today.values, *encoder_keys()} - {*today.given}
+        later = {key: base[key] for key in today.values if key in base}
+        values = later | kept | {key: v for key, v in self.values.items() if key in known}
+        return ConfigDict(traverse_util.unflatten_dict(values, sep="."))
+
+    def settings(self, config: ConfigDict) -> RunSettings:
+        """Returns the checked settings of a config that has these defaults applied."""
+        settings = run_settings(config, is_released=self.release > 0)
+        if self.release and released.read_chains(flatten(config)):
+            return dataclasses.replace(settings, parser="chain")
+        return settings
+
+    def naming_keys(self, config: ConfigDict, *left_out: str) -> dict[str, Any]:
+        """Returns the values that tell a run from others. A later key counts once it is set."""
+        if self.release:
+            return released.naming_keys(flatten(config), *left_out)
+        base, known = base_values(), {*self.values, *self.given}
+        values = {k: v for k, v in flatten(config).items() if k in known or v != base.get(k)}
+        return {key: value for key, value in values.items() if not key.startswith(left_out)}
+
+    def warn_of_changes(self, config: ConfigDict, folder: Path) -> None:
+        today, kept = flatten(config), flatten(self.applied_to(config))
+        changed = [key for key in today if kept.get(key, today[key]) != today[key]]
+        if not str(kept.get("vectors")).startswith(hub.PREFIX):
+            changed = [key for key in changed if not key.startswith("transformer.")]
+        if changed:
+            log.warning(
+                "%s keeps the defaults that it began with: %s; to train with today's, name another "
+                "--workdir",
+                folder,
+                ", ".join(f"{key}={kept[key]} (now {today[key]})" for key in changed),
+            )
+
+
+def stored_defaults(workdir: Path) -> StoredDefaults | None:
+    """Reads a workdir's. The folds of a cross-validation, even as separate jobs, share theirs."""
     whole = workdir.parent if re.fullmatch(r"fold\d+", workdir.name) else workdir
-    versions = [DEFAULTS_VERSION]
-    for path in (workdir / "config.json", whole / "config.json", *whole.glob("fold*/config.json")):
+    for folder in (workdir, whole, *sorted(whole.glob("fold*"))):
         # `Workdir.check` refuses what cannot be read.
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AssertionError):
-            versions.append(migrations.workdir_description(read_json(path))["defaults"])
-    return min(versions)
-
-
-def with_defaults_of(version: int, config: ConfigDict, warn: bool = False) -> ConfigDict:
-    """Returns the config as the same command or program gave it in a version of the defaults."""
-    values = flatten(config)
-    earlier = migrations.earlier_defaults(
-        default_origins(config), version, lambda name: flatten(load_config(name))
-    )
-    if not (changed := {key: value for key, value in earlier.items() if value != values[key]}):
-        return config
-    if warn:
-        listed = ", ".join(f"{key}={value}" for key, value in changed.items())
-        log.warning("This run keeps the earlier defaults that it began with: %s", listed)
-    config = copy.deepcopy(config)
-    config.update_from_flattened_dict(changed)
-    return config
-
-
-def settings_in(version: int, config: ConfigDict) -> RunSettings:
-    """Returns the settings that a config from `with_defaults_of` had in that version."""
-    settings = run_settings(config)
-    parser = migrations.earlier_parser(flatten(config), version)
-    return dataclasses.replace(settings, parser=parser) if parser else settings
+            stored = migrations.workdir_description(read_json(folder / "config.json"))["defaults"]
+            if isinstance(stored, int) or {*stored} >= {"origin", "values", "given", "source"}:
+                return stored
+    return None
 
 
 def default_workdir(name: str, config: ConfigDict) -> Path:
-    """Returns `runs/CONFIG-HASH`, or the folder that the command made in an earlier version."""
+    """Returns `runs/CONFIG-HASH`, where the hash is of what the user gave."""
     file, recipe = split_name(name)
     stem = "-".join(filter(None, [Path(file).stem, recipe]))
+    today, values = Defaults.today(config), flatten(config)
 
-    def named(version: int) -> Path:
-        keys = migrations.naming_keys(flatten(with_defaults_of(version, config)), "job.")
+    def named(keys: Any) -> Path:
         return Path("runs", f"{stem}-{digest(keys)[:8]}")
 
-    for version in range(DEFAULTS_VERSION, 0, -1):
-        if (path := named(version)).exists() and stored_defaults_version(path) <= version:
-            return path
-    return named(DEFAULTS_VERSION)
+    def named_by(keys: list[str]) -> Path:
+        return named([today.origin, {k: values[k] for k in keys if not k.startswith("job.")}])
+
+    path = named_by(today.given)
+    if isinstance(stored := stored_defaults(path), dict) and not today.earlier(stored):
+        # An edit of the config's file gets the folder that the same values would get as flags.
+        before = migrations.config_values(stored["values"])
+        return named_by([*today.given, *(k for k, v in today.values.items() if before.get(k) != v)])
+    for release in () if path.exists() else released.RELEASES:
+        theirs = today.earlier(release) or today
+        old = named(theirs.naming_keys(theirs.applied_to(config), "job."))
+        if stored_defaults(old) in range(1, release + 1):
+            return old
+    return path

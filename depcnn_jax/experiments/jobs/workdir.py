@@ -10,10 +10,12 @@ from typing import Any
 from flax import traverse_util
 
 from depcnn_jax import migrations
+from depcnn_jax.experiments.config.loading import base_values
 from depcnn_jax.experiments.fitting.inputs import Inputs
 from depcnn_jax.experiments.fitting.results import RunResults
-from depcnn_jax.experiments.jobs import provenance
+from depcnn_jax.experiments.jobs import provenance, released
 from depcnn_jax.experiments.jobs.checkpoints import REFIT_FOLDER, FolderCheckpointer
+from depcnn_jax.experiments.jobs.defaults import Defaults
 from depcnn_jax.experiments.jobs.lock import locked
 from depcnn_jax.experiments.reporting.presentation import presentation
 from depcnn_jax.experiments.reporting.report import conclusions, report_page
@@ -28,7 +30,7 @@ from depcnn_jax.trees.errors import UserError
 
 log = logging.getLogger(__name__)
 
-FORMAT = 2
+FORMAT = 3
 
 _PROGRESS = ("history.jsonl", "pretraining.jsonl", "checkpoints", "tensorboard", REFIT_FOLDER)
 _RESULTS = ("metrics.json", "scores.json", "predictions.jsonl", "evidence.json", "report.html")
@@ -37,10 +39,10 @@ _EPOCHS = "config.train.epochs"
 
 
 class Workdir:
-    """The folder of the run that has these settings, under a version of the defaults."""
+    """The folder of the run that has these settings, and began with these defaults."""
 
-    def __init__(self, path: Path, settings: RunSettings, defaults_version: int) -> None:
-        self.path, self._settings, self._defaults_version = path, settings, defaults_version
+    def __init__(self, path: Path, settings: RunSettings, defaults: Defaults) -> None:
+        self.path, self._settings, self._defaults = path, settings, defaults
         self._run: dict[str, Any] = {"config": settings.to_dict()}
         self._presentation = presentation(TASKS[settings.task]())
         self._result_files = (*_RESULTS, *self._presentation.file_names)
@@ -51,7 +53,7 @@ class Workdir:
     def fold(self, number: int) -> "Workdir":
         """Returns the workdir that a fold of a cross-validation has inside this one."""
         settings = self._settings.at_fold(number)
-        return Workdir(self.path / f"fold{number}", settings, self._defaults_version)
+        return Workdir(self.path / f"fold{number}", settings, self._defaults)
 
     # Before a run.
 
@@ -59,7 +61,7 @@ class Workdir:
         """Refuses a folder that holds another run, or with `inputs` one that began on others."""
         if inputs:
             self._run["inputs"] = migrations.input_identities(
-                inputs.identities, inputs.parser.name, self._defaults_version
+                inputs.identities, inputs.parser.name, self._defaults.release
             )
             first = hosts.on_first(lambda: self._run)()
             with hosts.together():
@@ -94,7 +96,7 @@ class Workdir:
             "format": FORMAT,
             **self._run,
             "provenance": _distinct([*origins, provenance.current()]),
-            "defaults": self._defaults_version,
+            "defaults": self._defaults.to_stored(),
             "versions": provenance.versions(),
         }
         storage.write_json(self.path / "config.json", description)
@@ -245,10 +247,16 @@ def stored_settings(path: Path) -> RunSettings:
 
 
 def _description(path: Path) -> dict[str, Any]:
+    """Reads `config.json`, and gives its `config` the keys that were added since."""
     stored = storage.read_json(path / "config.json")
     if stored["format"] > FORMAT:
         raise UserError(f"{path} is from a newer version; upgrade depcnn_jax")
-    return migrations.workdir_description(stored)
+    stored = migrations.workdir_description(stored)
+    values = base_values()
+    if stored["defaults"] in released.RELEASES:
+        values |= released.defaults(stored["defaults"])
+    values |= traverse_util.flatten_dict(stored["config"], sep=".")
+    return stored | {"config": traverse_util.unflatten_dict(values, sep=".")}
 
 
 def _differences(*runs: dict[str, Any]) -> list[str]:
