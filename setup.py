@@ -74,7 +74,7 @@ setup(
     packages=[*find_packages(include=["depcnn_jax*"]), "depcnn_jax.configs"],
     package_dir={"depcnn_jax.configs": "configs"},
     package_data={
-        "depcnn_jax": ["py.typed", "*.pyi", "inputs/quickstart.conllu", "**/templates/*"]
+        "depcnn_jax": ["py.typed", "*.pyi", "inputs/*.conllu", "**/*.json", "**/templates/*"]
     },
     install_requires=CORE,
     extras_require={

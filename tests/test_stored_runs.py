@@ -81,6 +81,7 @@ def test_a_finished_run_is_found_by_its_command_and_predicts_as_it_did(expected,
     case, before = expected["runs"][name], sorted(Path("runs").iterdir())
     status, _, log = cli(*case["command"])
     assert status == 0 and f"{case['workdir']} holds this run, finished" in log
+    assert "transformer." not in log or name in ("transformer", "tuned", "refit", "continued")
     assert not epochs and sorted(Path("runs").iterdir()) == before
     assert read_json(Path(case["workdir"], "metrics.json")) == case["metrics"]
     assert_predicts_as_it_did(case["workdir"], case)

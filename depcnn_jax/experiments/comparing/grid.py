@@ -192,9 +192,7 @@ def _configs(
     return configs
 
 
-def _config(
-    name: str, values: Mapping[str, str], changes: Mapping[str, Any]
-) -> ConfigDict:
+def _config(name: str, values: Mapping[str, str], changes: Mapping[str, Any]) -> ConfigDict:
     keys: dict[str, Any] = dict(values)
     name = keys.pop("config", name)
     if "recipe" in keys:
