@@ -1,4 +1,4 @@
-"""The one list of dependencies. docs/development.md says why each is here."""
+"""The one list of dependencies. docs/development.md explains the less obvious ones."""
 
 from pathlib import Path
 
