@@ -81,7 +81,7 @@ setup(
         "full": FULL,
         "spacy": SPACY,
         "hf": HF,
-        "alternatives": ["cleanlab", "fasttext", "sentence-transformers"],
+        "alternatives": ["cleanlab", "sentence-transformers"],
         # PyTorch's wheels bring CUDA 13, and `jax[cuda]` 12. JAX has CUDA builds only for Linux.
         "cuda": ["jax[cuda13]; sys_platform == 'linux'"],
         "tpu": ["jax[tpu]"],

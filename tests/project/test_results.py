@@ -106,12 +106,15 @@ def test_a_comparison_goes_through_its_result_file_into_a_marked_table(results_f
         recipe: {"config": {"vectors": "v", "seed": 3, "model": {"encoder": recipe, "dim": 4}}}
         for recipe in ("depcnn", "dtbcnn")
     }
-    studies.publish("shipped-trec", {"score": "accuracy", "cells": cells}, records)
-    stored = fill_tables.result("shipped-trec")
+    studies.publish("both", {"score": "accuracy", "cells": cells}, records)
+    stored = fill_tables.result("both")
     assert stored["settings"] == {"vectors": "v", "model.dim": 4}
     assert stored["cells"][1]["settings"] == {"model.encoder": "dtbcnn"}
     assert stored["provenance"] == [{"a": 1}]
 
+    for recipe, cell in zip(records, cells, strict=True):
+        alone = {"score": "accuracy", "cells": [cell | {"values": {}}]}
+        studies.publish(f"shipped-trec-{recipe}", alone, records)
     page = fill_tables.filled("Before\n<!-- table: shipped -->\n|stale|\n<!-- end -->\nAfter")
     assert page.splitlines() == [
         "Before",
@@ -119,8 +122,8 @@ def test_a_comparison_goes_through_its_result_file_into_a_marked_table(results_f
         "",
         "| config | seeds | accuracy | paper |",
         "|---|---|---|---|",
-        "| [`trec:depcnn`](../results/shipped-trec.json) | 2 | 91.0 ± 1.4 | 95.0 |",
-        "| [`trec:dtbcnn`](../results/shipped-trec.json) | 1 | 87.6 | 96.0 |",
+        "| [`trec:depcnn`](../results/shipped-trec-depcnn.json) | 2 | 91.0 ± 1.4 | 95.0 |",
+        "| [`trec:dtbcnn`](../results/shipped-trec-dtbcnn.json) | 1 | 87.6 | 96.0 |",
         "| `sst5:depcnn` |  | not run | 44.3 |",
         "| `sst5:dtbcnn` |  | not run | 49.9 (mean), 51.4 (best) |",
         "",
@@ -141,19 +144,6 @@ def test_only_a_significant_difference_is_bold(verdict, shown):
 def test_runs_are_averaged_within_their_group():
     runs = [{"way": way, "after": {"all": x}} for way, x in [("a", 0.5), ("b", 0.1), ("a", 0.75)]]
     assert [*fill_tables.means_by(runs, "way", "after.all")] == [("a", "62.5"), ("b", "10.0")]
-
-
-def test_the_alternative_beside_blend_has_the_best_mean_and_not_the_best_seed(results_folder):
-    scores = {"blend": [0.7, 0.8], "tfidf": [0.1, 0.9], "fasttext": [0.6, 0.62], "table_mean": [0]}
-    runs = {
-        f"{name}/{rows}/{method}/{seed}": {"accuracy": accuracy if rows == 100 else 1}
-        for name in ("banking77", "trec", "sst5", "mr", "cr", "mpqa", "kuake_qic")
-        for rows in (100, 1000)
-        for method, accuracies in scores.items()
-        for seed, accuracy in enumerate(accuracies)
-    }
-    (results_folder / "choices.json").write_text(json.dumps(runs))
-    assert [*fill_tables.few_rows()][2] == ("TREC", "75.0 ± 7.1 (61.0)", "100.0 ± 0.0 (100.0)")
 
 
 def test_the_pages_show_every_table_and_result_file_as_the_filler_gives_them():

@@ -23,8 +23,7 @@ PYTHONS = ("3.11", "3.14")
 LINUX = "x86_64-manylinux_2_28"
 SYSTEMS = (LINUX, "aarch64-apple-darwin", "x86_64-pc-windows-msvc")
 LINUX_ONLY = {"tpu"}
-# Pure Python with no wheel, and fastText, for which the docs ask for a compiler.
-FROM_SOURCE = ("promise", "fasttext")
+FROM_SOURCE = ("promise",)  # Pure Python with no wheel.
 UV = [sys.executable, "-m", "uv"]
 
 

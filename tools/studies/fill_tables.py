@@ -98,13 +98,13 @@ def means_by(runs: Sequence[dict], group: str, *keys: str) -> Rows:
 @table
 def shipped() -> Rows:
     yield "config", "seeds", "accuracy", "paper"
-    for name, study, paper in [
-        ("trec:depcnn", "shipped-trec", "95.0"),
-        ("trec:dtbcnn", "shipped-trec", "96.0"),
-        ("sst5:depcnn", "shipped-sst5", "44.3"),
-        ("sst5:dtbcnn", "shipped-sst5", "49.9 (mean), 51.4 (best)"),
+    for name, paper in [
+        ("trec:depcnn", "95.0"),
+        ("trec:dtbcnn", "96.0"),
+        ("sst5:depcnn", "44.3"),
+        ("sst5:dtbcnn", "49.9 (mean), 51.4 (best)"),
     ]:
-        ours = cell(study, name.partition(":")[2])
+        ours = cell(study := f"shipped-{name.replace(':', '-')}")
         yield link(study, f"`{name}`"), len(ours.get("runs", ())) or "", score(ours), paper
 
 
@@ -131,19 +131,7 @@ _TUNED_MODELS = {
 
 @table
 def tuned_syntax() -> Rows:
-    yield "on a tuned MiniLM", *(link(f"tuned-syntax-{k}", name) for k, name in _TUNED_SETS.items())
-    scores = {
-        each["values"]["recipe"]: score(each)
-        for key in _TUNED_SETS
-        for each in result(f"tuned-syntax-{key}")["cells"]
-    }
-    for model, name in _TUNED_MODELS.items():
-        yield name, *(scores.get(f"{key}-{model}", "") for key in _TUNED_SETS)
-
-
-@table
-def tuned_syntax_gains() -> Rows:
-    yield "model", "against", *_TUNED_SETS.values()
+    yield "model", "against", *(link(f"tuned-syntax-{k}", n) for k, n in _TUNED_SETS.items())
     tests = result("tuned-syntax")["tests"]
     gains = {(t["model"], t["against"], t["set"]): corrected_gain(t) for t in tests}
     for pair in dict.fromkeys((test["model"], test["against"]) for test in tests):
@@ -156,8 +144,8 @@ _WITH_MODES = {"trec": "TREC", "sst5": "SST-5", "sst2": "SST-2", "trecqa": "TREC
 
 @table
 def depth() -> Rows:
-    yield "set", "runs", "CNN", "depCNN", "difference", "paper's CNN", "paper's depCNN"
-    for key, name, *paper in [
+    yield "set", "runs", "depCNN (paper)", "over the CNN", "paper's gain"
+    for key, name, paper_cnn, paper in [
         ("trec", "TREC", 93.6, 95.0),
         ("sst5", "SST-5", 43.2, 44.3),
         ("sst2", "SST-2", 82.9, 83.4),
@@ -166,22 +154,26 @@ def depth() -> Rows:
         ("cr", "CR", 81.4, 83.1),
         ("mpqa", "MPQA", 79.9, 80.7),
         ("quora", "Quora", 79.3, 79.7),
-        ("kuake_qic", "KUAKE-QIC", "", ""),
-        ("covid_pairs", "COVID pairs", "", ""),
+        ("kuake_qic", "KUAKE-QIC", 0, 0),
+        ("covid_pairs", "COVID pairs", 0, 0),
     ]:
         study, mode = f"depth-{key}", ["static"] if key in _WITH_MODES else []
-        cnn, ours = cell(study, "cnn", *mode), cell(study, "depcnn", *mode)
-        yield link(study, name), len(ours["runs"]), score(cnn), score(ours), gain(ours), *paper
+        ours = cell(study, "depcnn", *mode)
+        shown = score(ours) + (f" ({paper})" if paper else "")
+        if cell(f"shipped-{key}-depcnn"):
+            shown = "[above](#the-shipped-configs)"
+        their_gain = f"{paper - paper_cnn:+.1f}" if paper else ""
+        yield link(study, name), len(ours["runs"]), shown, gain(ours), their_gain
 
 
 @table
 def controls() -> Rows:
-    yield "model", "seeds", "parser's trees", "chains", "random trees", "shuffled relations"
+    yield "model", "seeds", "chains", "random trees", "shuffled relations"
     for model, model_name in {"depcnn": "depCNN", "dtbcnn": "d-TBCNN"}.items():
         for key in ("trec", "sst5"):
             parsed, *others = result(study := f"controls-{model}-{key}")["cells"]
             name, gains = link(study, f"{model_name}, {_WITH_MODES[key]}"), [*map(gain, others), ""]
-            yield name, len(parsed["runs"]), score(parsed), *gains[:3]
+            yield name, len(parsed["runs"]), *gains[:3]
 
 
 @table
@@ -189,7 +181,6 @@ def baselines() -> Rows:
     studies = {f"baselines-{key}": _WITH_MODES[key] for key in ("trec", "sst5", "trecqa")}
     yield "recipe", *(link(study, name) for study, name in studies.items())
     papers: dict[str, tuple] = {
-        "depcnn": (95.0, 44.3, 75.0),
         "svm": (86.4, 30.9, None),
         "svm_tags": (89.6, 29.7, None),
         "paragraph_vectors": (42.3, 41.0, 52.7),
@@ -197,7 +188,7 @@ def baselines() -> Rows:
         "gru": (92.8, 42.0, None),
         "lstm": (90.0, 42.9, None),
     }
-    for recipe in [c["values"]["recipe"] for c in result("baselines-trec")["cells"]]:
+    for recipe in [c["values"]["recipe"] for c in result("baselines-trec")["cells"][1:]]:
         row = [f"`{recipe}`"]
         for study, paper in zip(studies, papers.get(recipe, [None] * 3), strict=True):
             ours = cell(study, recipe)
@@ -207,25 +198,15 @@ def baselines() -> Rows:
 
 @table
 def pooling() -> Rows:
-    yield "model", "pooling", "SST-5", "difference", "paper", "SST-2", "paper"
-    for model, name, kind, five, two in [
-        ("dtbcnn", "d-TBCNN", "global", 49.4, ""),
-        ("dtbcnn", "d-TBCNN", "k_slot", 49.9, 87.9),
-        ("ctbcnn", "c-TBCNN", "global", 48.5, ""),
-        ("ctbcnn", "c-TBCNN", "three_slot", 48.7, 86.8),
+    yield "model", "SST-5, global pooling", "gain from slots", "paper's gain", "SST-2, with slots"
+    for model, name, five, five_with_slots, two in [
+        ("dtbcnn", "d-TBCNN", 49.39, 49.94, 87.9),
+        ("ctbcnn", "c-TBCNN", 48.48, 48.69, 86.8),
     ]:
-        ours = cell(study := f"pooling-{model}", kind)
-        binary = score(ours, "binary_accuracy")
-        yield link(study, name), f"`{kind}`", score(ours), gain(ours), five, binary, two
-
-
-@table
-def dropout_by_word() -> Rows:
-    yield "set", "by use", "by word", "difference"
-    for key in ("trec", "sst5"):
-        results = result(study := f"dropout-{key}")
-        scores = [points(each["dev"]["accuracy"]) for each in results["cells"]]
-        yield link(study, _WITH_MODES[key]), *scores, gain(results["cells"][1])
+        whole, slots = result(study := f"pooling-{model}")["cells"]
+        gains = gain(slots), f"{five_with_slots - five:+.2f}"
+        binary = f"{score(slots, 'binary_accuracy')} ({two})"
+        yield link(study, name), f"{score(whole)} ({five:.1f})", *gains, binary
 
 
 @table
@@ -252,63 +233,45 @@ def systems() -> Rows:
 
 
 def choice_scores(part: str, method: str, name: str = "accuracy") -> list[float]:
-    """Returns each seed's value for a method, on a set and its rows, such as `trec/100`."""
+    """Returns each seed's value for a method, on a set and its rows, such as `trec/all`."""
     runs = result("choices").items()
     return [run[name] for key, run in runs if key.startswith(f"{part}/{method}/")]
 
 
-def choice(part: str, method: str, name: str = "accuracy") -> str:
-    scores = choice_scores(part, method, name)
+def choice(part: str, method: str) -> str:
+    scores = choice_scores(part, method)
     return points(summarize(scores)) if scores else ""
 
 
 @table
 def choices() -> Rows:
-    sets = "BANKING77, ten a class", "with a typo", "BANKING77", "TREC", "SST-5"
+    sets = "BANKING77, ten a class", "BANKING77", "TREC", "SST-5"
     yield "method", *sets, "MB", "training, s", "texts a second"
     for method, name in {
         "blend": "`blend`",
         "tfidf": "TF-IDF of words and characters, linear SVM",
-        "fasttext": "fastText",
         "table_mean": "mean subword vector, logistic regression",
         "minilm": "`all-MiniLM-L6-v2`, frozen, logistic regression",
-        "setfit": "the same, tuned as in SetFit",
-        "blend_mpnet": "`blend` on `all-mpnet-base-v2`",
     }.items():
-        few = [choice("banking77/ten", method, kind) for kind in ("accuracy", "typos")]
+        few = choice("banking77/ten", method)
         whole = [choice(f"{key}/all", method) for key in ("banking77", "trec", "sst5")]
-        sizes = [choice_scores(f"banking77/{rows}", method, "bytes") for rows in ("all", "ten")]
-        speed = ["", ""]
-        if timed := result("choices").get(f"speed/{method}"):
-            rate = timed["texts_a_second"]
-            speed = [f"{timed['train_seconds']:.0f}", f"{round(rate, -1 if rate < 1000 else -2):,}"]
-        yield name, *few, *whole, round((sizes[0] or sizes[1])[0] / 1e6), *speed
-
-
-@table
-def few_rows() -> Rows:
-    def shown(part: str) -> str:
-        others = (choice_scores(part, method) for method in ("tfidf", "table_mean", "fasttext"))
-        return f"{choice(part, 'blend')} ({percent(*max(others, key=statistics.mean))})"
-
-    yield "set", "100 rows", "1,000 rows"
-    for name in ("BANKING77", "TREC", "SST-5", "MR", "CR", "MPQA", "KUAKE-QIC"):
-        key = {"SST-5": "sst5", "KUAKE-QIC": "kuake_qic"}.get(name, name.lower())
-        yield name, shown(f"{key}/100"), shown(f"{key}/1000")
+        size = choice_scores("banking77/all", method, "bytes")[0]
+        timed = result("choices")[f"speed/{method}"]
+        rate = round(timed["texts_a_second"], -1 if timed["texts_a_second"] < 1000 else -2)
+        yield name, few, *whole, round(size / 1e6), f"{timed['train_seconds']:.0f}", f"{rate:,}"
 
 
 @table
 def best() -> Rows:
-    yield "set", "score", "over depCNN", "with contextual vectors", "papers' best run"
-    for name, study, values, contextual, paper in [
-        ("TREC", "shipped-trec", ["best"], ["contextual-trec", "best"], 96.0),
-        ("SST-5", "shipped-sst5-best", [], ["contextual-sst5"], 51.4),
-        ("TREC-QA", "best-trecqa", ["soft_match"], ["contextual-trecqa"], 75.0),
-        ("Quora", "best-quora", ["soft_match"], [], 80.4),
+    yield "set", "score", "over depCNN", "papers' best run"
+    for name, study, values, paper in [
+        ("TREC", "shipped-trec-best", [], 96.0),
+        ("SST-5", "shipped-sst5-best", [], 51.4),
+        ("TREC-QA", "best-trecqa", ["soft_match"], 75.0),
+        ("Quora", "best-quora", ["soft_match"], 80.4),
     ]:
         ours = cell(study, *values)
-        with_context = link(contextual[0], score(cell(*contextual))) if contextual else ""
-        yield link(study, name), score(ours), gain(ours), with_context, paper
+        yield link(study, name), score(ours), gain(ours), paper
 
 
 @table
@@ -365,8 +328,8 @@ def new_intents() -> Rows:
 
 @table
 def more_rows() -> Rows:
-    yield "model", "before", "after", "absent classes, before", "absent classes, after"
-    keys = "before.all", "after.all", "before.lacking", "after.lacking"
+    yield "model", "absent classes, before", "after"
+    keys = "before.lacking", "after.lacking"
     yield from means_by(result("fine_tuning")["same_kind"], "case", *keys)
 
 
@@ -396,7 +359,9 @@ def answer_thresholds() -> Rows:
     encoder = result("matching")["encoder_thresholds"]["answer"]
     for threshold, row in result("matching")["thresholds"]["answer"].items():
         keys = "answered", "right", "strange_answered"
-        yield threshold, *(f"{percent(row[k])} ({percent(encoder[threshold][k])})" for k in keys)
+        if threshold in ("0.3", "0.5", "0.7"):
+            cells = (f"{percent(row[k])} ({percent(encoder[threshold][k])})" for k in keys)
+            yield threshold, *cells
 
 
 @table
@@ -415,11 +380,10 @@ def dedupe_thresholds() -> Rows:
 @table
 def wrong_labels() -> Rows:
     runs = result("labels")["audit"]
-    yield "order", *(f"seed {run['seed']}" for run in runs), "mean"
+    yield "order", "average precision"
     for method in (key for key in runs[0] if key != "seed"):
-        scores = [run[method] for run in runs]
         name = "`audit`" if method == "audit" else f"cleanlab's `{method}`"
-        yield name, *map(percent, scores), percent(*scores)
+        yield name, points(summarize([run[method] for run in runs]))
 
 
 @table
@@ -434,26 +398,9 @@ def chosen_rows() -> Rows:
 
 
 @table
-def pool_memory() -> Rows:
-    yield "rows in the pool", "peak MB with no model", "with the default model"
-    runs = result("labels")["memory"]
-    for rows in dict.fromkeys(run["rows"] for run in runs):
-        yield f"{rows:,}", *(f"{run['megabytes']:,.0f}" for run in runs if run["rows"] == rows)
-
-
-@table
-def promises() -> Rows:
-    counts = "promised", "broken_on_the_other_half", "broken_in_truth"
-    yield "set", "`--max_error`", "seed", "answered", *(key.replace("_", " ") for key in counts)
-    names = {"banking77": "BANKING77", "hint3_sofmattress": "HINT3"}
-    for run in sorted(result("labels")["calibrate"], key=lambda r: (r["set"], r["max_error"])):
-        case = names[run["set"]], run["max_error"], run["seed"]
-        yield *case, percent(run["answered"]), *(run[key] for key in counts)
-
-
-@table
 def gate() -> Rows:
     runs, power = result("labels")["gate"], result("labels")["power"]
+    power = [run for run in power if run["rows"] in (200, 500, 1000, 2000)]
     yield "the new model is", *(f"{run['rows']:,} rows" for run in power)
     names = {"accuracy": "accuracy", "map": "MAP", "micro_f1": "micro F1", "r2": "R²"}
     for key, name in (names | {"r2_skewed": "R², with skewed labels"}).items():

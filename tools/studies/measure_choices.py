@@ -15,7 +15,6 @@ import fnmatch
 import functools
 import json
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -36,22 +35,19 @@ import depcnn_jax as dj
 from depcnn_jax.experiments.jobs import provenance
 from depcnn_jax.inputs.files.reader import Layout
 from depcnn_jax.inputs.sources import load_examples
-from depcnn_jax.inputs.splits import Splitter
 from depcnn_jax.support.storage import cache_dir, read_json, write_text
 from depcnn_jax.trees.tree import as_string
 
 RESULTS = Path(__file__).parents[2] / "results" / "choices.json"
-SETS = ("banking77", "trec", "sst5", "mr", "cr", "mpqa", "kuake_qic")
-MPNET = "hf:sentence-transformers/all-mpnet-base-v2"
 
 Rows = list[tuple[str, str]]
 
 
-def blend(texts: list[str], labels: list[str], seed: int, vectors: str = "subword") -> Fitted:
+def blend(texts: list[str], labels: list[str], seed: int) -> Fitted:
     """Trains as `classify` does on a file with no dev part, and predicts from the saved model."""
     with tempfile.TemporaryDirectory() as scratch:
         config = dj.load_config("classify")
-        config.update(seed=seed, vectors=vectors)
+        config.update(seed=seed)
         config.data.seed = seed
         config.data.train = write_csv(
             Path(scratch, "train.csv"), [*zip(texts, labels, strict=True)]
@@ -63,24 +59,15 @@ def blend(texts: list[str], labels: list[str], seed: int, vectors: str = "subwor
         metrics = dj.train_and_evaluate(config, Path(scratch, "run"))
         assert metrics.get("epoch", 0) < config.train.epochs, "the best epoch is at the cap"
         model = dj.load(Path(scratch, "run"))
-        model.predict(["text"])  # Loads any transformer before its folder goes.
+        model.predict(["text"])  # Loads all of it before its folder goes.
         return functools.partial(guesses, model), folder_bytes(Path(scratch, "run", "model"))
 
 
-SMALL = {"blend": blend} | {
-    f.__name__: f for f in (alternatives.tfidf, alternatives.table_mean, alternatives.fasttext)
-}
-METHODS: dict[str, Callable[[list[str], list[str], int], Fitted]] = {
-    **SMALL,
-    "minilm": alternatives.minilm,
-    "setfit": alternatives.setfit,
-    "blend_mpnet": functools.partial(blend, vectors=MPNET),
-}
-PARTS = ["banking77/ten", *(f"{name}/{rows}" for rows in (100, 1000, "all") for name in SETS)]
+SMALL = {"blend": blend, "tfidf": alternatives.tfidf, "table_mean": alternatives.table_mean}
+METHODS: dict[str, Callable[..., Fitted]] = {**SMALL, "minilm": alternatives.minilm}
+PARTS = ("banking77/ten", "banking77/all", "trec/all", "sst5/all")
 RUNS = [f"{part}/{method}/{seed}" for seed in range(3) for part in PARTS for method in SMALL]
-# The transformers are slow, so they have one seed.
-RUNS += [f"{part}/minilm/0" for part in ("banking77/ten", "banking77/all", "trec/all", "sst5/all")]
-RUNS += ["banking77/ten/setfit/0", "banking77/all/blend_mpnet/0"]
+RUNS += [f"{part}/minilm/0" for part in PARTS]  # It is slow, so it has one seed.
 
 
 def guesses(model: Any, texts: list[str]) -> list[str]:
@@ -103,46 +90,21 @@ def banking_file(name: str) -> str:
 
 @functools.cache
 def train_and_test(name: str, ten_a_class: bool = False) -> list[Rows]:
-    """A set with no test part of its own gives up a tenth."""
     if name == "banking77":
         files = map(banking_file, ("train_10" if ten_a_class else "train", "test"))
         parts = [load_examples(f, "train", Layout(renamed={"label": "category"})) for f in files]
-    elif name in ("mr", "cr", "mpqa"):
-        parts = Splitter(0, "text").hold_out(load_examples(f"tfds:{name}", "train", Layout()))
     else:
         parts = [load_examples(f"tfds:{name}", part, Layout()) for part in ("train", "test")]
     return [[(as_string(example.text), example.label) for example in part] for part in parts]
 
 
-def mistyped(text: str, rng: np.random.Generator) -> str:
-    """Swaps two neighbouring inner letters of one word of six letters or more."""
-    if not (words := list(re.finditer(r"[A-Za-z]{6,}", text))):
-        return text
-    word = words[rng.integers(len(words))]
-    at = rng.integers(word.start() + 1, word.end() - 2)
-    return text[:at] + text[at + 1] + text[at] + text[at + 2 :]
-
-
 def accuracies(run: str) -> dict[str, Any]:
     name, rows, method, seed = run.split("/")
     train, test = train_and_test(name, rows == "ten")
-    if rows.isdecimal():
-        train = [
-            train[n] for n in np.random.default_rng(int(seed)).permutation(len(train))[: int(rows)]
-        ]
     predict, size = METHODS[method]([t for t, _ in train], [label for _, label in train], int(seed))
-    texts, labels, rng = (
-        [t for t, _ in test],
-        [label for _, label in test],
-        np.random.default_rng(0),
-    )
-    forms = {"accuracy": texts} | (
-        {"typos": [mistyped(t, rng) for t in texts]} if rows == "ten" else {}
-    )
-    scores = {
-        key: round(float(np.mean(np.equal(predict(v), labels))), 5) for key, v in forms.items()
-    }
-    return scores | {"bytes": size} | (provenance.current() if method.startswith("blend") else {})
+    is_right = np.equal(predict([text for text, _ in test]), [label for _, label in test])
+    scores = {"accuracy": round(float(is_right.mean()), 5)}
+    return scores | {"bytes": size} | (provenance.current() if method == "blend" else {})
 
 
 def speeds() -> None:
@@ -167,7 +129,7 @@ def speeds() -> None:
         )
         seconds["blend"] = time.perf_counter() - start
         predictors["blend"] = dj.load(f"{scratch}/run").predict
-    for method in ("tfidf", "table_mean", "fasttext", "minilm"):
+    for method in ("tfidf", "table_mean", "minilm"):
         start = time.perf_counter()
         predictors[method], _ = METHODS[method](texts, labels, 0)
         seconds[method] = time.perf_counter() - start

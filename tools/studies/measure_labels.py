@@ -1,11 +1,10 @@
-"""Measures `audit`, `suggest`, `calibrate` and `evaluate --against`.
+"""Measures `audit`, `suggest` and `evaluate --against`.
 
     python tools/studies/measure_labels.py [FIGURE ...]
 
-The figures are audit, speed, suggest, memory, calibrate, gate and power. Each is added
-to results/labels.json. `audit` needs the extra `alternatives`, and `speed` an idle machine.
-DEPCNN_DATA_DIR needs TREC, and a train.csv and a test.csv in each of banking77/ (text, category),
-nlupp_banking/ (text, label) and hint3_sofmattress/ (sentence, label).
+The figures are audit, speed, suggest, gate and power. Each is added to results/labels.json.
+`audit` needs the extra `alternatives`, and `speed` an idle machine. DEPCNN_DATA_DIR needs TREC, and
+a train.csv and a test.csv in banking77/ (text, category) and in nlupp_banking/ (text, label).
 """
 
 import functools
@@ -16,7 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -32,24 +31,19 @@ import depcnn_jax as dj
 from depcnn_jax.apps.labelling import audit as auditing
 from depcnn_jax.apps.labelling.out_of_fold import judge_labels
 from depcnn_jax.apps.predicting import layout_for
-from depcnn_jax.apps.release.calibrate import answers_of
 from depcnn_jax.apps.release.gate import MARGIN
 from depcnn_jax.apps.release.scoring import Scored, labelled_rows, learnt_rows, score_rows
 from depcnn_jax.experiments.fitting import blend
-from depcnn_jax.inference import folder
-from depcnn_jax.inference.abstention import Abstention
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inputs.files.reader import Layout
 from depcnn_jax.inputs.sources import load_examples
 from depcnn_jax.tasks.evaluation.noninferiority import Gains, significant_losses
-from depcnn_jax.tasks.evaluation.risk_control import Answers, certify
 from depcnn_jax.trees.tree import as_string
 
 RESULTS = Path(__file__).parents[2] / "results" / "labels.json"
 SEEDS = (0, 1, 2)
 FILE_SIZES = (100, 200, 300, 500, 1000, 2000, 3000)
 SCRATCH = tempfile.TemporaryDirectory()
-TEXT_COLUMNS = {"nlupp_banking": "text", "hint3_sofmattress": "sentence"}
 
 
 def scratch(name: str) -> Path:
@@ -57,9 +51,9 @@ def scratch(name: str) -> Path:
 
 
 def parts(name: str) -> list[Rows]:
-    if name not in TEXT_COLUMNS:
+    if name != "nlupp_banking":
         return train_and_test(name)
-    layout = Layout(renamed={"text": TEXT_COLUMNS[name]}, label_sets=name == "nlupp_banking")
+    layout = Layout(label_sets=True)
     files = (Path(os.environ["DEPCNN_DATA_DIR"], name, f"{p}.csv") for p in ("train", "test"))
     read = (load_examples(str(file), "train", layout) for file in files)
     return [[(as_string(example.text), example.label) for example in part] for part in read]
@@ -187,66 +181,6 @@ def suggest() -> list[dict[str, Any]]:
     return [labelling_run(name, parts(name), seed) for name in names for seed in SEEDS]
 
 
-def memory() -> list[dict[str, Any]]:
-    """Gives `suggest` pools whose rows are each made of two messages' halves."""
-    folder.save(fit("banking77", train_and_test("banking77", True)[0], 0), scratch("few"))
-    words, rng = [text.split() for text, _ in parts("banking77")[0]], np.random.default_rng(0)
-
-    def texts(count: int) -> Iterator[tuple[str, str]]:
-        for a, b in rng.integers(len(words), size=(count, 2)):
-            yield " ".join(words[a][: len(words[a]) // 2] + words[b][len(words[b]) // 2 :]), ""
-
-    runs = []
-    for count in (100_000, 1_000_000):
-        path = write_csv(scratch("pool.csv"), texts(count))
-        for model in ([], [f"--model={scratch('few')}"]):
-            flags = [*model, f"--input={path}", "--count=77", f"--output={scratch('next.csv')}"]
-            megabytes = cost("suggest", *flags)["megabytes"]
-            runs.append({"rows": count, "model": bool(model), "megabytes": megabytes})
-            print(runs[-1], flush=True)
-    return runs
-
-
-def promises(answers: Answers, max_error: float) -> dict[str, Any]:
-    """Calibrates on 200 random halves, and holds each promise against the rows.
-
-    The other half has luck of its own, so its error can pass the rate where the true one does not.
-    Half-sized samples that are drawn with replacement have a known true error, that of all rows.
-    """
-    rng, count = np.random.default_rng(0), len(answers.is_wrong)
-
-    def outcome(sample: Answers, future: Answers) -> tuple[bool, float, bool]:
-        if (least := certify(sample, max_error)) is None:
-            return False, 0.0, False
-        given = future.given_at(least)
-        return True, given.mean(), future.is_wrong[given].sum() > max_error * given.sum()
-
-    halves = [np.array_split(rng.permutation(count), 2) for _ in range(200)]
-    promised, answered, broken = np.array([outcome(*map(answers.take, h)) for h in halves]).T
-    draws = (answers.take(rng.integers(count, size=count // 2)) for _ in range(200))
-    return {
-        "promised": int(promised.sum()),
-        "answered": answered.sum() / max(promised.sum(), 1),
-        "broken_on_the_other_half": int(broken.sum()),
-        "broken_in_truth": sum(int(outcome(draw, answers)[2]) for draw in draws),
-        "answered_from_all": outcome(answers, answers)[1],
-    }
-
-
-def calibrate() -> list[dict[str, Any]]:
-    runs = []
-    for name, rates in {"banking77": (0.02, 0.05), "hint3_sofmattress": (0.2, 0.3, 0.4)}.items():
-        for seed in SEEDS[:2]:
-            scored = scored_on_test(name, whole_model(name, seed))
-            for rate in rates:
-                answers = answers_of(scored, Abstention(rate, out_of_scope="NO_NODES_DETECTED"))
-                runs.append(
-                    {"set": name, "seed": seed, "max_error": rate} | promises(answers, rate)
-                )
-                print(runs[-1], flush=True)
-    return runs
-
-
 def gate() -> list[dict[str, Any]]:
     """Counts how often a model passes that is worse by just the margin."""
     runs = []
@@ -282,4 +216,4 @@ def power() -> list[dict[str, Any]]:
 
 
 if __name__ == "__main__":
-    measure([audit, speed, suggest, memory, calibrate, gate, power], RESULTS)
+    measure([audit, speed, suggest, gate, power], RESULTS)

@@ -33,10 +33,6 @@ PARSER = "--config.parser=spacy:en_core_web_lg"
 SPACY = f"{PARSER} {VECTORS}"
 STRONG = f"--config.parser=spacy:en_core_web_trf {VECTORS}"
 CHINESE = "--config.parser=stanza:runs/stanza/zh-hans"  # From train_stanza.py.
-# The transformers' figures are for words that are read with no leading space.
-BARE = "--config.transformer.reads=bare_words"
-ROBERTA = f"{PARSER} --config.vectors=hf:FacebookAI/roberta-base {BARE}"
-MPNET = f"--config.vectors=hf:sentence-transformers/all-mpnet-base-v2 {BARE}"
 
 
 def epochs(most: int, patience: int = 0) -> str:
@@ -57,9 +53,7 @@ BASELINES = (
     "--vary=recipe=depcnn,svm,svm_tags,svm_tfidf,naive_bayes,paragraph_vectors,average,"
     "rnn,gru,lstm,bilstm,tree_lstm"
 )
-BY_WORD = "--vary=model.dropout_by_word=false,true --part=dev"
 TREES = "--vary=model.trees=parsed,chain,random"
-BY_USE = "--config.model.dropout_by_word=false"  # As in the paper.
 RELATIONS = f"{TREES},shuffled_relations"
 
 TRANSFORMERS = {
@@ -87,9 +81,11 @@ HINT3 += " --config.data.text_column=sentence"
 
 # The arguments of `depcnn compare`. Those named shipped-* change nothing in how a config trains.
 STUDIES = {
-    "shipped-trec": f"--config=trec --vary=recipe=depcnn,dtbcnn,best --seeds=5 {SPACY}",
-    "shipped-sst5": f"--config=sst5 --vary=recipe=depcnn,dtbcnn --seeds=3 {SPACY}",
-    "shipped-sst5-best": f"--config=sst5:best --seeds=3 {SPACY}",
+    **{
+        f"shipped-{name}-{recipe}": f"--config={name}:{recipe} --seeds={seeds} {SPACY}"
+        for name, seeds in {"trec": 5, "sst5": 3}.items()
+        for recipe in ("depcnn", "dtbcnn", "best")
+    },
     "nlupp": f"--config=multilabel --vary=recipe=svm_chars,blend --seeds=3 {NLUPP}",
     **{
         f"sick-{kind}": f"--config=sick_{kind} --vary=recipe=svm_chars,pair_blend --seeds=3"
@@ -107,32 +103,18 @@ STUDIES = {
     "depth-quora": f"--config=quora {DEPTH} --seeds=3 {QUORA}",
     "best-trecqa": f"--config=trecqa {SOFT_MATCH} --seeds=5 {VECTORS}",
     "best-quora": f"--config=quora {SOFT_MATCH} --seeds=3 {QUORA}",
-    "contextual-trec": f"--config=trec --vary=recipe=depcnn,best --seeds=3 {PAPER} {ROBERTA}",
-    "contextual-sst5": (  # The phrases would take the transformer five times as long.
-        "--config=sst5:best --config.data.phrases=false --config.train.batch_size=50 "
-        "--config.train.average=0.995 --config.train.learning_rate=0.001 "
-        f"--seeds=3 {epochs(10, patience=4)} {ROBERTA}"
-    ),
-    "contextual-trecqa": f"--config=trecqa:soft_match --seeds=3 {MPNET}",
     "controls-depcnn-trec": f"--config=trec {TREES} --seeds=10 {PAPER} {SPACY}",
     "controls-depcnn-sst5": f"--config=sst5 {TREES} --seeds=5 {SST}",
-    "controls-dtbcnn-trec": (
-        f"--config=trec:dtbcnn {RELATIONS} --seeds=5 {epochs(15)} {SPACY} {BY_USE}"
-    ),
+    "controls-dtbcnn-trec": f"--config=trec:dtbcnn {RELATIONS} --seeds=5 {epochs(15)} {SPACY}",
     "controls-dtbcnn-sst5": (
         f"--config=sst5:dtbcnn {RELATIONS} --config.model.pooling=global "
-        f"--seeds=3 {epochs(5)} {SPACY} {BY_USE}"
+        f"--seeds=3 {epochs(5)} {SPACY}"
     ),
     "baselines-trecqa": f"--config=trecqa {BASELINES},word_count --seeds=3 {VECTORS}",
     "baselines-trec": f"--config=tools/studies/trec_30_epochs.py {BASELINES} --seeds=3 {SPACY}",
     "baselines-sst5": f"--config=sst5 {BASELINES} --seeds=3 {SST}",
-    **{
-        f"dropout-{name}": f"--config={name}:dtbcnn {BY_WORD} --seeds=5 {SPACY}"
-        for name in ("trec", "sst5")
-    },
     "pooling-dtbcnn": (
-        "--config=sst5:dtbcnn --vary=model.pooling=global,k_slot "
-        f"--seeds=3 {epochs(5)} {SPACY} {BY_USE}"
+        f"--config=sst5:dtbcnn --vary=model.pooling=global,k_slot --seeds=3 {epochs(5)} {SPACY}"
     ),
     "pooling-ctbcnn": (
         "--config=sst5:ctbcnn --vary=model.pooling=global,three_slot "
