@@ -106,8 +106,8 @@ def test_a_comparison_goes_through_its_result_file_into_a_marked_table(results_f
         recipe: {"config": {"vectors": "v", "seed": 3, "model": {"encoder": recipe, "dim": 4}}}
         for recipe in ("depcnn", "dtbcnn")
     }
-    studies.publish("both", {"score": "accuracy", "cells": cells}, records)
-    stored = fill_tables.result("both")
+    studies.publish("best-quora", {"score": "accuracy", "cells": cells}, records)
+    stored = fill_tables.result("best-quora")
     assert stored["settings"] == {"vectors": "v", "model.dim": 4}
     assert stored["cells"][1]["settings"] == {"model.encoder": "dtbcnn"}
     assert stored["provenance"] == [{"a": 1}]
@@ -150,6 +150,7 @@ def test_the_pages_show_every_table_and_result_file_as_the_filler_gives_them():
     text = "".join(path.read_text("utf-8") for path in fill_tables.PAGES)
     assert text == fill_tables.filled(text)
     assert [name for name in fill_tables.TABLES if f"table: {name} " not in text] == []
+    text = "".join(path.read_text("utf-8") for path in ROOT.glob("docs/*.md"))
     assert [p.name for p in studies.RESULTS.glob("*.json") if f"results/{p.name}" not in text] == []
 
 
