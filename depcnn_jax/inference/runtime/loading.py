@@ -58,13 +58,7 @@ class OnnxFamiliarity(Familiarity):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class ExportedModel(Predictor):
-    """A predictor that takes trees as dicts too, and checks a stream's texts as they come.
-
-    Attributes:
-        threshold: For duplicates, the least score of a match.
-    """
-
-    threshold: float | None = None
+    """A predictor that takes trees as dicts too, and checks a stream's texts as they come."""
 
     def examples(self, texts: Iterable[Any], noun: str = "") -> Iterator[Sequence[Text]]:
         """Yields each text or pair as `stream` takes it."""
@@ -119,7 +113,6 @@ def load(folder: Path) -> ExportedModel:
             stored["familiarity"] and _familiarity(folder, stored["familiarity"]),
             stored["model_id"],
             stored["abstention"] and Abstention(**stored["abstention"]),
-            stored["threshold"],
         )
 
 
@@ -129,6 +122,7 @@ def _read(path: Path) -> Any:
 
 def _decoder(stored: Mapping[str, Any]) -> decoding.Decoder:
     members = {"name": stored["task"], "roles": tuple(stored["roles"])}
+    members["threshold"] = stored["threshold"]
     kind = type("Task", (DECODERS[stored["decoder"]],), members)
     return kind(**{name: as_tuples(value) for name, value in stored["decoding"].items()})
 

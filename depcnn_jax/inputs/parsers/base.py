@@ -2,16 +2,13 @@
 
 import abc
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from depcnn_jax.inputs.text.alignment import joined
 from depcnn_jax.inputs.text.normalize import Cleanup, Sentence, check_size
 from depcnn_jax.support.errors import located
 from depcnn_jax.trees.errors import UserError
 from depcnn_jax.trees.tree import Text, Tree, TreeKind, as_string
-
-if TYPE_CHECKING:
-    from depcnn_jax.support.prepared import Source
 
 CONSTITUENCY_REMEDY = (
     "set the parser to stanza:en or spacy:NAME, or to given with bracketed trees in a .trees file"
@@ -32,17 +29,9 @@ class Parser(abc.ABC):
         self.name = name
         self.kind = kind
         self.cleanup = Cleanup()
-        self._given_name = name
 
-    @property
-    def source(self) -> "Source":
-        from depcnn_jax.support.prepared import Source  # An export has no cache.
-
-        return Source(f"the {self.kind} parser {self._given_name}", self.name)
-
-    def record(self) -> None:
-        """Notes the parser in the cache, for machines that lack it."""
-        self.source.record(self.identity)
+    def record(self) -> None:  # noqa: B027
+        """Notes the parser in the cache, if other machines may lack it."""
 
     def as_typed(self, text: Text) -> str:
         """Returns the `Tree.text` of a text's parse: cleaned up, but not lower-cased."""

@@ -12,6 +12,7 @@ from depcnn_jax.inputs.parsers.base import WordParser
 from depcnn_jax.inputs.text.cache import ParseCache
 from depcnn_jax.inputs.text.chunks import chunks
 from depcnn_jax.inputs.text.normalize import Sentence
+from depcnn_jax.support.prepared import Source
 from depcnn_jax.support.progress import progress
 from depcnn_jax.trees.tree import Text, Tree, TreeKind
 
@@ -28,6 +29,7 @@ class TrainedParser(WordParser):
 
     def __init__(self, name: str, kind: TreeKind) -> None:
         super().__init__(name, kind)
+        self._given_name = name
         family, _, self.model = name.partition(":")
         folder = Path(self.model).expanduser()
         # A saved model must find a folder from anywhere.
@@ -58,9 +60,16 @@ class TrainedParser(WordParser):
     def requirements(self) -> list[str]:
         """What pip must install to run those files as they run here."""
 
+    @property
+    def _source(self) -> Source:
+        return Source(f"the {self.kind} parser {self._given_name}", self.name)
+
+    def record(self) -> None:
+        self._source.record(self.identity)
+
     @functools.cached_property
     def identity(self) -> str:
-        return self.source.identify(self._identify)
+        return self._source.identify(self._identify)
 
     def parse(self, texts: Sequence[Text], cache: bool = False) -> list[Tree]:
         sentences = [
