@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +12,10 @@ from helpers import json_lines, write_csv
 
 import depcnn_jax as dj
 from depcnn_jax.apps.matching.matchers import encode, parser_of
+from depcnn_jax.apps.matching.pool import kept
+from depcnn_jax.settings import ModelSettings
+from depcnn_jax.support.sparse import SparseRows
+from depcnn_jax.tasks import TASKS
 
 OPPOSITES = [
     # Roles.
@@ -239,3 +244,17 @@ def test_answer_keeps_ids_and_a_tables_columns(cli):
     assert header[3:] == ["answer", "match_question", "match_score", "match_index", "match_id"]
     assert found == [*TICKETS[0][:2], "'=1", "Track it", TICKETS[0][1], "1.0", "0", "F1"]
     assert empty == [*TICKETS[1], *[""] * 5]
+
+
+def test_the_cache_knows_sparse_weights_by_their_values(tmp_path, monkeypatch):
+    monkeypatch.setenv("DEPCNN_CACHE_DIR", str(tmp_path))
+    models = [
+        SimpleNamespace(
+            components=[SimpleNamespace(weight=1.0, params=SparseRows.of(scale * np.eye(2)))],
+            preprocessor=SimpleNamespace(settings=ModelSettings()),
+            fitted_task=TASKS["classify"](classes=("a", "b")),
+        )
+        for scale in (1, 1, 2)
+    ]
+    found = [kept(model, [], lambda n=n: np.array(n)) for n, model in enumerate(models)]
+    assert found == [0, 0, 2]

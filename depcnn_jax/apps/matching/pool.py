@@ -8,7 +8,6 @@ from typing import Any, Self
 
 import jax
 import numpy as np
-import scipy.sparse
 import scipy.special
 from jaxtyping import Float
 
@@ -19,6 +18,7 @@ from depcnn_jax.apps.matching.wording import fold
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inputs.embedders import Embedder
 from depcnn_jax.models.catalog import ENCODERS
+from depcnn_jax.support.sparse import SparseRows
 from depcnn_jax.support.storage import atomic, cache_dir, digest
 from depcnn_jax.tasks.matching import Duplicates
 from depcnn_jax.trees.tree import Tree
@@ -172,7 +172,7 @@ def kept(model: Model, trees: Sequence[Tree], compute: Callable[[], np.ndarray])
     """Returns a model's output for some texts from the cache, computing it the first time."""
     weights = hashlib.sha256()
     for array in jax.tree.leaves([(c.weight, c.params) for c in model.components]):
-        weights.update(np.asarray(array.data if scipy.sparse.issparse(array) else array).tobytes())
+        weights.update(np.asarray(array.data if isinstance(array, SparseRows) else array).tobytes())
     settings = model.preprocessor.settings
     plugin = ENCODERS.plugins.get(settings.encoder)
     texts = [(tree.words, tree.parents, tree.relations, tree.tags, tree.text) for tree in trees]
