@@ -37,7 +37,7 @@ class CNN(Encoder):
     ) -> Float[Array, "texts features"]:
         """Equals the maximum of `node_vectors`, in one product and with a cheaper gradient."""
         words, kernel, bias = self._operands(rows, batch, train)
-        pooled = pooled_dependency_conv(*words, kernel, bias, batch.texts, self.windows)
+        pooled = pooled_dependency_conv.unchecked(*words, kernel, bias, batch.texts, self.windows)
         # ReLU and the maximum commute, and there are fewer texts than windows.
         return nn.relu(pooled)
 
@@ -48,7 +48,7 @@ class CNN(Encoder):
         words, kernel, bias = self._operands(rows, batch, train)
         kernels = jnp.split(kernel, np.cumsum(self.windows)[:-1])
         widths = zip(kernels, jnp.split(bias, len(kernels)), strict=True)
-        return nn.relu(jnp.hstack([dependency_conv(*words, *width) for width in widths]))
+        return nn.relu(jnp.hstack([dependency_conv.unchecked(*words, *width) for width in widths]))
 
     @nn.compact
     def _operands(
@@ -96,7 +96,7 @@ class DepCNN(CNN):
         stretches = jnp.where(real, jnp.where(later, numbers, batch.segments), count)
         profiles = jnp.full((count, span), -1).at[stretches, places].set(batch.depths, mode="drop")
 
-        table = jax.vmap(depth_weights, (0, None, None))(profiles, kernel, bias)
+        table = jax.vmap(depth_weights.unchecked, (0, None, None))(profiles, kernel, bias)
         # A text past `max_length` may have no stretch left, and must then show as NaN.
         weights = jnp.where(real, table.at[stretches, places].get(mode="fill"), 0)
         self.sow("intermediates", "depth_weights", weights)

@@ -46,7 +46,7 @@ class Encoder(nn.Module):
         self, vectors: Float[Array, "nodes width"], batch: Batch
     ) -> Float[Array, "texts features"]:
         """Makes one vector of each text's node vectors: by default their maximum."""
-        return max_pool(vectors, batch.segments, batch.texts)
+        return max_pool.unchecked(vectors, batch.segments, batch.texts)
 
     @nn.nowrap
     def pretrainer(self) -> "Encoder | None":

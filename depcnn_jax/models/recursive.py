@@ -22,7 +22,7 @@ def at_roots(
     vectors: Float[Array, "nodes dim"], parents: Int[Array, " nodes"], batch: Batch
 ) -> Float[Array, "texts dim"]:
     """Returns the vector of each text's root, or the maximum over the roots of its sentences."""
-    return max_pool(vectors, jnp.where(parents < 0, batch.segments, -1), batch.texts)
+    return max_pool.unchecked(vectors, jnp.where(parents < 0, batch.segments, -1), batch.texts)
 
 
 class Composition(nn.Module):
@@ -36,7 +36,9 @@ class Composition(nn.Module):
         kernel = self.param("kernel", nn.initializers.lecun_normal(), (2, dim, dim))
         bias = self.param("bias", nn.initializers.zeros, (dim,))
         words = rows[batch.index]
-        return recursive_vectors(words, batch.parents, sides(batch), kernel, bias, batch.height)
+        return recursive_vectors.unchecked(
+            words, batch.parents, sides(batch), kernel, bias, batch.height
+        )
 
 
 class RecursiveNet(Encoder):

@@ -80,7 +80,9 @@ class _TBCNN(Encoder):
             if layer == 0 and batch.runs:
                 features = nn.relu(tree_conv_in_runs(tables, batch.parents, batch.runs, *weights))
             else:
-                features = nn.relu(tree_conv(features, batch.parents, relations, *weights))
+                features = nn.relu(
+                    tree_conv.unchecked(features, batch.parents, relations, *weights)
+                )
 
         if self.is_mutable_collection("intermediates"):
             # Pooling's gradient is 1 at each winner. A feature that is 0 everywhere has none.
@@ -96,11 +98,11 @@ class _TBCNN(Encoder):
     ) -> Float[Array, "texts features"]:
         check_choice("pooling", self.pooling, POOLINGS)
         if self.pooling == "k_slot":
-            pooled = k_slot_pool(features, batch.segments, batch.texts, self.slots)
+            pooled = k_slot_pool.unchecked(features, batch.segments, batch.texts, self.slots)
         elif self.pooling == "three_slot":
-            pooled = three_slot_pool(features, batch.parents, batch.segments, batch.texts)
+            pooled = three_slot_pool.unchecked(features, batch.parents, batch.segments, batch.texts)
         else:
-            pooled = max_pool(features, batch.segments, batch.texts)
+            pooled = max_pool.unchecked(features, batch.segments, batch.texts)
         return pooled.reshape(batch.texts, -1)
 
 

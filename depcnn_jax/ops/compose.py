@@ -48,7 +48,7 @@ def compose_trees(
     >>> compose_trees(composer, 10.0, leaves, parents, jnp.array([0, 0, 1])).tolist()
     [[3.0], [34.0], [4.0]]
     """
-    children, depths = children_of(parents, sides), tree_depths(parents)
+    children, depths = children_of(parents, sides), tree_depths.unchecked(parents)
     return _compose(composer, height, params, leaves, children, depths)
 
 
@@ -64,7 +64,7 @@ def _forward(
 
 
 def _backward(composer: Composer, height: int, saved: tuple, grads: Array) -> tuple[Any, ...]:
-    """Autodiff cannot reverse a loop of unknown length, so this walks down from the roots."""
+    """Walks down from the roots, since autodiff cannot reverse a loop of unknown length."""
     params, states, children, depths = saved
 
     def hand_down(nodes: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:

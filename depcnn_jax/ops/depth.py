@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from depcnn_jax.ops.checks import checked
+from depcnn_jax.ops.padded import padded
 
 
 def climb(
@@ -24,7 +24,7 @@ def climb(
     return jax.lax.fori_loop(0, nodes.bit_length(), jump, (ancestors, distances))
 
 
-@checked
+@padded
 def tree_depths(
     parents: Int[ArrayLike, " nodes"], mask: Bool[ArrayLike, " nodes"] | None = None
 ) -> Int[Array, " nodes"]:
@@ -33,18 +33,21 @@ def tree_depths(
         d[i] = 1 for a root,  d[parents[i]] + 1 for a child,  -1 for padding
 
     Args:
-        parents: Each node's head, or -1 for a root or padding. It must hold no cycle.
-        mask: False at padding, which `parents` alone cannot tell from a root.
+        parents: Each node's head, from 0. A root has -1, or heads itself.
+        mask: False at padding, which may then have any head. Without it, padding must have -1,
+            and counts as a root.
 
     >>> parents = jnp.array([1, 2, -1, 2, -1])  # the <- cat <- sat -> down, and padding
     >>> tree_depths(parents, mask=jnp.arange(5) < 4).tolist()
     [3, 2, 1, 2, -1]
+    >>> tree_depths([[1, 1, 1], [-1, 0, 0]], [[True, True, True], [True, True, False]]).tolist()
+    [[2, 1, 2], [1, 2, -1]]
     """
     depths = climb(parents)[1] + 1
     return depths if mask is None else jnp.where(mask, depths, -1)
 
 
-@checked
+@padded
 def depth_weights(
     depths: Int[ArrayLike, " length"],
     kernel: Float[Array, "length length"],

@@ -40,7 +40,7 @@ def fold_trees(
     [[1.0], [42.0], [3.0], [0.0]]
     """
     heads = jnp.where(parents < 0, len(parents), parents)
-    return _fold(cell, width, height, params, inputs, heads, tree_depths(parents), mask)
+    return _fold(cell, width, height, params, inputs, heads, tree_depths.unchecked(parents), mask)
 
 
 def _forward(

@@ -70,7 +70,7 @@ def in_blocks(
     block: int,
     vectorized: bool,
 ) -> Any:
-    """Like `by_level`, for nodes in any order. `vectorized` spares a GPU the loop."""
+    """Visits blocks of chosen nodes in any order. `vectorized` spares a GPU the loop."""
     past = len(chosen)
     if vectorized:
         return visit(jnp.where(chosen, jnp.arange(past), past), state)

@@ -6,14 +6,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from depcnn_jax.ops.checks import checked
 from depcnn_jax.ops.depth import climb
+from depcnn_jax.ops.padded import padded
 
 
 def maxima(
     features: Float[Array, "nodes features"], segments: Int[ArrayLike, " nodes"], texts: int
 ) -> Float[Array, "texts features"]:
-    """Is `segment_max`, which a GPU takes below float32 only in a loop that retries."""
+    """Takes each text's maximum in float32, since a GPU needs a slow loop for narrower types."""
     wide = features.astype(jnp.promote_types(features.dtype, jnp.float32))
     return jax.ops.segment_max(wide, segments, texts).astype(features.dtype)
 
@@ -38,7 +38,7 @@ def at_winners(
     return jnp.take_along_axis(features, best, axis=0, mode="fill", fill_value=0)
 
 
-@checked
+@padded
 def max_pool(
     features: Float[Array, "nodes features"], segments: Int[ArrayLike, " nodes"], texts: int = 1
 ) -> Float[Array, "texts features"]:
@@ -50,7 +50,7 @@ def max_pool(
 
     Args:
         features: A vector for each node.
-        segments: Each node's text, or -1 for padding.
+        segments: Each node's text, or -1 for padding. A boolean mask marks one text.
         texts: The number of texts in the row. Static under `jit`.
 
     >>> features = jnp.array([[1.0, -4.0], [3.0, -5.0], [2.0, 0.5], [9.0, 9.0]])
@@ -64,7 +64,7 @@ def max_pool(
 def _max_pool(
     features: Float[Array, "nodes features"], segments: Int[Array, " nodes"], texts: int
 ) -> Float[Array, "texts features"]:
-    """Only a derivative needs to know which node won, so prediction never works that out."""
+    """Takes the maxima without finding which nodes won, which only a derivative needs."""
     is_filled = jax.ops.segment_sum(jnp.ones_like(segments), segments, texts) > 0
     return jnp.where(is_filled[:, None], maxima(features, segments, texts), 0)
 
@@ -75,7 +75,7 @@ def _at_the_winners(texts: int, primals: tuple, tangents: tuple) -> tuple:
     return at_winners(primals[0], best), at_winners(tangents[0], best)
 
 
-@checked
+@padded
 def k_slot_pool(
     features: Float[Array, "nodes features"],
     segments: Int[ArrayLike, " nodes"],
@@ -100,7 +100,7 @@ def k_slot_pool(
     return _pool_slots(features, segments, texts, slots, k)
 
 
-@checked
+@padded
 def three_slot_pool(
     features: Float[Array, "nodes features"],
     parents: Int[ArrayLike, " nodes"],
@@ -137,4 +137,4 @@ def _pool_slots(
     count: int,
 ) -> Float[Array, "texts count features"]:
     cells = jnp.where(segments < 0, -1, segments * count + slots)
-    return max_pool(features, cells, texts * count).reshape(texts, count, -1)
+    return max_pool.unchecked(features, cells, texts * count).reshape(texts, count, -1)

@@ -2,18 +2,18 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from depcnn_jax.ops.checks import checked
 from depcnn_jax.ops.compose import children_of, is_inner
 from depcnn_jax.ops.depth import tree_depths
 from depcnn_jax.ops.levels import by_level, in_blocks, put, take
+from depcnn_jax.ops.padded import padded
 
 _BLOCK = 64  # Nodes of one level that are composed in one matrix product.
 _FLAT_BLOCK = 128  # Likewise, for the kernel's gradient, to which levels do not matter.
 
 
-@checked
+@padded
 @jax.jit(static_argnames="height")
 def recursive_vectors(
     vectors: Float[ArrayLike, "nodes dim"],
@@ -22,6 +22,7 @@ def recursive_vectors(
     kernel: Float[Array, "2 dim dim"],
     bias: Float[Array, " dim"],
     height: int = 0,
+    mask: Bool[ArrayLike, " nodes"] | None = None,
 ) -> Float[Array, "nodes dim"]:
     """Gives each inner node of a binary forest a vector composed from its children's.
 
@@ -39,6 +40,7 @@ def recursive_vectors(
         bias: Added before the tanh.
         height: A depth that no tree exceeds, such as `Batch.height`. It fixes the loop's length, so
             that a GPU never waits for the host. With 0, the length is found at run time.
+        mask: False at padding, which may then have any parent, and gives zeros.
 
     >>> vectors, parents = jnp.array([[0.5], [0.0], [0.25]]), jnp.array([1, -1, 1])
     >>> sides, kernel = jnp.array([0, 0, 1]), jnp.array([[[1.0]], [[2.0]]])
@@ -48,7 +50,9 @@ def recursive_vectors(
     """
     children = children_of(jnp.asarray(parents), jnp.asarray(sides))
     kernel = kernel.reshape(-1, len(bias))
-    return _compose(height, jnp.asarray(vectors), kernel, bias, children, tree_depths(parents))
+    depths = tree_depths.unchecked(parents)
+    states = _compose(height, jnp.asarray(vectors), kernel, bias, children, depths)
+    return states if mask is None else jnp.where(jnp.asarray(mask)[:, None], states, 0)
 
 
 def _pairs(states: Array, children: Int[Array, "some 2"]) -> Float[Array, "some both"]:

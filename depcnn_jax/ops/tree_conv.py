@@ -7,12 +7,12 @@ from typing import Any, Protocol, runtime_checkable
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from depcnn_jax.ops.checks import checked
+from depcnn_jax.ops.padded import padded
 
 
-@checked
+@padded
 @jax.jit
 def tree_conv(
     vectors: Float[ArrayLike, "nodes dim"],
@@ -21,6 +21,7 @@ def tree_conv(
     parent_kernel: Float[Array, "dim filters"],
     child_kernels: Float[Array, "relations dim filters"],
     bias: Float[Array, " filters"],
+    mask: Bool[ArrayLike, " nodes"] | None = None,
 ) -> Float[Array, "nodes filters"]:
     """Combines every node with its children. No activation is applied.
 
@@ -38,6 +39,7 @@ def tree_conv(
         parent_kernel: The matrix for the node itself.
         child_kernels: A matrix for each relation.
         bias: One for each filter.
+        mask: False at padding, which may then have any head, and gives zeros.
 
     >>> vectors, parents = jnp.array([[1.0], [2.0], [3.0]]), jnp.array([1, -1, 1])
     >>> relations, child_kernels = jnp.array([0, 0, 1]), jnp.array([[[10.0]], [[100.0]]])
@@ -61,7 +63,8 @@ def tree_conv(
     received = jax.ops.segment_sum(
         messages.reshape(targets.size, -1), targets.ravel(), len(parents)
     )
-    return vectors @ parent_kernel + received + bias[None]
+    sums = vectors @ parent_kernel + received + bias[None]
+    return sums if mask is None else jnp.where(jnp.asarray(mask)[:, None], sums, 0)
 
 
 @runtime_checkable
@@ -152,7 +155,7 @@ def _products(
 def _backward(
     saved: tuple[Array, Array, Array], gradient: Float[Array, "blocks size filters"]
 ) -> tuple[Float[Array, "blocks size dim"], Float[Array, "relations dim filters"], None]:
-    """Autodiff would make a gradient of all the kernels for each block."""
+    """Adds each block's gradient to its own kernel. Autodiff would make one for every kernel."""
     inputs, kernels, relations = saved
 
     def add(totals: Array, block: tuple[Array, Array, Array]) -> tuple[Array, Array]:
@@ -167,7 +170,7 @@ def _backward(
 
 
 def _unless_empty(relation: Int[Array, ""], work: Callable[[], Any]) -> Any:
-    """A loop that ended at the last full block would have no second derivative."""
+    """Gives zeros for an empty block. Ending the loop early would lose the second derivative."""
     shapes = jax.eval_shape(work)
     return jax.lax.cond(relation >= 0, work, lambda: jax.tree.map(jnp.zeros_like, shapes))
 

@@ -36,7 +36,9 @@ def child_sum_states(
     heads = jnp.where(parents < 0, len(parents), parents)
     inner = jax.ops.segment_sum(jnp.ones_like(heads), heads, len(heads)) > 0
     kernels = children_kernel, forget_kernel
-    return _states(height, word_gates, word_forget, kernels, heads, tree_depths(parents), inner)
+    return _states(
+        height, word_gates, word_forget, kernels, heads, tree_depths.unchecked(parents), inner
+    )
 
 
 def _cell(gates: Gates, kept: Nodes) -> tuple[Nodes, Nodes]:

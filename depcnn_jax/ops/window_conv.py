@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from depcnn_jax.ops.checks import checked
+from depcnn_jax.ops.padded import padded
 from depcnn_jax.ops.pooling import maxima, winners
 from depcnn_jax.ops.sparse_gradients import pick, weighted_sums
 
@@ -18,7 +18,7 @@ class _Words(NamedTuple):
     segments: Int[Array, " nodes"]
 
 
-@checked
+@padded
 @jax.jit
 def dependency_conv(
     rows: Float[ArrayLike, "rows dim"],
@@ -40,7 +40,7 @@ def dependency_conv(
         rows: The vectors of the distinct words.
         index: Each word's row. With a vector for every word, this is `arange(nodes)`.
         weights: Each word's weight, from `depth_weights`. Ones give the plain convolution.
-        segments: Each word's text, or -1 for padding.
+        segments: Each word's text, or -1 for padding. A boolean mask marks one text.
         kernel: The filters, laid out as in `flax.linen.Conv`.
         bias: One for each filter.
 
@@ -55,7 +55,7 @@ def dependency_conv(
     return jnp.where(words.segments[:, None] >= 0, features + bias[None], 0)
 
 
-@checked
+@padded
 @jax.jit(static_argnames=("texts", "windows"))
 def pooled_dependency_conv(
     rows: Float[ArrayLike, "rows dim"],
@@ -134,7 +134,7 @@ def _forward(
 def _backward(
     windows: tuple[int, ...], texts: int, saved: tuple, gradient: Float[Array, "texts features"]
 ) -> tuple[Float[Array, "rows dim"], Float[Array, "taps dim filters"], tuple]:
-    """Pooling passes gradient to one window for each text and filter, so only those are visited."""
+    """Takes the gradient from the winning windows alone, one for each text and filter."""
     rows, kernel, words, products, starts = saved
     taps, dim, filters = kernel.shape
 

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import itertools
+import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
@@ -21,7 +22,8 @@ class Tree:
 
     Attributes:
         words: Each node's word.
-        parents: Each node's head, counted from 0, or -1 for a root.
+        parents: Each node's head, counted from 0, or -1 for a root. A node that heads itself, as
+            in spaCy, is a root too, and is given -1.
         relations: Each node's relation to its head. Optional.
         tags: Parts of speech, or the labels of a constituency tree's brackets. Optional.
         text: The string that was parsed, in its own case, if there was one. A transformer reads it.
@@ -46,6 +48,9 @@ class Tree:
             if len(values) != len(self.words):
                 raise self._error(f"{len(values)} {name} for {len(self.words)} words")
             object.__setattr__(self, name, values)
+        if any(map(operator.eq, self.parents, itertools.count())):
+            parents = (-1 if head == node else head for node, head in enumerate(self.parents))
+            object.__setattr__(self, "parents", tuple(parents))
         object.__setattr__(self, "depths", self._find_depths())
 
     @classmethod

@@ -24,8 +24,8 @@ def platform(request, monkeypatch):
     taken = []
     monkeypatch.setattr(jax.lax, "platform_dependent", choose)
     for op in (dj.pooled_dependency_conv, dj.tree_conv):
-        op.__wrapped__.clear_cache()
-        request.addfinalizer(op.__wrapped__.clear_cache)
+        op.unchecked.clear_cache()
+        request.addfinalizer(op.unchecked.clear_cache)
     yield
     assert taken
 
@@ -284,7 +284,7 @@ def test_a_walk_spends_no_whole_block_on_a_level_of_one_node():
 
 ROW, ONES = jnp.array([1, -1, 1]), jnp.ones((3, 1))
 MISUSES = {
-    r"cycle through node \d; heads count from 0": lambda: dj.tree_depths([2, 3, 0, 3]),
+    r"leads into a cycle; heads count from 0": lambda: dj.tree_depths([2, 3, 0, 3]),
     r"parents\[1\] is 3, .* subtract 1": lambda: dj.tree_depths(np.array([2, 3, 0])),
     r"relations\[2\] is 1, .* the 1 child_kernels": lambda: dj.tree_conv(
         ONES, ROW, jnp.array([0, 9, 1]), ONES[:1], ONES[None, :1], ONES[0]
@@ -294,7 +294,11 @@ MISUSES = {
     r"index\[2\] is 3, .* the 3 rows": lambda: dj.dependency_conv(
         ONES, jnp.arange(1, 4), ONES[:, 0], ROW, ONES[None, :1], ONES[0]
     ),
-    r"use jax.vmap\(tree_depths\)": lambda: jax.jit(dj.tree_depths)(ROW[None]),
+    r"shapes do not agree: segments is \(2,\)": lambda: jax.jit(dj.max_pool)(ONES, ROW[:2]),
+    r"features is \(3, 3\)": lambda: dj.max_pool(jnp.eye(3), jnp.eye(3, dtype=bool)),
+    "segments must hold integers": lambda: jax.jit(dj.max_pool)(ONES, jnp.ones(3)),
+    "parents must hold integers": lambda: dj.tree_depths(ROW > 0),
+    "omit texts": lambda: dj.max_pool(ONES, ROW > 0, texts=3),
 }
 
 
@@ -308,7 +312,7 @@ def test_masked_padding_may_have_any_head():
     assert dj.tree_depths(np.array([-1, 0, 2, 9]), np.arange(4) < 2).tolist() == [1, 2, -1, -1]
 
 
-def test_traced_ids_are_checked_only_with_jit_disabled():
+def test_traced_ids_raise_only_with_jit_disabled():
     depths, rows = jax.jit(jax.vmap(dj.tree_depths)), jnp.array([[1, -1], [1, 0]])
     assert "callback" not in depths.lower(rows).as_text()
     with jax.disable_jit(), pytest.raises(dj.UserError, match="cycle"):

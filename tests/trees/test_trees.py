@@ -27,7 +27,7 @@ def test_multiword_tokens_and_empty_nodes_are_not_words():
     ("rows", "message"),
     [
         ([(1, "cats", 2), (2, "nap", 1)], "'cats nap' has a cycle"),
-        ([(1, "cats", 0), (2, "nap", 2)], "'cats nap' has a cycle"),
+        ([(1, "cats", 0), (2, "nap", 2)], "heads itself, beside a root"),
         ([(1, "cats", 0), (2, "nap", 3)], "'cats nap' has a head that is out of range"),
         ([(1, "cats", 0), (2, "nap", -1)], "'cats nap' has a head that is out of range"),
         ([(1, "cats", "_"), (2, "nap", 0)], "no head"),
@@ -119,3 +119,9 @@ def test_phrases_are_distinct_and_labelled_with_a_class():
         ("very good", "1"),
     ]
     assert [e.text.parents for e in examples if e.text.tokens[0] == "very"] == [(1, -1, 1)]
+
+
+def test_a_word_that_heads_itself_is_a_root():
+    tree = Tree(["cats", "nap", "dogs", "bark"], [1, 1, 3, 3])
+    assert (tree.parents, tree.depths) == ((1, -1, 3, -1), (2, 1, 2, 1))
+    assert read(conllu((1, "cats", 2), (2, "nap", 2)))[0].parents == (1, -1)

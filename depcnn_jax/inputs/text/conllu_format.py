@@ -45,6 +45,8 @@ def _sentence(block: str) -> tuple[dict[str, str], Text]:
         return comments, forms
     if None in heads:
         raise UserError("a word of this sentence has no head; fill column 7")
+    if 0 in heads and any(word["head"] == word["id"] for word in words):
+        raise UserError("a word of this sentence heads itself, beside a root; mend column 7")
     relations = [word["deprel"] for word in words]
     tags = [word["upos"] for word in words]
     return comments, Tree(forms, [head - 1 for head in heads], relations, tags)

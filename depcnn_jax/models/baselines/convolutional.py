@@ -49,7 +49,7 @@ class MaxTDNN(Encoder):
 
     def pool(self, vectors: Float[Array, "nodes dim"], batch: Batch) -> Float[Array, "texts dim"]:
         is_pooled = (_words_left(batch) >= self.width) | (batch.positions == 0)
-        return max_pool(vectors, jnp.where(is_pooled, batch.segments, -1), batch.texts)
+        return max_pool.unchecked(vectors, jnp.where(is_pooled, batch.segments, -1), batch.texts)
 
 
 class DCNN(Encoder):
