@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from depcnn_jax.models.encoder import Encoder
+from depcnn_jax.models.encoder import Encoder, inherits
 from depcnn_jax.models.layers import Dropout, drops
 from depcnn_jax.ops.depth import depth_weights
 from depcnn_jax.ops.window_conv import dependency_conv, pooled_dependency_conv
@@ -35,7 +35,9 @@ class CNN(Encoder):
     def __call__(
         self, rows: Float[Array, "distinct dim"], batch: Batch, train: bool = False
     ) -> Float[Array, "texts features"]:
-        """Equals the maximum of `node_vectors`, in one product and with a cheaper gradient."""
+        """Takes the maximum of `node_vectors`, in one product and with a cheaper gradient."""
+        if not inherits(self, CNN, "node_vectors", "pool"):
+            return super().__call__(rows, batch, train)
         words, kernel, bias = self._operands(rows, batch, train)
         pooled = pooled_dependency_conv.unchecked(*words, kernel, bias, batch.texts, self.windows)
         # ReLU and the maximum commute, and there are fewer texts than windows.

@@ -56,14 +56,15 @@ class Encoder(nn.Module):
         """
         return None
 
-    @classmethod
-    def is_shipped(cls) -> bool:
-        return cls.__module__.startswith(f"{__package__}.")
-
     @nn.nowrap
-    def products_in_runs(self, batch: Batch) -> list[Products]:
-        """Says what `Batch.runs` should lay out, for training batches of NumPy arrays."""
+    def products_to_group(self, batch: Batch) -> list[Products]:
+        """Lists the products that `Batch.groups` should hold, for a batch of NumPy arrays."""
         return []
+
+
+def inherits(encoder: Encoder, base: type[Encoder], *methods: str) -> bool:
+    """Tells whether a subclass has left these methods alone, so that a fused op may skip them."""
+    return all(getattr(type(encoder), name) is getattr(base, name) for name in methods)
 
 
 def has_node_vectors(encoder: type[Encoder]) -> bool:

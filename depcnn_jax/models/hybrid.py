@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from depcnn_jax.models.encoder import Encoder
+from depcnn_jax.models.encoder import Encoder, inherits
 from depcnn_jax.models.layers import Dropout
 from depcnn_jax.models.tbcnn import commonest_relations
 from depcnn_jax.ops.pooling import at_winners, winners
@@ -44,8 +44,8 @@ class HybridCNN(Encoder):
     def __call__(
         self, rows: Float[Array, "distinct dim"], batch: Batch, train: bool = False
     ) -> Float[Array, "texts filters"]:
-        """Equals the maximum of `node_vectors`, with a cheaper gradient for the last kernel."""
-        if not (train and self.is_shipped()):  # A subclass may have changed either part.
+        """Takes the maximum of `node_vectors`, with a cheaper gradient for the last kernel."""
+        if not (train and inherits(self, HybridCNN, "node_vectors", "pool")):
             return super().__call__(rows, batch, train)
         features, neighbourhood, kernel, bias = self._up_to_last_product(rows, batch, train)
         sums = neighbourhood @ jax.lax.stop_gradient(kernel) + bias[None]

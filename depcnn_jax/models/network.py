@@ -13,6 +13,7 @@ from depcnn_jax.models.layers import Head
 from depcnn_jax.models.recursive import at_roots
 from depcnn_jax.trees.batch import Batch
 from depcnn_jax.trees.dataset import Dataset, Packed
+from depcnn_jax.trees.groups import bound_to
 
 EMBEDDINGS = ("rand", "static", "non_static", "multi")
 _OVERLAP_DIM = 5
@@ -92,7 +93,7 @@ class Network(nn.Module):
         features: Float[Array, "examples features"],
         train: bool = False,
     ) -> Float[Array, "examples outputs"]:
-        """Does all that comes after `embed`."""
+        """Encodes the output of `embed`, and applies the head."""
         return self.head(self.encode(embedded, packed, train), features, train)
 
     def node_logits(
@@ -101,13 +102,13 @@ class Network(nn.Module):
         """Applies the head at every node of single texts."""
         [rows] = self.in_context(self.embed(vectors, packed), packed, train)
         [batch] = packed.batches
-        nodes = self.encoder.node_vectors(rows, batch, train)
+        nodes = self.encoder.node_vectors(rows, bound_to(self.encoder, batch), train)
         return self.head([nodes], nodes[:, :0], train)
 
     def embed(
         self, vectors: Sequence[Float[Array, "distinct dim"]], packed: Packed
     ) -> list[Float[Array, "distinct width"]]:
-        """Does all that comes before any context. Explanations fade its output."""
+        """Gives each batch's distinct words their vectors. Explanations fade its output."""
         return list(map(self.embedding, vectors, packed.batches))
 
     def in_context(
@@ -131,6 +132,7 @@ class Network(nn.Module):
         for encoder, rows, batch in zip(
             self.encoders(len(words)), words, packed.batches, strict=True
         ):
+            batch = bound_to(encoder, batch)
             if self.labels_nodes:
                 encoded = at_roots(encoder.node_vectors(rows, batch, train), batch.parents, batch)
             else:
@@ -190,7 +192,7 @@ class Network(nn.Module):
         modules, whose code may need them static.
         """
         rates = {"dropout": self.head.dropout} if type(self.head) is Head else {}
-        if self.encoder.is_shipped():
+        if type(self.encoder).__module__.startswith(f"{__package__}."):
             encoder_rates = {name: getattr(self.encoder, name, 0) for name in _ENCODER_RATES}
             rates |= {name: rate for name, rate in encoder_rates.items() if rate}
         return rates
@@ -212,7 +214,7 @@ class Network(nn.Module):
 
     @nn.nowrap
     def penalty(self, params: Params) -> Float[Array, ""]:
-        """Half the squared norm of the head's layers and the encoders, less what those exempt."""
+        """Returns half the squared norm of the head and the encoders, less what those exempt."""
         total = jnp.zeros(())
         for (part, name, *_), value in traverse_util.flatten_dict(params).items():
             exempt = ("similarity",) if part == "head" else self.encoder.unpenalized

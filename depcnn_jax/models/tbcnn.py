@@ -1,25 +1,20 @@
 """Tree-based convolution over dependency trees and over constituency trees."""
 
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, Int
 
-from depcnn_jax.models.encoder import Encoder
+from depcnn_jax.models.encoder import Encoder, inherits
 from depcnn_jax.models.layers import Dropout, drops
 from depcnn_jax.models.recursive import Composition, RecursiveNet, sides
-from depcnn_jax.ops.compose import children_of
-from depcnn_jax.ops.levels import take
-from depcnn_jax.ops.pooling import at_winners, k_slot_pool, max_pool, three_slot_pool, winners
-from depcnn_jax.ops.sparse_gradients import kernel_gradient
-from depcnn_jax.ops.tree_conv import tree_conv, tree_conv_in_runs
+from depcnn_jax.ops.grouped_conv import Grouped, grouped_tree_conv, pooled_binary_conv
+from depcnn_jax.ops.pooling import k_slot_pool, max_pool, three_slot_pool
 from depcnn_jax.trees.batch import Batch
 from depcnn_jax.trees.errors import check_choice
-from depcnn_jax.trees.groups import Products
+from depcnn_jax.trees.groups import Products, binary_products, dependency_products, groups_for
 from depcnn_jax.trees.tree import TreeKind
 
 POOLINGS = ("global", "k_slot", "three_slot")
@@ -28,15 +23,6 @@ POOLINGS = ("global", "k_slot", "three_slot")
 def commonest_relations(batch: Batch, count: int) -> Int[Array, " nodes"]:
     """Returns the nodes' relations, with 0 for any past `count`: the vocabulary may list more."""
     return batch.relations * (batch.relations <= count)
-
-
-def _conv_products(
-    batch: Batch, rows: Any, relations: Any, matrices: int, table: Any = 0, tables: int = 1
-) -> list[Products]:
-    """Returns what `tree_conv_in_runs` needs, given each node's row, relation and table."""
-    as_parents = np.where(batch.segments < 0, -1, table)
-    as_children = np.where(batch.parents < 0, -1, table * matrices + relations)
-    return [Products(as_parents, rows, tables), Products(as_children, rows, tables * matrices)]
 
 
 class _TBCNN(Encoder):
@@ -72,24 +58,18 @@ class _TBCNN(Encoder):
         relations: Int[Array, " nodes"],
         matrices: int,
         batch: Batch,
-        tables: Sequence[Float[Array, "_ dim"]],
+        grouped: Grouped | None = None,
     ) -> Float[Array, "nodes filters"]:
-        """If the batch has runs, the first layer reads the same features from `tables`."""
+        """Applies `y[p] = relu(W_p x[p] + sum(W_r(c) x[c] for each child c) + b)` in each layer.
+
+        `grouped` holds the same `features` in a form that a CPU multiplies faster.
+        """
         for layer in range(self.layers):
             weights = self._weights(layer, features.shape[1], matrices)
-            if layer == 0 and batch.runs:
-                features = nn.relu(tree_conv_in_runs(tables, batch.parents, batch.runs, *weights))
-            else:
-                features = nn.relu(
-                    tree_conv.unchecked(features, batch.parents, relations, *weights)
-                )
-
+            sums = grouped_tree_conv(features, batch.parents, relations, weights, grouped)
+            features, grouped = nn.relu(sums), None
         if self.is_mutable_collection("intermediates"):
-            # Pooling's gradient is 1 at each winner. A feature that is 0 everywhere has none.
-            is_winner = jax.grad(lambda nodes: self.pool(nodes, batch).sum())(features)
-            wins = (is_winner * (features > 0)).sum(1)
-            totals = jax.ops.segment_sum(wins, batch.segments, batch.texts)[batch.segments]
-            self.sow("intermediates", "pooled_shares", wins / jnp.maximum(totals, 1))
+            self.sow("intermediates", "pooled_shares", self._pooled_shares(features, batch))
         return features
 
     @nn.nowrap
@@ -104,6 +84,17 @@ class _TBCNN(Encoder):
         else:
             pooled = max_pool.unchecked(features, batch.segments, batch.texts)
         return pooled.reshape(batch.texts, -1)
+
+    @nn.nowrap
+    def _pooled_shares(
+        self, features: Float[Array, "nodes filters"], batch: Batch
+    ) -> Float[Array, " nodes"]:
+        """Returns the share of its text's pooled features that each node wins."""
+        # Pooling's gradient is 1 at each winner. A feature that is 0 everywhere has none.
+        is_winner = jax.grad(lambda nodes: self.pool(nodes, batch).sum())(features)
+        wins = (is_winner * (features > 0)).sum(1)
+        totals = jax.ops.segment_sum(wins, batch.segments, batch.texts)[batch.segments]
+        return wins / jnp.maximum(totals, 1)
 
 
 class DTBCNN(_TBCNN):
@@ -127,13 +118,13 @@ class DTBCNN(_TBCNN):
             rows, index = rows[index], slice(None)
         rows = Dropout(self.embedding_dropout)(rows, train)
         relations = commonest_relations(batch, self.relations)
-        return self.convolve(rows[index], relations, self.relations + 1, batch, [rows])
+        grouped = [rows], groups_for(self, batch)
+        return self.convolve(rows[index], relations, self.relations + 1, batch, grouped)
 
     @nn.nowrap
-    def products_in_runs(self, batch: Batch) -> list[Products]:
-        rows = np.arange(batch.index.shape[-1]) if self._masks_each_use else batch.index
+    def products_to_group(self, batch: Batch) -> list[Products]:
         relations = commonest_relations(batch, self.relations)
-        return _conv_products(batch, rows, relations, self.relations + 1)
+        return dependency_products(batch, relations, self.relations + 1, not self._masks_each_use)
 
     @property
     def _masks_each_use(self) -> bool:
@@ -147,50 +138,42 @@ class CTBCNN(_TBCNN):
 
     trees: ClassVar[TreeKind] = "constituency"
 
-    def __call__(
-        self, rows: Float[Array, "distinct dim"], batch: Batch, train: bool = False
-    ) -> Float[Array, "texts features"]:
-        """Equals the pooled `node_vectors`. Over one slot, the kernels' gradient is cheaper."""
-        if batch.runs and self.layers == 1 and self.pooling == "global":
-            return self._convolved(rows, batch, train, pooled=True)
-        return super().__call__(rows, batch, train)
-
+    @nn.compact
     def node_vectors(
         self, rows: Float[Array, "distinct dim"], batch: Batch, train: bool = False
     ) -> Float[Array, "nodes filters"]:
-        return self._convolved(rows, batch, train, pooled=False)
+        vectors, grouped = self._constituents(rows, batch, train)
+        return self.convolve(vectors, sides(batch), 2, batch, grouped)
 
-    @nn.compact
-    def _convolved(
-        self, rows: Float[Array, "distinct dim"], batch: Batch, train: bool, pooled: bool
-    ) -> Float[Array, "_ filters"]:
+    def _constituents(
+        self, rows: Float[Array, "distinct dim"], batch: Batch, train: bool
+    ) -> tuple[Float[Array, "nodes dim"], Grouped]:
+        """Returns the recursive net's vectors after dropout, plain and grouped."""
         vectors = Composition(name="composition")(rows, batch)
         vectors = Dropout(self.embedding_dropout)(vectors, train)
         tables = [vectors] if drops(self.embedding_dropout) else [rows, vectors]
-        if not pooled:
-            return self.convolve(vectors, sides(batch), 2, batch, tables)
+        return vectors, (tables, groups_for(self, batch))
 
-        parent_kernel, child_kernels, bias = self._weights(0, vectors.shape[1], 2)
-        kernels = jax.lax.stop_gradient((parent_kernel, child_kernels))
-        sums = tree_conv_in_runs(tables, batch.parents, batch.runs, *kernels, bias)
-        best = winners(sums, batch.segments, batch.texts)
-        sums = at_winners(sums, best) + kernel_gradient(vectors, parent_kernel, best)
-        children = children_of(batch.parents, sides(batch))
-        for side, kernel in enumerate(jnp.unstack(child_kernels)):
-            sums += kernel_gradient(vectors, kernel, take(children[:, side], best, len(vectors)))
-        return nn.relu(sums)
+    def __call__(
+        self, rows: Float[Array, "distinct dim"], batch: Batch, train: bool = False
+    ) -> Float[Array, "texts features"]:
+        """Pools `node_vectors`. One layer and one slot are fused, for a cheaper gradient."""
+        fuses = groups_for(self, batch) and self.layers == 1 and self.pooling == "global"
+        if fuses and inherits(self, CTBCNN, "node_vectors", "convolve", "pool"):
+            return self._fused(rows, batch, train)
+        return super().__call__(rows, batch, train)
+
+    @nn.compact
+    def _fused(
+        self, rows: Float[Array, "distinct dim"], batch: Batch, train: bool
+    ) -> Float[Array, "texts filters"]:
+        vectors, grouped = self._constituents(rows, batch, train)
+        operands = vectors, batch.parents, sides(batch), self._weights(0, vectors.shape[1], 2)
+        return nn.relu(pooled_binary_conv(*operands, grouped, batch.segments, batch.texts))
 
     @nn.nowrap
-    def products_in_runs(self, batch: Batch) -> list[Products]:
-        nodes = np.arange(batch.parents.shape[-1])
-        right = nodes > batch.parents
-        if drops(self.embedding_dropout):
-            return _conv_products(batch, nodes, right, 2)
-        # Without masks, all leaves with one word have one vector.
-        inner = np.zeros((*right.shape[:-1], len(nodes) + 1), bool)
-        np.put_along_axis(inner, np.asarray(batch.parents), True, -1)
-        inner = inner[..., :-1]
-        return _conv_products(batch, np.where(inner, nodes, batch.index), right, 2, inner, 2)
+    def products_to_group(self, batch: Batch) -> list[Products]:
+        return binary_products(batch, by_word=not drops(self.embedding_dropout))
 
     @nn.nowrap
     def pretrainer(self) -> Encoder:

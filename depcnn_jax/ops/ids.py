@@ -84,11 +84,10 @@ def faults(xp: Any, op: str, limits: dict[str, int], given: Ids) -> Iterator[Fau
     yield outside("parents", -1, parents.shape[-1], _HEADS)
     strays = is_child & (_at(xp, texts, parents) != texts)
     yield Fault("parents", strays, f"which is padding or in another text; {_HEADS}")
-    ancestors, distances = parents, is_child.astype(np.int32)
-    for _ in range(parents.shape[-1].bit_length()):  # Each round doubles the stride.
-        distances = distances + xp.where(ancestors < 0, 0, _at(xp, distances, ancestors))
-        ancestors = xp.where(ancestors < 0, -1, _at(xp, ancestors, ancestors))
-    yield Fault("parents", ancestors >= 0, f"which leads into a cycle; {_HEADS}")
+    is_looped, distances = _climb(xp, parents)
+    yield Fault("parents", is_looped, f"which leads into a cycle; {_HEADS}")
+    from_one = _counted_from_one(xp, xp.asarray(given["parents"]).astype(np.int32), texts)
+    yield Fault("parents", from_one, f"one of several roots unless heads count from 1; {_HEADS}")
     if height := limits.get("height"):
         yield Fault("parents", distances >= height, f"in a tree that is deeper than {height=}")
     if "relations" in ids:
@@ -107,6 +106,27 @@ def refuse_faults(op: str, limits: dict[str, int], ids: Ids) -> None:
             place = np.argwhere(wrong)[0].tolist()
             value = np.broadcast_to(ids[name], wrong.shape)[tuple(place)]
             raise UserError(f"{op}: {name}{place} is {value}, {reason}")
+
+
+def _climb(xp: Any, parents: Any) -> tuple[Any, Any]:
+    """Tells whether each node leads into a cycle, and otherwise how far it is from its root."""
+    ancestors, distances = parents, (parents >= 0).astype(np.int32)
+    for _ in range(parents.shape[-1].bit_length()):  # Each round doubles the stride.
+        distances = distances + xp.where(ancestors < 0, 0, _at(xp, distances, ancestors))
+        ancestors = xp.where(ancestors < 0, -1, _at(xp, ancestors, ancestors))
+    return ancestors >= 0, distances
+
+
+def _counted_from_one(xp: Any, heads: Any, texts: Any) -> Any:
+    """Marks the roots of forests that head themselves, if every row is one tree in CoNLL-U's form.
+
+    There, a word that depends on the one before seems to head itself, and so may hide any cycle.
+    """
+    heads = xp.where(texts >= 0, heads, -1)
+    heads_itself = heads == _places(xp, heads.shape)
+    has_one_root = ((heads == 0).sum(-1) == 1) | (heads < 0).all(-1)
+    are_trees = has_one_root.all() & (texts <= 0).all() & ~_climb(xp, heads - 1)[0].any()
+    return heads_itself & (heads_itself.sum(-1, keepdims=True) > 1) & are_trees
 
 
 def _texts(xp: Any, ids: Ids) -> Any:

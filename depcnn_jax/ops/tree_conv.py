@@ -1,12 +1,11 @@
 """Convolution over a node and its children, with a matrix for each relation."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol, runtime_checkable
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from depcnn_jax.ops.padded import padded
@@ -65,53 +64,6 @@ def tree_conv(
     )
     sums = vectors @ parent_kernel + received + bias[None]
     return sums if mask is None else jnp.where(jnp.asarray(mask)[:, None], sums, 0)
-
-
-@runtime_checkable
-class Runs(Protocol):
-    """A layout of products, as `trees/groups.py` makes it."""
-
-    @property
-    def rows(self) -> Int[Array, " places"]: ...
-    @property
-    def places(self) -> Int[Array, " nodes"]: ...
-    @property
-    def sizes(self) -> tuple[int, ...]: ...
-
-
-def tree_conv_in_runs(
-    tables: Sequence[Float[Array, "_ dim"]],
-    parents: Int[ArrayLike, " nodes"],
-    runs: Sequence[Runs],
-    parent_kernel: Float[Array, "dim filters"],
-    child_kernels: Float[Array, "relations dim filters"],
-    bias: Float[Array, " filters"],
-) -> Float[Array, "nodes filters"]:
-    """Is `tree_conv` for nodes that share their vectors, and takes each distinct product once.
-
-    Args:
-        tables: Each node's vector is a row of one of these.
-        runs: First the nodes' products with `parent_kernel`, in a run for each table. Then those
-            with `child_kernels`, in a run for each table and relation.
-    """
-    as_parents, as_children = runs
-    messages = _in_runs(tables, child_kernels, as_children)
-    received = jax.ops.segment_sum(messages, parents, len(messages))
-    return _in_runs(tables, parent_kernel[None], as_parents) + received + bias[None]
-
-
-def _in_runs(
-    tables: Sequence[Array], kernels: Float[Array, "kernels dim filters"], runs: Runs
-) -> Float[Array, "nodes filters"]:
-    """Returns each node's product, or zeros. A table that is not trained costs no gradient."""
-    products: list[Array] = []
-    start = 0
-    for table, sizes in zip(tables, np.reshape(runs.sizes, (len(tables), -1)), strict=True):
-        inputs = table[runs.rows[start : start + sizes.sum()]]
-        products += map(jnp.matmul, jax.lax.split(inputs, sizes.tolist()), jnp.unstack(kernels))
-        start += sizes.sum()
-    nothing = jnp.zeros((1, kernels.shape[2]), products[0].dtype)
-    return jnp.concatenate([*products, nothing])[runs.places]
 
 
 def _blocks(

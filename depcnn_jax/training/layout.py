@@ -1,4 +1,4 @@
-"""Gives training batches the runs that their encoders ask for, with sizes fixed for a whole run."""
+"""Gives training batches the groups that their encoders ask for, in sizes fixed for a whole run."""
 
 import math
 
@@ -9,11 +9,11 @@ from depcnn_jax.trees.dataset import Capacity, Dataset, Packed, shuffled_batches
 from depcnn_jax.trees.groups import laid_out, usual_sizes
 
 _SAMPLE = 128  # Batches.
-_MOST_RUNS = 64  # Each is three products to compile.
+_MOST_GROUPS = 64  # Each is three products to compile.
 
 
 class Layout:
-    """Finds the runs' sizes from a sample of batches, which is the same for any seed."""
+    """Finds the groups' sizes from a sample of batches, which is the same for any seed."""
 
     def __init__(
         self, network: Network, dataset: Dataset, capacity: Capacity, batch_size: int, shards: int
@@ -21,9 +21,8 @@ class Layout:
         self._encoders = network.encoders(len(dataset.corpora))
         self._sizes: list[list[tuple[int, ...]]] = []
         example = dataset.pack(np.array([0]), capacity).batches[-1]
-        count = sum(products.run_count for products in network.encoder.products_in_runs(example))
-        # A user's subclass may change the batch, and the runs would then be those of another.
-        if not (network.encoder.is_shipped() and 0 < count <= _MOST_RUNS):
+        count = sum(each.group_count for each in network.encoder.products_to_group(example))
+        if not 0 < count <= _MOST_GROUPS:
             return
         rng, steps = np.random.default_rng(0), math.ceil(len(dataset) / batch_size)
         epochs = range(math.ceil(_SAMPLE / steps))
@@ -32,16 +31,16 @@ class Layout:
         )
         sample = dataset.pack(picks[:, :_SAMPLE], capacity)
         for encoder, batch in zip(self._encoders, sample.batches, strict=True):
-            self._sizes.append(list(map(usual_sizes, encoder.products_in_runs(batch))))
+            self._sizes.append(list(map(usual_sizes, encoder.products_to_group(batch))))
 
-    def with_runs(self, packed: Packed) -> Packed:
-        """If a run would overflow, no batch gets any, and the step takes the general way."""
+    def with_groups(self, packed: Packed) -> Packed:
+        """Adds the groups. If one would overflow, it adds none, and the step uses `tree_conv`."""
         if not self._sizes:
             return packed
         batches = []
         for encoder, batch, sizes in zip(self._encoders, packed.batches, self._sizes, strict=True):
-            runs = tuple(map(laid_out, encoder.products_in_runs(batch), sizes))
-            if None in runs:
+            groups = tuple(map(laid_out, encoder.products_to_group(batch), sizes))
+            if None in groups:
                 return packed
-            batches.append(batch.replace(runs=runs))
+            batches.append(batch.replace(groups=groups))
         return packed.replace(batches=tuple(batches))

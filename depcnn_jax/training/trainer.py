@@ -166,7 +166,7 @@ class Trainer:
         dataset, targets = self._data.dataset, self._data.targets
         packed = dataset.pack(picks, self._capacity)
         packed = packed.with_bounds(self._bounds) if self._bounds else packed
-        packed = self._layout.with_runs(packed) if self._layout else packed
+        packed = self._layout.with_groups(packed) if self._layout else packed
         rows = dataset.nodes_of(picks, packed) if self.step.network.labels_nodes else picks
         return packed, targets[rows], np.where(rows < 0, 0, self._weights[rows]).astype(np.float32)
 

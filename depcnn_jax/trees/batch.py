@@ -3,25 +3,11 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.struct
 import numpy as np
 from jaxtyping import Array, Int
-
-
-class Runs(flax.struct.PyTreeNode):
-    """The distinct products that a batch's nodes need, in runs that each have one kernel.
-
-    Attributes:
-        rows: The row that each place of the runs multiplies. A spare place has 0.
-        places: The place of each node's product, or one past the last if the node has none.
-        sizes: The number of places in each run. It is static under `jit`.
-    """
-
-    rows: Int[Array, "*batches places"]
-    places: Int[Array, "*batches nodes"]
-    sizes: tuple[int, ...] = flax.struct.field(pytree_node=False)
 
 
 class Batch(flax.struct.PyTreeNode):
@@ -43,8 +29,7 @@ class Batch(flax.struct.PyTreeNode):
         height: A depth that no node exceeds, or 0 if none is given. It is static under `jit`, so
             that a loop over levels can have a fixed length. The trainer gives it on accelerators.
         longest: Likewise, a length that no text exceeds.
-        runs: The layout that a tree convolution has asked for, if any. The trainer gives it on a
-            CPU. It changes no result.
+        groups: What the trainer adds on a CPU to speed up a tree convolution: see `groups.py`.
     """
 
     words: Int[Array, "*batches distinct"]
@@ -60,7 +45,7 @@ class Batch(flax.struct.PyTreeNode):
     lengths: Int[Array, "*batches texts"]
     height: int = flax.struct.field(pytree_node=False, default=0)
     longest: int = flax.struct.field(pytree_node=False, default=0)
-    runs: tuple[Runs, ...] = ()
+    groups: tuple[Any, ...] = ()
 
     @property
     def texts(self) -> int:

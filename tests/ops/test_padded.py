@@ -94,6 +94,10 @@ def test_a_batch_of_depths_gives_each_text_its_weights():
     assert_allclose(dj.depth_weights(depths, kernel, WEIGHTS[1]), wanted, rtol=1e-5)
 
 
+def test_each_sentence_of_a_text_may_have_a_root_that_heads_itself():
+    assert dj.tree_depths([2, 0, 2, 4, 4]).tolist() == [2, 3, 1, 2, 1]
+
+
 def test_narrow_integers_do_not_overflow():
     pooled = dj.k_slot_pool(np.ones((2, 1), "f4"), np.array([100, 100], np.int8), texts=101)
     assert pooled[100].tolist() == [[1], [1]] and pooled.sum() == 2

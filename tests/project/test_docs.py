@@ -83,6 +83,13 @@ def write_questions(path, rows):
     write_csv(path, ["text", "label"], [(as_string(row.text), row.label) for row in rows])
 
 
+def test_the_readmes_pmapped_step(capfd):
+    exec(blocks(README, "python")[0], names := {})
+    assert capfd.readouterr().out == "[[3, 2, 1, 2], [2, 1, -1, -1]]\n"
+    assert float(names["loss"]) == pytest.approx(np.log(2))
+    assert names["step"](names["state"], names["shards"], names["jax"].random.key(0))[1] < np.log(2)
+
+
 def test_the_readme(typed, printed):
     install, _, classify, match = blocks(README, "bash")
     assert install.endswith(" && .venv/bin/depcnn --config=quickstart\n")
@@ -90,7 +97,7 @@ def test_the_readme(typed, printed):
     write_csv("new.csv", ["text"], [["Where can I leave my bicycle?"]])
     typed(classify)
     assert column("predicted.csv", "prediction") == ["place"]
-    assert printed(*blocks(README, "python")) == "reason"
+    assert printed(blocks(README, "python")[1]) == "reason"
 
     solved = [("Can I pay by card?", "Yes."), ("Where is my parcel now?", "See Tracking.")]
     write_csv("solved.csv", ["question", "answer"], solved)
