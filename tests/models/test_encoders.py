@@ -36,7 +36,7 @@ VARIANTS = [(name, SIZES.get(name, {})) for name in NAMES] + [
 class Case:
     def __init__(self, name, changes):
         settings = {"filters": 4, "max_length": 12, "relations": 3, "embedding_dropout": 0.5}
-        self.encoder = build_encoder(ModelSettings(name, **settings | changes))
+        self.encoder = build_encoder(name, ModelSettings(name, **settings | changes).to_dict())
         self.trees = awkward_trees(self.encoder.trees)
         self.vocabulary = dj.Vocabulary.fit(self.trees, dim=5, relations=3)
         self.corpus = dj.Corpus.encode(self.trees, self.vocabulary)
@@ -207,6 +207,7 @@ def test_a_users_encoder_replaces_a_shipped_one_with_a_warning(registries, caplo
     assert "Mine takes the place of the package's encoder 'dcnn'" in caplog.text
     config = dj.load_config("sst5:dcnn")
     assert config.to_dict() == before and dj.encoder_class("dcnn") is mine
-    assert type(build_encoder(run_settings(config).model)) is mine
+    settings = run_settings(config).model
+    assert type(build_encoder(settings.encoder, settings.to_dict())) is mine
     with pytest.raises(dj.UserError, match="belongs to Mine"):
         dj.register_encoder("dcnn")(type("Other", (dj.Encoder,), {}))

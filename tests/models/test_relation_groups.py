@@ -77,7 +77,7 @@ def test_convolution_in_groups_matches_a_loop():
 )
 def test_training_equals_the_pooled_node_vectors_of_a_batch_without_runs(name, changes):
     settings = {"filters": 4, "relations": 3, "embedding_dropout": 0.3} | changes
-    encoder = build_encoder(ModelSettings(name, **settings))
+    encoder = build_encoder(name, ModelSettings(name, **settings).to_dict())
     trees = awkward_trees(encoder.trees)
     corpus = dj.Corpus.encode(trees, dj.Vocabulary.fit(trees, dim=5, relations=9))
     plain = corpus.batch([*range(len(trees)), 6, -1], Size(128, 32))
