@@ -160,7 +160,7 @@ def test_a_subclass_uses_the_groups_unless_it_changes_the_trees(node_vectors, is
 
     vectors = plain.distinct_vectors(data.dataset.vectors)
     assert_allclose(logits(grouped), logits(plain), atol=1e-5)
-    assert ("sort" in logits.lower(grouped).as_text()) != is_fast  # Only `tree_conv` sorts.
+    assert ("stablehlo.sort" in logits.lower(grouped).as_text()) != is_fast  # As `tree_conv` does.
 
 
 @pytest.mark.parametrize("base", [dj.DepCNN, dj.HybridCNN, dj.CTBCNN])
