@@ -96,14 +96,14 @@ def by_column(fields: Iterable[tuple[str, str]]) -> dict[Column, str]:
 class Row(NamedTuple):
     """The line or record that a row starts on, the cells that were asked for, and all of it.
 
-    `judged` is as in `Example`.
+    `observed_labels` is as in `Example`.
     """
 
     number: int
     wanted: list[str]
     header: Sequence[str]
     cells: Sequence[str]
-    judged: tuple[str, ...] | None = None
+    observed_labels: tuple[str, ...] | None = None
     dialect: Dialect = Dialect()
 
     @classmethod
