@@ -63,8 +63,8 @@ def padded(op: Callable[_P, _R]) -> Op[_P, _R]:
             mapped = jax.vmap(mapped, (axes,))
         if not is_traced:
             return mapped(arrays)
-        wrong = (fault.wrong.any() for fault in faults(jnp, name, limits, ids))
-        return _spoiled_if(functools.reduce(jnp.logical_or, wrong, False), mapped(arrays))
+        wrong = [fault.wrong.any() for fault in faults(jnp, name, limits, ids)]
+        return _spoiled_if(jnp.array(wrong).any(), mapped(arrays))
 
     public.unchecked = op  # type: ignore[attr-defined]
     return cast(Op[_P, _R], public)
@@ -98,7 +98,7 @@ def _batch_axes(op: str, arrays: dict[str, Any]) -> int:
 
 def _limits(given: dict[str, Any]) -> dict[str, int]:
     """Returns the static sizes that the ids must keep within."""
-    limits = {key: given[key] for key in ("texts", "height") if key in given}
+    limits: dict[str, int] = {key: given[key] for key in ("texts", "height") if key in given}
     if "rows" in given:
         limits["rows"] = given["rows"].shape[-2]
     if "child_kernels" in given:

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from depcnn_jax.apps.exporting.onnx_graphs.builder import Untranslatable
 from depcnn_jax.apps.exporting.onnx_graphs.writer import GraphWriter
 from depcnn_jax.inference.runtime.graphs import Graph
-from depcnn_jax.ops.pooling import max_pool
+from depcnn_jax.ops.pooling import k_slot_pool, max_pool, three_slot_pool
 from depcnn_jax.transformer.architecture import ACTIVATIONS
 
 RNG = np.random.default_rng(0)
@@ -37,8 +37,13 @@ GROUPS = {
         x.at[n[2:], n[:-2]].min(ROWS[2:, 0]),
         x.at[n[3:5]].set(ROWS[:2]),
         jax.ops.segment_sum(ROWS, n, 5),
-        max_pool(jnp.asarray(ROWS), n, 5),
+        max_pool.unchecked(jnp.asarray(ROWS), n, 5),
         lax.dynamic_update_slice(x, ROWS[:2, :3], (n[-1], n[3])),
+    ],
+    "checked_ops": lambda x, n: [
+        k_slot_pool(ROWS, n == n),
+        three_slot_pool(ROWS, 0 * n, n == n),
+        max_pool(ROWS, n, 5),  # Out of range, and so NaN.
     ],
     "integers": lambda x, n: [n // 2, n % 3, -n // 4, n & 6, n**2, jnp.cumsum(n), (n > 0).any()],
     "functions": lambda x, n: [
