@@ -98,8 +98,8 @@ class Defaults:
     def warn_of_changes(self, config: ConfigDict, folder: Path) -> None:
         today, kept = flatten(config), flatten(self.applied_to(config))
         changed = [key for key in today if kept.get(key, today[key]) != today[key]]
-        if not str(kept.get("vectors")).startswith(hub.PREFIX):
-            changed = [key for key in changed if not key.startswith("transformer.")]
+        if not str(kept.get("vectors")).startswith(hub.PREFIX):  # Then nothing reads these two.
+            changed = [k for k in changed if k not in ("transformer.reads", "transformer.prompt")]
         if changed:
             log.warning(
                 "%s keeps the defaults that it began with: %s; to train with today's, name another "
