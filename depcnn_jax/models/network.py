@@ -160,7 +160,10 @@ class Network(nn.Module):
 
     @nn.nowrap
     def steps_per_call(self, dataset: Dataset, batch_size: int, on_accelerator: bool) -> int:
-        """Returns how many steps to take in one compiled call, during which no signal is heard."""
+        """Returns how many steps to take in one compiled call, during which no signal is heard.
+
+        A call costs about as much as a small network's step, so many steps share one.
+        """
         return 64
 
     @nn.nowrap

@@ -29,7 +29,7 @@ class LazyState(TrainState):
         return self.replace(averaged_at=jnp.full(len(word_table(self.params)), self.step))
 
     def caught_up(self) -> Self:
-        """Gives the words' averages the updates that they missed while their rows stood still."""
+        """Gives the words' averages exactly the updates that they missed."""
         if self.averaged_params is None or self.averaged_at is None:
             return self
         decay, then, now = self.average, self.averaged_at[:, None], self.step

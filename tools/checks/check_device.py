@@ -171,7 +171,7 @@ def planned_checks(is_tiny: bool) -> dict[str, Callable[[], Outcome]]:
     examples, layers, seeds = (30, 1, 2) if is_tiny else (made_up.TREC.examples, 6, 32)
     papers = ["depcnn"] if is_tiny else ["depcnn", "dtbcnn"]
     others = [] if is_tiny else [name for name in ENCODERS if name not in (*papers, POOLED)]
-    checks = [
+    checks: list[Any] = [
         *[(f"agreement {name}", values_and_gradients, name) for name in papers],
         *[(f"speed {name}", speed, name, examples) for name in papers],
         ("speed transformer", transformer_speed, examples, layers),
@@ -179,7 +179,7 @@ def planned_checks(is_tiny: bool) -> dict[str, Callable[[], Outcome]]:
         ("resume", resume),
         *[(f"agreement {name}", values_and_gradients, name) for name in others],
     ]
-    return {name: functools.partial(*call) for name, *call in checks}  # type: ignore[misc, arg-type]
+    return {name: functools.partial(*call) for name, *call in checks}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
