@@ -1,10 +1,13 @@
 """Checkpoints of each family, with random weights and real kinds of tokenizer."""
 
+import collections
 import functools
+import math
 
 import torch
 import transformers as hf
 from helpers import questions
+from tokenizers import Tokenizer, models, trainers
 
 from depcnn_jax.support.storage import write_json
 
@@ -31,7 +34,32 @@ def _tokenizer(kind, texts=()):
     sentences = texts or [" ".join(["", *question.text.words]) for question in questions()]
     if kind is hf.MPNetTokenizer:  # PyTorch's model takes the piece with the id 1 as padding.
         return _tokenizer(hf.RobertaTokenizer)
-    return kind().train_new_from_iterator(sentences, 500, show_progress=False)
+    blank = kind()
+    if isinstance(blank.backend_tokenizer.model, models.BPE):
+        return blank.train_new_from_iterator(sentences, 500, show_progress=False)
+
+    # The trainers of WordPiece and Unigram break ties by hash order, which no seed fixes.
+    special = sorted(blank.get_vocab(), key=blank.get_vocab().get)
+    is_unigram = isinstance(blank.backend_tokenizer.model, models.Unigram)
+    counts = _piece_counts(blank.backend_tokenizer, sentences, "" if is_unigram else "##")
+    if is_unigram:
+        scores = [(piece, math.log(count / counts.total())) for piece, count in counts.items()]
+        return kind(vocab=[(piece, 0.0) for piece in special] + scores)
+    return kind(vocab={piece: number for number, piece in enumerate([*special, *counts])})
+
+
+def _piece_counts(backend, sentences, prefix):
+    """Counts each letter, and the pieces of plain BPE. Inside a word they have the `prefix`."""
+    bpe = Tokenizer(models.BPE())
+    bpe.normalizer, bpe.pre_tokenizer = backend.normalizer, backend.pre_tokenizer
+    bpe.train_from_iterator(sentences, trainers.BpeTrainer(vocab_size=400, show_progress=False))
+    letters = sorted(piece for piece in bpe.get_vocab() if len(piece) == 1)
+    counts = collections.Counter([*letters, *(prefix + letter for letter in letters)])
+    for encoding in map(bpe.encode, sentences):
+        words = encoding.word_ids
+        for piece, word, before in zip(encoding.tokens, words, [None, *words], strict=False):
+            counts[prefix * (word == before) + piece] += 1
+    return counts
 
 
 def save_tiny(folder, family="bert", window=WINDOW, labels=(), noise=0.1, texts=(), **changes):
