@@ -1,8 +1,6 @@
 """What we write keeps its mode, leaves no texts behind, and says whose material it holds."""
 
 import functools
-import hashlib
-import http.server
 import importlib.metadata
 import json
 import os
@@ -11,7 +9,6 @@ import shutil
 import stat
 import subprocess
 import sys
-import threading
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -19,6 +16,7 @@ from types import SimpleNamespace
 import huggingface_hub
 import pytest
 from helpers import small_config
+from loopback_hub import loopback_hub
 
 import depcnn_jax as dj
 from depcnn_jax import migrations
@@ -247,38 +245,10 @@ def test_the_hubs_marker_of_an_absent_file_is_no_path(monkeypatch):
 
 
 @pytest.fixture
-def hub(tmp_path, monkeypatch):
+def hub(tmp_path):
     """A hub on loopback, on which each file holds its own address. Yields the client's cache."""
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            self.send_response(200)
-            self.send_header("X-Repo-Commit", COMMIT)
-            self.send_header("ETag", hashlib.sha256(self.path.encode()).hexdigest())
-            self.send_header("Content-Length", len(self.path))
-            self.end_headers()
-
-        def do_GET(self):
-            self.do_HEAD()
-            self.wfile.write(self.path.encode())
-
-        def log_message(self, *_):
-            pass
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        url = f"http://127.0.0.1:{server.server_port}"
-        for name, value in {
-            "ENDPOINT": url,
-            "HUGGINGFACE_CO_URL_TEMPLATE": url + "/{repo_id}/resolve/{revision}/{filename}",
-            "HF_HUB_CACHE": str(tmp_path / "hub"),
-            "HF_HUB_OFFLINE": False,
-            "HF_HUB_DISABLE_TELEMETRY": True,
-            "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
-        }.items():
-            monkeypatch.setattr(huggingface_hub.constants, name, value)
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with loopback_hub(str.encode, COMMIT, tmp_path / "hub"):
         yield tmp_path / "hub"
-        server.shutdown()
 
 
 def test_stanza_adds_nothing_to_the_hubs_cache_and_takes_nothing_away(hub, tmp_path, monkeypatch):
@@ -297,7 +267,7 @@ def test_stanza_adds_nothing_to_the_hubs_cache_and_takes_nothing_away(hub, tmp_p
     with single_copies():
         fetch("pos.pt", "ours")
         fetch("depparse.pt", "ours")
-        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+        huggingface_hub.constants.HF_HUB_OFFLINE = True  # The fixture restores it.
         fetch("pos.pt", "offline")
     assert sorted(hub.rglob("*")) == before
     assert names(tmp_path / "ours") == ["depparse.pt", "pos.pt"]

@@ -1,17 +1,15 @@
 """Which of a checkpoint's files are read, what they may say, and what the hub's cache may lack."""
 
-import hashlib
-import http.server
 import json
 import logging
 import shutil
-import threading
 
 import huggingface_hub
 import numpy as np
 import pytest
 import torch
 import transformers as hf
+from loopback_hub import loopback_hub
 from numpy.testing import assert_allclose
 from safetensors.torch import load_file, save_file
 from tiny_transformers import DIM, as_sentence_encoder, save_tiny
@@ -58,23 +56,11 @@ def assert_same(one, other):
 def served(folder, cache, tmp_path, monkeypatch):
     """A hub on loopback, with a cache as `AutoModel` leaves it. It fails with any `status`."""
 
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            path = folder / self.path.partition(f"/resolve/{COMMIT}/")[2]
-            names = [str(file.relative_to(folder)) for file in folder.rglob("*.*")]
-            listing = [{"type": "file", "path": name, "size": 1, "oid": "0"} for name in names]
-            content = path.read_bytes() if path.is_file() else json.dumps(listing).encode()
-            self.send_response(server.status)
-            self.send_header("X-Repo-Commit", COMMIT)
-            self.send_header("ETag", hashlib.sha256(content).hexdigest())
-            self.send_header("Content-Length", len(content))
-            self.end_headers()
-            self.wfile.write(content * (self.command == "GET"))
-
-        do_HEAD = do_GET
-
-        def log_message(self, *_):
-            pass
+    def content_of(address):
+        path = folder / address.partition(f"/resolve/{COMMIT}/")[2]
+        names = [str(file.relative_to(folder)) for file in folder.rglob("*.*")]
+        listing = [{"type": "file", "path": name, "size": 1, "oid": "0"} for name in names]
+        return path.read_bytes() if path.is_file() else json.dumps(listing).encode()
 
     repository = tmp_path / "hub" / "models--org--encoder"
     (repository / "snapshots" / COMMIT).mkdir(parents=True)
@@ -82,29 +68,17 @@ def served(folder, cache, tmp_path, monkeypatch):
     (repository / "refs" / "main").write_text(COMMIT)
     for file in BY_AUTO_MODEL:
         shutil.copy(folder / file, repository / "snapshots" / COMMIT)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        url, server.status = f"http://127.0.0.1:{server.server_port}", 200
-        for name, value in {
-            "ENDPOINT": url,
-            "HUGGINGFACE_CO_URL_TEMPLATE": url + "/{repo_id}/resolve/{revision}/{filename}",
-            "HF_HUB_CACHE": str(tmp_path / "hub"),
-            "HF_HUB_OFFLINE": False,
-            "HF_HUB_DISABLE_TELEMETRY": True,
-            "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
-        }.items():
-            monkeypatch.setattr(huggingface_hub.constants, name, value)
-        monkeypatch.setattr("time.sleep", lambda seconds: None)  # The client waits, and retries.
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    monkeypatch.setattr("time.sleep", lambda seconds: None)  # The client waits, and retries.
+    with loopback_hub(content_of, COMMIT, tmp_path / "hub") as server:
         yield server
-        server.shutdown()
 
 
 @pytest.mark.parametrize("fault", ["offline", 429])
-def test_a_partial_download_is_an_error_until_the_hub_answers(served, folder, fault, monkeypatch):
+def test_a_partial_download_is_an_error_until_the_hub_answers(served, folder, fault):
     def connect(is_up):
         served.status = 200 if is_up or fault == "offline" else fault
         is_offline = not is_up and fault == "offline"
-        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", is_offline)
+        huggingface_hub.constants.HF_HUB_OFFLINE = is_offline  # The fixture restores it.
 
     connect(False)
     message = r"only partly downloaded.* whether it has modules\.json.* when the hub can be reached"
