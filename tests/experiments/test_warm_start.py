@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import depcnn_jax as dj
 from depcnn_jax.experiments.config.checks import run_settings
 from depcnn_jax.experiments.config.loading import changed_config
+from depcnn_jax.experiments.fitting.inputs import Inputs
 from depcnn_jax.support.storage import read_json_lines
 from depcnn_jax.tasks.multilabel import MultiLabel
 
@@ -178,3 +179,9 @@ def test_new_labels_of_a_set_are_predicted_in_the_order_that_labels_are_shown_in
     task = MultiLabel(classes=("a", "B")).warm_start(earlier)
     assert (task.classes, task.thresholds) == (("b", "a"), (0.3, 0.5))
     assert task.results(np.ones((1, 2)))[0]["prediction"] == ["a", "b"]
+
+
+def test_runs_that_keep_the_head_share_no_inputs_with_those_that_do_not(workdir):
+    keys = ({"init_from": str(workdir), "train.new_head": new} for new in (False, True))
+    kept, new = (run_settings(small_config(each)) for each in keys)
+    assert Inputs.key(kept) != Inputs.key(new)

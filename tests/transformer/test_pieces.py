@@ -8,7 +8,7 @@ import pytest
 import transformers as hf
 from helpers import questions
 from numpy.testing import assert_allclose
-from tiny_transformers import WINDOW, save_tiny
+from tiny_transformers import FAMILIES, WINDOW, _tokenizer, save_tiny
 from tokenizers import Tokenizer
 
 import depcnn_jax as dj
@@ -160,3 +160,10 @@ def test_packing_keeps_every_sequence_whole_and_wastes_little(tiny):
     shape = sequences.least_shape(picks)
     assert sequences.batch(picks, [Shape(1, 8), shape]).segments.shape == (10, *shape)
     assert shape.pieces < 1.08 * sequences.lengths[picks].sum(1).max()
+
+
+@pytest.mark.parametrize("family", ["bert", "roberta", "xlm-roberta", "camembert"])
+def test_a_tiny_tokenizer_is_the_same_each_time(family):
+    first, second = (_tokenizer.__wrapped__(FAMILIES[family][0]) for _ in range(2))
+    assert first.backend_tokenizer.to_str() == second.backend_tokenizer.to_str()
+    assert len(first.tokenize(" Where is")) == 2 < len(first.tokenize(" unheardof"))
