@@ -1,1 +1,1 @@
-"""All that `init_from` does. The rest of `fitting/` knows it only through `starts.py`."""
+"""What `init_from` does: `inheritance.py` settles the settings, and `starts.py` the fitting."""
