@@ -138,8 +138,8 @@ class Inputs:
         task = TASKS[settings.task].from_settings(settings)
         parser = [settings.parser, ENCODERS[settings.model.encoder].trees]
         parser += map(str, (settings.model.plain_spelling, settings.model.lowercase))
-        start = [settings.reads_vectors and settings.vectors, settings.init_from]
-        start.append(settings.train.new_head)
+        vectors = settings.reads_vectors and settings.vectors
+        start = [vectors, settings.init_from, settings.train.new_head]
         return digest([settings.task, task.to_dict(), vars(settings.data), *parser, start])
 
     def with_settings(self, settings: RunSettings) -> "Inputs":
