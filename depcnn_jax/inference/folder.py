@@ -183,7 +183,10 @@ def _read(path: Path, parser_name: str | None) -> Model:
         if description["plugins"].get(kind, now) != now:
             log.warning("The file of the %s has changed since %s was trained", kind, path)
     parser = parser_for(
-        parser_name or description["parser"], ENCODERS[settings.encoder].trees, settings
+        parser_name or description["parser"],
+        ENCODERS[settings.encoder].trees,
+        settings,
+        task.marked_spans,
     )
     with located("cannot use the parser (--parser names another)"):
         parser.check_installed()

@@ -17,7 +17,7 @@ from depcnn_jax.inputs.vocabulary import Vocabulary
 from depcnn_jax.settings import ModelSettings, TransformerSettings
 from depcnn_jax.trees.corpus import Corpus
 from depcnn_jax.trees.dataset import Dataset
-from depcnn_jax.trees.tree import Tree
+from depcnn_jax.trees.tree import SPAN_FEATURES, Tree
 
 if TYPE_CHECKING:
     from depcnn_jax.transformer.pieces import Windows
@@ -39,6 +39,7 @@ class Preprocessor:
         transformer: The `transformer.*` config keys.
         spelling: What typos are judged by, if not by the subword tokenizer that is at hand.
         windows: How a long example's windows give its logits.
+        marked_spans: The number of marked spans in each text.
     """
 
     settings: ModelSettings
@@ -51,6 +52,7 @@ class Preprocessor:
     transformer: TransformerSettings = dataclasses.field(default_factory=TransformerSettings)
     spelling: Spelling | None = None
     windows: "Windows" = "mean"
+    marked_spans: int = 0
 
     @property
     def pretrained(self) -> "Pretrained | None":
@@ -120,7 +122,8 @@ class Preprocessor:
         return PieceDataset(dataset.corpora, dataset.features, sequences)
 
     def corpus(self, trees: Sequence[Tree], max_length: int) -> Corpus:
-        return Corpus.encode(list(map(self.seen, trees)), self.vocabulary, max_length)
+        features = SPAN_FEATURES[: self.marked_spans]
+        return Corpus.encode(list(map(self.seen, trees)), self.vocabulary, max_length, features)
 
     def seen(self, tree: Tree) -> Tree:
         """Returns the tree that the encoder gets for a parsed one."""

@@ -6,6 +6,7 @@ from depcnn_jax.tasks import (
     matching,  # noqa: F401
     multilabel,  # noqa: F401
     regress,  # noqa: F401
+    spans,  # noqa: F401
 )
 from depcnn_jax.tasks.base import TASKS, Task
 

@@ -269,6 +269,7 @@ class Task(Decoder):
             encoders=self.encoders,
             symmetric=self.is_symmetric(settings),
             labels_nodes=self.labels_nodes,
+            marked_spans=self.marked_spans,
             windows=self._windows(settings, transformer or TransformerSettings()),
             transformer=transformer or TransformerSettings(),
         )

@@ -28,6 +28,11 @@ class Decoder:
     name: ClassVar[str] = ""
     roles: ClassVar[tuple[str, ...]] = ("text",)
 
+    @property
+    def marked_spans(self) -> int:
+        """The number of marked spans in each text."""
+        return 0
+
     @classmethod
     def is_for_pairs(cls) -> bool:
         return len(cls.roles) == 2

@@ -2,12 +2,12 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import flax.struct
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Array, Float, Int
 
 
 class Batch(flax.struct.PyTreeNode):
@@ -29,6 +29,7 @@ class Batch(flax.struct.PyTreeNode):
         height: A depth that no node exceeds, or 0 if none is given. It is static under `jit`, so
             that a loop over levels can have a fixed length. The trainer gives it on accelerators.
         longest: Likewise, a length that no text exceeds.
+        features: By name, each node's value in `Tree.features`, or 0 if it has none.
         groups: What the trainer adds on a CPU to speed up a tree convolution: see `groups.py`.
     """
 
@@ -45,12 +46,16 @@ class Batch(flax.struct.PyTreeNode):
     lengths: Int[Array, "*batches texts"]
     height: int = flax.struct.field(pytree_node=False, default=0)
     longest: int = flax.struct.field(pytree_node=False, default=0)
+    features: Mapping[str, Float[Array, "*batches nodes"]] = flax.struct.field(default_factory=dict)
     groups: tuple[Any, ...] = ()
 
     @property
     def texts(self) -> int:
         """The number of places for texts. It is static under `jit`."""
         return self.lengths.shape[-1]
+
+
+ID_ARRAYS = tuple(field.name for field in dataclasses.fields(Batch))[:11]  # Up to `lengths`.
 
 
 class Size(NamedTuple):
@@ -85,14 +90,18 @@ def one_row_a_node(batch: Batch) -> Batch:
 def stacked(batches: Sequence[Batch]) -> Batch:
     """Stacks batches of NumPy arrays, with the capacity of the largest."""
 
-    def join(name: str) -> np.ndarray:
-        arrays = [getattr(batch, name) for batch in batches]
+    def join(arrays: Sequence[Any], padding: int = 0) -> Any:
         capacity = max(array.shape[-1] for array in arrays)
-        padding = -1 if name in ("parents", "depths", "segments") else 0
-        out = np.full((len(arrays), *arrays[0].shape[:-1], capacity), padding, np.int32)
+        out = np.full((len(arrays), *arrays[0].shape[:-1], capacity), padding, arrays[0].dtype)
         for row, array in zip(out, arrays, strict=True):
             row[..., : array.shape[-1]] = array
         return out
 
-    names = (f.name for f in dataclasses.fields(Batch) if f.default is dataclasses.MISSING)
-    return Batch(**{name: join(name) for name in names})  # type: ignore[arg-type]
+    fields = {
+        name: join(
+            [getattr(b, name) for b in batches], -(name in ("parents", "depths", "segments"))
+        )
+        for name in ID_ARRAYS
+    }
+    features = {name: join([b.features[name] for b in batches]) for name in batches[0].features}
+    return Batch(**fields, features=features)

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -46,6 +46,7 @@ class Corpus:
         tags: Each node's tag id.
         depths: Each node's depth in its uncut tree.
         bounds: Where each text's nodes start, and where the last one's end.
+        features: By name, each node's value in `Tree.features`, or 0 if its tree has none.
         cut: How many texts were longer than `max_length`.
     """
 
@@ -58,13 +59,21 @@ class Corpus:
     tags: Int[np.ndarray, " nodes"]
     depths: Int[np.ndarray, " nodes"]
     bounds: Int[np.ndarray, " texts+1"]
+    features: Mapping[str, Float[np.ndarray, " nodes"]]
     cut: int
 
     @classmethod
     def encode(
-        cls, trees: Sequence[Tree], vocabulary: Lexicon, max_length: int | None = None
+        cls,
+        trees: Sequence[Tree],
+        vocabulary: Lexicon,
+        max_length: int | None = None,
+        features: Iterable[str] | None = None,
     ) -> "Corpus":
-        """Encodes the first `max_length` words of each tree. A node whose head is cut is a root."""
+        """Encodes the first `max_length` words of each tree. A node whose head is cut is a root.
+
+        `features` names those to keep. By default they are all that any tree has.
+        """
         lengths = [tree.nodes_within(max_length or len(tree.words)) for tree in trees]
 
         def column(name: str) -> itertools.chain:
@@ -75,6 +84,12 @@ class Corpus:
             known = {value: number for number, value in enumerate(getattr(vocabulary, name))}
             return np.fromiter(map(known.get, column(name), itertools.repeat(0)), np.int32)
 
+        def feature(name: str) -> Float[np.ndarray, " nodes"]:
+            kept = (t.features.get(name, (0,) * n)[:n] for t, n in zip(trees, lengths, strict=True))
+            return np.fromiter(itertools.chain.from_iterable(kept), np.float32)
+
+        if features is None:
+            features = sorted({name for tree in trees for name in tree.features})
         words, vectors, vector_rows = vocabulary.embed(trees, lengths)
         parents = np.fromiter(column("parents"), np.int32)
         return cls(
@@ -87,6 +102,7 @@ class Corpus:
             tags=ids("tags"),
             depths=np.fromiter(column("depths"), np.int32),
             bounds=np.cumsum([0, *lengths]),
+            features={name: feature(name) for name in features},
             cut=sum(n < len(tree.words) for tree, n in zip(trees, lengths, strict=True)),
         )
 
@@ -147,7 +163,9 @@ class Corpus:
         def lay_out(
             values: np.ndarray, at: np.ndarray, capacity: int, padding: int = 0
         ) -> np.ndarray:
-            out = np.empty(len(picks) * capacity, np.int32)
+            out = np.empty(
+                len(picks) * capacity, np.float32 if values.dtype.kind == "f" else np.int32
+            )
             out.fill(padding)
             out[at] = values
             return out.reshape(*stack, capacity)
@@ -167,7 +185,10 @@ class Corpus:
             "positions": lay_out(position, nodes_at, size.nodes),
             "lengths": lengths.astype(np.int32).reshape(*stack, texts),
         }
-        return Batch(**arrays)  # type: ignore[arg-type]
+        features = {
+            name: lay_out(v[node], nodes_at, size.nodes) for name, v in self.features.items()
+        }
+        return Batch(**arrays, features=features)  # type: ignore[arg-type]
 
 
 def count_within(counts: Int[np.ndarray, " groups"]) -> Int[np.ndarray, " items"]:

@@ -5,12 +5,13 @@ import dataclasses
 import functools
 import itertools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from depcnn_jax.trees.errors import UserError
 
 TreeKind = Literal["dependency", "constituency"]
+SPAN_FEATURES = ("span1", "span2")  # 1 at each word of the first marked span, and of the second.
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -27,6 +28,7 @@ class Tree:
         relations: Each node's relation to its head. Optional.
         tags: Parts of speech, or the labels of a constituency tree's brackets. Optional.
         text: The string that was parsed, in its own case, if there was one. A transformer reads it.
+        features: By name, a number for each node, such as whether it is in a marked span.
         depths: Computed: 1 at a root, and one more at each child.
 
     >>> Tree(["the", "cat", "sat"], [1, 2, -1]).depths
@@ -38,6 +40,9 @@ class Tree:
     relations: Sequence[str] = ()
     tags: Sequence[str] = ()
     text: str = dataclasses.field(default="", repr=False, compare=False)
+    features: Mapping[str, Sequence[float]] = dataclasses.field(
+        default_factory=dict, repr=False, hash=False
+    )
     depths: Sequence[int] = dataclasses.field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -48,6 +53,7 @@ class Tree:
             if len(values) != len(self.words):
                 raise self._error(f"{len(values)} {name} for {len(self.words)} words")
             object.__setattr__(self, name, values)
+        object.__setattr__(self, "features", self._checked_features(self.features))
         if any(map(operator.eq, self.parents, itertools.count())):
             parents = (-1 if head == node else head for node, head in enumerate(self.parents))
             object.__setattr__(self, "parents", tuple(parents))
@@ -57,7 +63,12 @@ class Tree:
     def chain(cls, words: tuple[str, ...], text: str = "") -> "Tree":
         """Hangs each word from the one before. This skips the checks, which a chain passes."""
         tree = object.__new__(cls)
-        for name, values in (("words", words), ("text", text), *_chain_of(len(words))):
+        for name, values in (
+            ("words", words),
+            ("text", text),
+            ("features", {}),
+            *_chain_of(len(words)),
+        ):
             object.__setattr__(tree, name, values)
         return tree
 
@@ -65,6 +76,16 @@ class Tree:
         tree = copy.copy(self)
         object.__setattr__(tree, "text", text)
         return tree
+
+    def with_features(self, features: Mapping[str, Sequence[float]]) -> "Tree":
+        """Returns a copy that has these features too."""
+        tree = copy.copy(self)
+        object.__setattr__(tree, "features", {**self.features, **self._checked_features(features)})
+        return tree
+
+    def replace(self, **fields: Any) -> "Tree":
+        """Returns a copy with other values in some fields, which keeps its text and features."""
+        return dataclasses.replace(self, **fields)
 
     @property
     def tokens(self) -> tuple[str, ...]:
@@ -91,6 +112,13 @@ class Tree:
             return len(self.words)
         ends = [node + 1 for node, word in enumerate(self.words) if word]
         return ends[:max_words][-1]
+
+    def _checked_features(self, features: Mapping[str, Sequence[float]]) -> dict[str, tuple]:
+        checked = {name: tuple(map(float, values)) for name, values in features.items()}
+        for name, values in checked.items():
+            if len(values) != len(self.words):
+                raise self._error(f"{len(values)} values of {name} for {len(self.words)} words")
+        return checked
 
     def _find_depths(self) -> tuple[int, ...]:
         size = len(self.parents)

@@ -25,7 +25,7 @@ from depcnn_jax.transformer.modules import States, Transformer, word_states
 from depcnn_jax.transformer.network import TRANSFORMER, PooledNetwork, TransformerNetwork
 from depcnn_jax.transformer.pieces import Links, Pieces
 from depcnn_jax.transformer.pretrained import Pretrained
-from depcnn_jax.trees.batch import Batch
+from depcnn_jax.trees.batch import ID_ARRAYS, Batch
 from depcnn_jax.trees.dataset import Dataset, Packed
 
 _PIECES_A_CHARACTER = 6  # Four bytes, in windows that overlap, with their special pieces.
@@ -150,7 +150,7 @@ def _without_words(pieces: Pieces, preprocessor: Preprocessor) -> Packed:
     """Of its batches of words, a network that pools pieces reads only the number of texts."""
     examples = pieces.texts.shape[0]
     texts = jnp.zeros(examples * preprocessor.texts // preprocessor.encoders, int)
-    arrays: Any = (texts for f in dataclasses.fields(Batch) if f.default is dataclasses.MISSING)
+    arrays: Any = (texts for _ in ID_ARRAYS)
     batch = Batch(*arrays)
     return PackedPieces((batch,) * preprocessor.encoders, jnp.zeros((examples, 0)), pieces)
 

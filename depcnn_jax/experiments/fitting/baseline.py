@@ -36,7 +36,8 @@ def baseline_outcomes(inputs: Inputs, train: Part, dev: Part, scored: Part) -> S
     settings = ModelSettings(
         plain_spelling=True, lowercase=True, symmetric=inputs.settings.model.symmetric
     )
-    task, parser = inputs.task.fit(train.examples), parser_for("chain", "dependency", settings)
+    task = inputs.task.fit(train.examples)
+    parser = parser_for("chain", "dependency", settings, task.marked_spans)
     if isinstance(task, SoftmaxTask):
         task = task.replace(class_weights=False)
     blank = Model(task, parser, task.preprocessor(settings, no_vocabulary(settings)))

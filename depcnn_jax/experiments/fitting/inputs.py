@@ -87,6 +87,7 @@ class Inputs:
     def _read_labels(self, task: Task) -> tuple[Task, Splits]:
         """Returns the task with its classes, and the examples with their labels read."""
         task = task.infer_label_format(self._as_read.train)
+        self.parser.marked_spans = task.marked_spans
         splits = Splits(*(list(task.read_labels(part)) for part in self._as_read))
         for example in itertools.chain(*splits):
             with located(example.where):

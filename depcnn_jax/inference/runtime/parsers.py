@@ -22,9 +22,10 @@ class TreesOrParser(Parser):
         super().__init__(parser.name, parser.kind)
         self._parser, self._given = parser, GivenParser("given", parser.kind)
         self.cleanup = self._given.cleanup = parser.cleanup
+        self.marked_spans = parser.marked_spans
 
-    def check_text(self, text: Text) -> None:
-        (self._given if isinstance(text, Tree) else self._parser).check_text(text)
+    def check_unmarked(self, text: Text) -> None:
+        (self._given if isinstance(text, Tree) else self._parser).check_unmarked(text)
 
     def parse(self, texts: Sequence[Text], cache: bool = False) -> list[Tree]:
         is_tree = [isinstance(text, Tree) for text in texts]

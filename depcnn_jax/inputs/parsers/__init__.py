@@ -33,10 +33,11 @@ def get_parser(name: str, kind: TreeKind = "dependency") -> Parser:
     )
 
 
-def parser_for(name: str, kind: TreeKind, settings: ModelSettings) -> Parser:
+def parser_for(name: str, kind: TreeKind, settings: ModelSettings, marked_spans: int = 0) -> Parser:
     """Returns the parser with a model's own clean-up of texts before it."""
     parser = get_parser(name, kind)
     parser.cleanup = Cleanup(settings.plain_spelling, settings.lowercase)
+    parser.marked_spans = marked_spans
     return parser
 
 

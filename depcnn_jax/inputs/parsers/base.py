@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
 from depcnn_jax.inputs.text.alignment import joined
+from depcnn_jax.inputs.text.marks import Marked, count_spans, with_marks, without_tags
 from depcnn_jax.inputs.text.normalize import Cleanup, Sentence, check_size
 from depcnn_jax.support.errors import located
 from depcnn_jax.trees.errors import UserError
@@ -29,6 +30,7 @@ class Parser(abc.ABC):
         self.name = name
         self.kind = kind
         self.cleanup = Cleanup()
+        self.marked_spans = 0  # How many each text has.
 
     def record(self) -> None:  # noqa: B027
         """Notes the parser in the cache, if other machines may lack it."""
@@ -55,9 +57,21 @@ class Parser(abc.ABC):
         """Changes whenever the parser's output could."""
         return self.name
 
-    @abc.abstractmethod
     def check_text(self, text: Text) -> None:
-        """Fails at once if the text could not be parsed."""
+        """Fails at once if the text could not be parsed, or lacks the spans that it needs."""
+        if self.marked_spans and as_string(text).strip():
+            if (count := count_spans(text)) != self.marked_spans:
+                tags = " and ".join(f"<e{n + 1}>...</e{n + 1}>" for n in range(self.marked_spans))
+                raise UserError(
+                    f"the text marks {count} spans, and the model reads {self.marked_spans}; "
+                    f"mark {tags}"
+                )
+            text = without_tags(text) if isinstance(text, str) else text
+        self.check_unmarked(text)
+
+    @abc.abstractmethod
+    def check_unmarked(self, text: Text) -> None:
+        """Fails at once if a text with no tags could not be parsed."""
 
     @abc.abstractmethod
     def parse(self, texts: Sequence[Text], cache: bool = False) -> list[Tree]:
@@ -67,8 +81,22 @@ class Parser(abc.ABC):
         self, groups: Sequence[Sequence[Text]], cache: bool = False
     ) -> list[tuple[Tree, ...]]:
         """Parses the texts of some examples together, and returns each example's trees."""
-        trees = iter(self.parse([text for group in groups for text in group], cache))
+        parse = self._parse_marked if self.marked_spans else self.parse
+        trees = iter(parse([text for group in groups for text in group], cache))
         return [tuple(next(trees) for _ in group) for group in groups]
+
+    def _parse_marked(self, texts: Sequence[Text], cache: bool) -> list[Tree]:
+        """The parser never sees a tag, and parses a sentence once, however many rows mark it."""
+        plain = [without_tags(text) if isinstance(text, str) else text for text in texts]
+        distinct = list(dict.fromkeys(plain))
+        trees = dict(zip(distinct, self.parse(distinct, cache), strict=True))
+        cleanup = Cleanup(self.cleanup.plain_spelling)
+        return [
+            with_marks(trees[key], Marked.from_tags(text), cleanup)
+            if isinstance(text, str)
+            else trees[key].with_features(getattr(text, "features", {}))
+            for text, key in zip(texts, plain, strict=True)
+        ]
 
 
 def checked(texts: Iterable[Text], parser: Parser, noun: str = "text") -> list[Text]:
@@ -108,7 +136,7 @@ def check_type(text: object) -> None:
 class WordParser(Parser):
     """A parser that reads only a text's words, whatever tree came with them."""
 
-    def check_text(self, text: Text) -> None:
+    def check_unmarked(self, text: Text) -> None:
         check_size(as_string(text))
 
     def sentence(self, text: Text) -> Sentence:

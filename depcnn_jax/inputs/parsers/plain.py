@@ -38,7 +38,7 @@ class GivenParser(Parser):
 
     kinds = ("dependency", "constituency")
 
-    def check_text(self, text: Text) -> None:
+    def check_unmarked(self, text: Text) -> None:
         check_size(as_string(self._tree(text)))
 
     def parse(self, texts: Sequence[Text], cache: bool = False) -> list[Tree]:
@@ -78,4 +78,4 @@ def _cleaned(tree: Tree, text: str, cleanup: Cleanup) -> Tree:
     words = tuple(word and (cleanup(word) or "_") for word in tree.words)
     if (words, text) == (tree.words, tree.text):
         return tree
-    return Tree(words, tree.parents, tree.relations, tree.tags, text)
+    return tree.replace(words=words, text=text)

@@ -35,7 +35,7 @@ def controlled(tree: Tree, control: str, seed: int) -> Tree:
     if control == "parsed":
         return tree
     if control == "chain":
-        return Tree(tree.words, range(-1, size - 1), tags=tree.tags, text=tree.text)
+        return tree.replace(parents=range(-1, size - 1), relations=())
 
     # From a hash, so that a text has one tree in training, in testing and in a saved model.
     noise = hashlib.shake_128(" ".join([str(seed), *tree.words]).encode()).digest(8 * size)
@@ -44,11 +44,11 @@ def controlled(tree: Tree, control: str, seed: int) -> Tree:
     if control == "random":
         parents = np.full(size, -1)
         parents[order[1:]] = order[picks[1:] % np.arange(1, size)]
-        return Tree(tree.words, parents.tolist(), tags=tree.tags, text=tree.text)
+        return tree.replace(parents=parents.tolist(), relations=())
     shuffled = (tree.relations[node] for node in order if tree.parents[node] >= 0)
     edges = zip(tree.parents, tree.relations, strict=True)
     relations = [relation if head < 0 else next(shuffled) for head, relation in edges]
-    return Tree(tree.words, tree.parents, relations, tree.tags, tree.text)
+    return tree.replace(relations=relations)
 
 
 def _sentence(tree: Tree, words: list[int]) -> Tree:

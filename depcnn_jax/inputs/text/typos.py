@@ -41,7 +41,7 @@ class TypoCorrector:
             if meant.keys().isdisjoint(tree.words):
                 return tree
             words = [meant.get(word, word) for word in tree.words]
-            return Tree(words, tree.parents, tree.relations, tree.tags, tree.text)
+            return tree.replace(words=words)
 
         corrections = [
             {word: meant[word] for tree in trees for word in tree.words if word in meant}
