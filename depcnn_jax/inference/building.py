@@ -40,7 +40,9 @@ def build_network(preprocessor: Preprocessor, head: nn.Module) -> Network:
         return TransformerNetwork(head=head, **parts)
     if options.joint and isinstance(head, Head):
         head = head.clone(symmetric=True, bilinear=False, differences=False)  # One vector is all.
-    return PooledNetwork(head=head, windows=preprocessor.windows, **parts)
+    return PooledNetwork(
+        head=head, windows=preprocessor.windows, marked_spans=preprocessor.marked_spans, **parts
+    )
 
 
 def init_params(

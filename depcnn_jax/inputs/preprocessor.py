@@ -115,7 +115,8 @@ class Preprocessor:
         from depcnn_jax.inputs.text.passages import passage
         from depcnn_jax.transformer.dataset import PieceDataset
 
-        passages = [list(map(passage, trees, max_lengths)) for trees in examples]
+        read = functools.partial(passage, marked_spans=self.marked_spans)
+        passages = [list(map(read, trees, max_lengths)) for trees in examples]
         sequences = pretrained.tokenizer.sequences(
             passages, pretrained.table, self.transformer.joint, self.symmetric, by_window
         )

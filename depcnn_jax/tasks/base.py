@@ -246,7 +246,8 @@ class Task(Decoder):
         """Chooses how windows are pooled. One can decide a label or a match, but not a number."""
         reads_one_sequence = transformer.joint or not self.is_for_pairs()
         is_wanted = transformer.best_window or self.scores_by_query
-        if not (settings.encoder == POOLED and reads_one_sequence and is_wanted):
+        has_windows = settings.encoder == POOLED and not self.marked_spans  # One holds the spans.
+        if not (has_windows and reads_one_sequence and is_wanted):
             return "mean"
         if isinstance(self, MatchDecoder):
             return "match"

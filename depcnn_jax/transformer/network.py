@@ -13,9 +13,10 @@ from jaxtyping import Array, Float, Int
 from depcnn_jax.models.network import Network
 from depcnn_jax.ops.pooling import maxima
 from depcnn_jax.transformer.dataset import PackedPieces, PieceDataset
-from depcnn_jax.transformer.modules import Transformer, word_states
+from depcnn_jax.transformer.modules import States, Transformer, word_states
 from depcnn_jax.transformer.pieces import Pieces, Windows
 from depcnn_jax.trees.dataset import Dataset, Packed
+from depcnn_jax.trees.tree import SPAN_FEATURES
 
 TRANSFORMER = "transformer"  # Its part of the parameters.
 
@@ -77,9 +78,12 @@ class PooledNetwork(TransformerNetwork, kw_only=True):
 
     Attributes:
         windows: How a long example's windows give its logits.
+        marked_spans: How many a text has. Each one's mean state follows the text's vector, as in
+            R-BERT (Wu and He 2019).
     """
 
     windows: Windows = "mean"
+    marked_spans: int = 0
 
     def logits(
         self,
@@ -112,9 +116,18 @@ class PooledNetwork(TransformerNetwork, kw_only=True):
         states = self.transformer(vectors, pieces, train)
         pooled = self.transformer.pool(states, pieces, rows * width)
         if not self.transformer.architecture.labels:  # So the head compares by cosine.
-            pooled *= jax.lax.rsqrt(jnp.mean(pooled**2, 1, keepdims=True) + 1e-12)
+            pooled = _rms_normalized(pooled)
+        if self.marked_spans:
+            pooled = jnp.hstack([pooled, *self._span_vectors(states, packed)])
         texts = sum(batch.texts for batch in packed.batches) // examples
         return [pooled[side % width :: width] for side in range(texts)]
+
+    def _span_vectors(self, states: States, packed: Packed) -> list[Float[Array, "examples dim"]]:
+        [batch] = packed.batches
+        words = word_states(states, _pieces(packed), len(batch.index)).astype(jnp.float32)
+        marks = (batch.features[name][:, None] for name in SPAN_FEATURES[: self.marked_spans])
+        sums = (jax.ops.segment_sum(words * mark, batch.segments, batch.texts) for mark in marks)
+        return [_rms_normalized(total).astype(states.dtype) for total in sums]
 
 
 def of_windows(
@@ -135,6 +148,10 @@ def of_windows(
     elif rule == "classes":
         best = (best + jax.ops.segment_sum(logits, owners, examples) / jnp.maximum(counts, 1)) / 2
     return jnp.where(counts > 0, best, 0)
+
+
+def _rms_normalized(vectors: Float[Array, "rows dim"]) -> Float[Array, "rows dim"]:
+    return vectors * jax.lax.rsqrt(jnp.mean(vectors**2, 1, keepdims=True) + 1e-12)
 
 
 def _pieces(packed: Packed) -> Pieces:

@@ -1,7 +1,8 @@
 """From running text to sequences of pieces: special pieces, pairs, windows, and links to words."""
 
+import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from jaxtyping import Float
 from tokenizers import Tokenizer
 
 from depcnn_jax.support.sparse import SparseRows
+from depcnn_jax.transformer.markers import MARKER_CHARACTERS, Tokenized, with_markers
 from depcnn_jax.transformer.pieces import Sequences
 
 Span = tuple[int, int]  # Of characters.
@@ -20,17 +22,14 @@ _MOST_CROSSED = 4  # Without a limit, a pair's time would grow with the square o
 
 
 class Passage(NamedTuple):
-    """A text, and where each of its words lies in it. A node with no word has an empty span."""
+    """A text, and where each of its words lies in it. A node with no word has an empty span.
+
+    `marks` has the words of each marked span, for a model that reads those.
+    """
 
     text: str
     spans: Sequence[Span] = ()
-
-
-class _Tokenized(NamedTuple):
-    """A text's piece ids, and the words that each piece overlaps."""
-
-    ids: list[int]
-    words: list[Sequence[int]]
+    marks: Sequence[Collection[int]] = ()
 
 
 class _Slot(NamedTuple):
@@ -71,8 +70,19 @@ class PieceTokenizer:
 
     def unknown_shares(self, texts: Sequence[str]) -> Float[np.ndarray, " texts"]:
         """Returns the share of each text's pieces that stand for characters which it lacks."""
-        unknown = {self._tokenizer.token_to_id(name) for name in ("[UNK]", "<unk>")}
+        unknown = self._unknown
         return np.array([np.mean([id in unknown for id in ids] or 1) for ids in self.ids(texts)])
+
+    @functools.cached_property
+    def markers(self) -> list[int]:
+        """The piece on both sides of the first marked span, and that of the second."""
+        spelt = self.ids([f" {character}" for character in MARKER_CHARACTERS])
+        pieces = dict.fromkeys(ids[-1] for ids in spelt if ids)  # The space may be a piece too.
+        return [id for id in pieces if id not in self._unknown][:2]
+
+    @property
+    def _unknown(self) -> set[int | None]:
+        return {self._tokenizer.token_to_id(name) for name in ("[UNK]", "<unk>")}
 
     def word_vectors(
         self, words: Sequence[str], table: Float[np.ndarray, "vocabulary dim"]
@@ -145,13 +155,16 @@ class PieceTokenizer:
             least_window=self.short_window if has_windows else 0,
         )
 
-    def _tokenized(self, passages: Iterator[Passage]) -> Iterator[_Tokenized]:
+    def _tokenized(self, passages: Iterator[Passage]) -> Iterator[Tokenized]:
         while some := list(itertools.islice(passages, _TEXTS_AT_ONCE)):
             texts = [self.prompt + passage.text for passage in some]
             encodings = self._tokenizer.encode_batch(texts, add_special_tokens=False)
             for passage, encoding in zip(some, encodings, strict=True):
                 words = overlapping(encoding.offsets, passage.spans, len(self.prompt))
-                yield _Tokenized(encoding.ids, words)
+                text = Tokenized(encoding.ids, words)
+                if passage.marks:
+                    text = with_markers(text, passage.marks, self.markers, self.capacity(1))
+                yield text
 
     def _windows(self, lengths: Sequence[int], by_window: bool) -> list[Sequence[slice]]:
         """Returns, for each sequence, the part of each of its texts that it holds.

@@ -87,6 +87,8 @@ def reads_one_sequence(model: Model) -> bool:
     preprocessor, networks = model.preprocessor, model.networks
     if not (networks and preprocessor.pretrained) or model.linear or preprocessor.overlap:
         return False
+    if preprocessor.marked_spans:  # The head also needs to know their words.
+        return False
     is_one = preprocessor.texts == 1 or preprocessor.transformer.joint
     return is_one and isinstance(networks.network, PooledNetwork) and not preprocessor.labels_nodes
 

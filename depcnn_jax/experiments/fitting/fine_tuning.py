@@ -50,8 +50,11 @@ def is_large(settings: RunSettings) -> bool:
 
 
 def learns_class_names(network: Network) -> bool:
-    """Tells whether the network knows what a class's name means, and so gains from it as a row."""
-    return isinstance(network, PooledNetwork)
+    """Tells whether the network knows what a class's name means, and so gains from it as a row.
+
+    A name marks no span, so it is no example for a model of spans.
+    """
+    return isinstance(network, PooledNetwork) and not network.marked_spans
 
 
 def transformer_of(params: Params) -> Params:
