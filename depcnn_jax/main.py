@@ -24,7 +24,7 @@ _CONFIGS_AND_RECIPES = """
 Configs for your own files: classify, multilabel, regress, and for pairs of texts duplicates, rank,
   pair_classify, pair_regress; for trees with a class on every node, classify_nodes.
 Others: quickstart, sst5, sst5_nodes, sst2, trec, mr, cr, mpqa, quora, trecqa,
-  sick_entailment, sick_relatedness, kuake_qic, covid_pairs.
+  sick_entailment, sick_relatedness, semeval2010, mams, kuake_qic, covid_pairs.
 Recipes: blend (the default for your own texts), soft_match (for duplicates and rank), pair_blend
   (for other pairs), depcnn (for the papers' sets), best, transformer (pretrained, and fine-tuned),
   cnn, dtbcnn, ctbcnn, recursive.

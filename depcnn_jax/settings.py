@@ -47,6 +47,7 @@ class DataSettings:
     decimal_mark: str = ""
     label_scale: str = "linear"
     train_only_column: str = ""
+    group_column: str = ""
     split: str = "row"
     assignment: str = "dealt"
     whole_test: bool = False
@@ -58,6 +59,7 @@ class DataSettings:
     random_negatives: float = 0.0
     negative: tuple[str, ...] = ()
     positive: tuple[str, ...] = ()
+    other_label: str = ""
 
     @property
     def folds_to_run(self) -> list[int]:

@@ -17,6 +17,7 @@ class Example:
     `weight` scales its loss in training. `id` is the one that its file gives it, if any.
     One that is `train_only` is never held out.
     A set of labels says nothing of any that are not `observed_labels`. None stands for all.
+    Those with one `group`, other than "", stay in one part of a split.
     """
 
     texts: tuple[Text, ...]
@@ -28,6 +29,7 @@ class Example:
     id: str = ""
     train_only: bool = False
     observed_labels: tuple[str, ...] | None = None
+    group: str = ""
 
     @property
     def text(self) -> Text:

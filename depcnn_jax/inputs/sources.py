@@ -78,6 +78,8 @@ def _source(name: str, part: str, layout: Layout) -> Source:
         use.append(layout.kept_columns)
     if layout.decimal_mark or layout.train_only_column:
         use.append([layout.decimal_mark, layout.train_only_column])
+    if layout.group_column:
+        use.append({"group": layout.group_column})
     return Source(f"the {part} examples of {name}", origin, digest(use))
 
 
@@ -113,7 +115,7 @@ def _rows(name: str, split: str, columns: Sequence[str]) -> Iterable[Sequence[st
 def _from_tfds(name: str, split: str, layout: Layout) -> Iterator[Example]:
     extras = [layout.id_column, *layout.kept_columns] if layout.needs_extras else []
     if layout.is_for_training:
-        extras.append(layout.train_only_column)
+        extras += [layout.train_only_column, layout.group_column]
     if others := ", ".join(filter(None, extras)):
         raise UserError(f"tfds:{name} gives only texts and labels, and no {others}; use a file")
     benchmark = BENCHMARKS.get(name)

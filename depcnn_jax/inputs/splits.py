@@ -15,6 +15,7 @@ from jaxtyping import Bool, Int
 from depcnn_jax.inputs.example import Example, folded
 from depcnn_jax.inputs.fingerprints import LearntRows, fingerprints, text_key
 from depcnn_jax.inputs.labels import label_key
+from depcnn_jax.inputs.text.marks import unmarked
 from depcnn_jax.trees.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -37,6 +38,8 @@ class Splits(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class Splitter:
     """Divides examples into parts. A row that is `train_only` stays in training, with its copies.
+
+    Whatever the `unit`, the rows of one `group` stay together, as do those that mark one sentence.
 
     Attributes:
         seed: Fixes the division.
@@ -86,28 +89,32 @@ class Splitter:
         """Gives each example its fold in cross-validation, or -1 if it stays in training."""
         groups = self._groups(examples)
         if (count := len(np.unique(groups.units[groups.is_free]))) < folds:
+            unit = self.unit + " and data.group_column" * any(e.group for e in examples)
             raise UserError(
                 f"{examples[0].source} has too few rows for {folds} folds, since those that can be "
-                f"held out make {count} groups by {self.unit}; add rows, or lower data.folds"
+                f"held out make {count} groups by {unit}; add rows, or lower data.folds"
             )
         return groups.shuffled(folds, self.seed)
 
     def _groups(self, examples: Sequence[Example]) -> "_Groups":
         is_hashed = self.assignment == "hashed"
-        keys = [tuple(map(text_key if is_hashed else folded, e.texts)) for e in examples]
+        sentences = [tuple(map(unmarked, example.texts)) for example in examples]
+        keys = [tuple(map(text_key if is_hashed else folded, texts)) for texts in sentences]
         labels = [
             label_key(str(example.label), self.exact_labels) if self.stratified else ""
             for example in examples
         ]
         class_names, strata = np.unique(np.array(labels, object), return_inverse=True)
-        units = _units(keys, self.unit)
+        is_marked = any(e.texts != texts for e, texts in zip(examples, sentences, strict=True))
+        unit = "text" if is_marked and self.unit == "row" else self.unit
+        units = join_groups(_units(keys, unit), examples)
 
         names: list[str] = []
-        if is_hashed:  # Each unit goes by its first key in sorted order, and not by its place.
+        if is_hashed:  # Each unit goes by its first group or key in sorted order, not by its place.
             by_unit: dict[int, str] = {}
-            for row in sorted(range(len(keys)), key=lambda row: (keys[row], labels[row])):
-                name = " ".join(keys[row]) if self.unit == "row" else keys[row][0]
-                by_unit.setdefault(int(units[row]), name)
+            order = zip(examples, keys, labels, units.tolist(), strict=True)
+            for _, group, key, _, number in sorted((not e.group, e.group, *r) for e, *r in order):
+                by_unit.setdefault(number, group or (" ".join(key) if unit == "row" else key[0]))
             names = list(by_unit.values())
             units = np.argsort(list(by_unit))[units]
         is_free = ~np.isin(units, units[[example.train_only for example in examples]])
@@ -246,6 +253,18 @@ def number_texts(strings: Iterable[str]) -> Int[np.ndarray, " texts"]:
 def copy_groups(examples: Sequence[Example]) -> Int[np.ndarray, " examples"]:
     """Numbers the examples from 0, alike for copies of a text and for pairs with one first text."""
     return _units([tuple(map(text_key, example.texts)) for example in examples], "text")
+
+
+def join_groups(
+    units: Int[np.ndarray, " examples"], examples: Sequence[Example]
+) -> Int[np.ndarray, " examples"]:
+    """Numbers the examples from 0, alike if they share a unit or a `group`, even through others."""
+    if not any(example.group for example in examples):
+        return units
+    pairs = zip(units.tolist(), examples, strict=True)
+    keys = [(f"unit {unit}", f"group {example.group}") for unit, example in pairs]
+    linked = link_texts(keys, [bool(example.group) for example in examples])
+    return np.unique(linked[:, 0], return_inverse=True)[1]
 
 
 def link_texts(keys: Sequence[Key], linking: Sequence[bool]) -> Int[np.ndarray, "examples texts"]:

@@ -7,11 +7,13 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from depcnn_jax.inputs.example import Example
+from depcnn_jax.inputs.labels import class_ids
 from depcnn_jax.inputs.text.brackets import word_spans
+from depcnn_jax.inputs.text.normalize import normalize
 from depcnn_jax.models.catalog import ENCODERS
 from depcnn_jax.models.encoder import has_node_vectors
 from depcnn_jax.settings import BLEND, PAIR_BASELINES, RunSettings
-from depcnn_jax.tasks.base import register_task
+from depcnn_jax.tasks.base import Logits, register_task
 from depcnn_jax.tasks.evaluation.metrics import ClassScorer
 from depcnn_jax.tasks.softmax import SoftmaxTask
 from depcnn_jax.trees.errors import UserError
@@ -24,14 +26,25 @@ class Classify(SoftmaxTask):
 
     Attributes:
         negative: With `positive`, the classes that make up a derived two-class score.
+        other_label: A class that `f1` leaves out. With one, `f1` is the main score.
     """
 
     negative: tuple[str, ...] = ()
     positive: tuple[str, ...] = ()
+    other_label: str = ""
 
     goals = ("accuracy", "f1", "likelihood")
-    options = (*SoftmaxTask.options, "data.phrases", "data.negative", "data.positive")
+    options = (
+        *SoftmaxTask.options,
+        *("data.phrases", "data.negative", "data.positive", "data.other_label"),
+    )
     learners: ClassVar[tuple[str, ...]] = (*SoftmaxTask.learners, "svm_questions", BLEND)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.other_label:  # Accuracy would mostly tell how common that class is.
+            object.__setattr__(self, "goals", tuple(dict.fromkeys(("f1", *self.goals))))
+            object.__setattr__(self, "outcomes_are_proportions", False)
 
     @classmethod
     def from_settings(cls, settings: RunSettings) -> Self:
@@ -43,7 +56,17 @@ class Classify(SoftmaxTask):
             )
         if set(negative) & set(positive):
             raise UserError("data.negative and data.positive share a class; put it on one side")
-        return super().from_settings(settings).replace(negative=negative, positive=positive)
+        task, other = super().from_settings(settings), normalize(settings.data.other_label)
+        return task.replace(negative=negative, positive=positive, other_label=other)
+
+    def check_variety(self, examples: Sequence[Example]) -> None:
+        super().check_variety(examples)
+        labels = sorted({example.label for example in examples})
+        if self.other_label and 0 not in class_ids(labels, [self.other_label], self.exact_labels):
+            raise UserError(
+                f"data.other_label is {self.other_label!r}, and {examples[0].source} has the "
+                f"classes {', '.join(labels[:20])}; name one of them, or leave it empty"
+            )
 
     def collect_classes(self, examples: Sequence[Example]) -> Self:
         task = super().collect_classes(examples)
@@ -55,7 +78,14 @@ class Classify(SoftmaxTask):
         return task
 
     def scorer(self) -> ClassScorer:
-        return ClassScorer(self.classes, self.negative, self.positive, self.exact_labels)
+        return ClassScorer(
+            self.classes, self.negative, self.positive, self.exact_labels, self.other_label
+        )
+
+    def outcomes(self, examples: Sequence[Example], logits: Logits) -> list[float]:
+        if self.other_label:
+            return self.scorer().f1_pseudo_values(examples, self.probabilities(logits))
+        return super().outcomes(examples, logits)
 
 
 @register_task("pair_classify")

@@ -33,11 +33,13 @@ class MultiLabel(ProbabilityTask, SetDecoder):
     Attributes:
         separator: What stood between the labels in the training file's cells, if anything.
         train_only_column: The training file's, which is no label in any other file either.
+        group_column: Likewise.
         several_topics: Whether it learns joined rows too, and reads long texts in excerpts too.
     """
 
     separator: str = ""
     train_only_column: str = ""
+    group_column: str = ""
     several_topics: bool = False
 
     goals = ("micro_f1", "macro_f1", "likelihood")
@@ -51,11 +53,13 @@ class MultiLabel(ProbabilityTask, SetDecoder):
         task = super().from_settings(settings)
         return task.replace(
             train_only_column=settings.data.train_only_column,
+            group_column=settings.data.group_column,
             several_topics=settings.model.several_topics,
         )
 
     def layout(self, options: Mapping[str, Any], **others: Any) -> Layout:
-        return super().layout({"train_only_column": self.train_only_column, **options}, **others)
+        columns = {"train_only_column": self.train_only_column, "group_column": self.group_column}
+        return super().layout({**columns, **options}, **others)
 
     def infer_label_format(self, examples: Sequence[Example]) -> Self:
         def names_by(separator: str) -> set[str]:

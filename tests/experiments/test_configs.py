@@ -26,6 +26,7 @@ REFUSED = {"classify": FOR_PAIRS, "rank": {"blend", "pair_blend", "svm_questions
 REFUSED |= {"duplicates": {"svm_questions"}, "pair_classify": {"svm_questions"}}
 REFUSED |= {"pair_regress": FOR_CLASSES}
 REFUSED |= dict.fromkeys(["multilabel", "regress"], FOR_PAIRS | FOR_CLASSES)
+REFUSED["classify_spans"] = FOR_PAIRS | {"svm_questions"}
 REFUSED["classify_nodes"] = {*RECIPES} - {"recursive", "mv_rnn", "rntn", "deep_recursive"}
 REFUSED["classify_nodes"] -= {"tree_lstm", "binary_tree_lstm", "transformer"}
 
@@ -50,9 +51,11 @@ def test_every_recipe_of_a_config_is_valid_or_refused_for_its_task(name, monkeyp
 
 @pytest.mark.parametrize("name", shipped_configs())
 def test_the_default_recipe_is_ours_for_your_own_files_and_otherwise_the_papers(name):
-    ours = dict.fromkeys(["classify", "multilabel", "regress"], "blend")
+    ours = dict.fromkeys(["classify", "classify_spans", "multilabel", "regress"], "blend")
     ours |= dict.fromkeys(["duplicates", "rank"], "soft_match")
     ours |= dict.fromkeys(["classify_nodes", "sst5_nodes"], "binary_tree_lstm")
+    if name in ("semeval2010", "mams"):
+        ours[name] = ours["classify_spans"]
     recipe = "pair_blend" if name.startswith(("pair_", "sick_")) else ours.get(name, "depcnn")
     assert load_config(name) == load_config(f"{name}:{recipe}") != load_config(f"{name}:cnn")
 

@@ -86,7 +86,7 @@ def _for_auditing(config: ConfigDict) -> RunSettings:
 
 def _read(settings: RunSettings) -> list[SheetRow]:
     task, path = TASKS[settings.task].from_settings(settings), settings.data.train
-    layout = task.layout(vars(settings.data), keep_fields=True)
+    layout = task.layout(vars(settings.data), keep_fields=True, is_for_training=True)
     if path.startswith("tfds:"):
         examples = (_with_fields(e, task) for e in load_examples(path, "train", layout))
         return list(sheets.numbered(examples, "tfds"))

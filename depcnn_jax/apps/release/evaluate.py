@@ -14,7 +14,6 @@ from depcnn_jax.apps.release.scoring import (
     fitted_rows,
     labelled_rows,
     learnt_rows,
-    score_name,
     score_rows,
 )
 from depcnn_jax.experiments.reporting.pages import render
@@ -108,7 +107,7 @@ def evaluate(
 
 def _check_comparable(new: Task, old: Task) -> None:
     def kind(task: Task) -> tuple:
-        return task.roles, task.label_kind, score_name(task)
+        return task.roles, task.label_kind, type(task).goals[0]
 
     if kind(new) != kind(old):
         raise UserError(

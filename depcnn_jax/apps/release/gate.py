@@ -12,6 +12,7 @@ from depcnn_jax.apps.release.scoring import Scored, score_name
 from depcnn_jax.inputs.labels import class_ids
 from depcnn_jax.inputs.splits import copy_groups
 from depcnn_jax.tasks.base import Task
+from depcnn_jax.tasks.classify import Classify
 from depcnn_jax.tasks.evaluation.noninferiority import Gains, Groups, f1_bound, jackknife, r2_gains
 from depcnn_jax.tasks.multilabel import MultiLabel
 from depcnn_jax.tasks.regress import Regress
@@ -144,7 +145,14 @@ def on_one_scale(new: Scored, old: Scored) -> tuple[Scored, Scored]:
     """Puts both models' numbers on a log scale, if either has one or the labels call for it.
 
     Otherwise the few largest labels would decide, however wrong a model is on all the rest.
+    Classes are scored without the `other_label` of the new model, or else of the old.
     """
+    if isinstance(new.task, Classify) and isinstance(old.task, Classify):
+        other = new.task.other_label or old.task.other_label
+        return (
+            new._replace(task=new.task.replace(other_label=other)),
+            old._replace(task=old.task.replace(other_label=other)),
+        )
     if not (isinstance(new.task, Regress) and isinstance(old.task, Regress)):
         return new, old
     unit = new.task.log_unit or old.task.log_unit
@@ -176,6 +184,12 @@ def _gains(new: Scored, old: Scored, groups: Groups) -> dict[str, Gains]:
 
     ours, theirs = (np.array(s.task.outcomes(s.examples, s.logits), float) for s in (new, old))
     bound = _f1_bound(new, old) if isinstance(task, MultiLabel) else 1.0
+    if (
+        isinstance(task, Classify) and task.other_label
+    ):  # The rows of the rest weigh that much more.
+        labels = (example.label for example in new.examples)
+        counted = class_ids(labels, [task.other_label], task.exact_labels).count(-1)
+        bound = len(new.examples) / max(counted, 1)
     if not (len(ours) and len(theirs)):  # A user's own task need not have them.
         ours, theirs = _jackknifed(new, groups), _jackknifed(old, groups)
         bound = len(ours) / (groups.max() + 1)

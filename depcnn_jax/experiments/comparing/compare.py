@@ -15,7 +15,6 @@ from depcnn_jax.experiments.reporting import comparison, figures, pages
 from depcnn_jax.experiments.run import complete_run, with_networks_trained
 from depcnn_jax.support.errors import brief
 from depcnn_jax.support.storage import check_writable, write_json, write_text
-from depcnn_jax.tasks import TASKS
 from depcnn_jax.trees.errors import UserError, check_choice
 
 log = logging.getLogger(__name__)
@@ -70,7 +69,7 @@ def compare(
     check_writable(records.folder, "--workdir")
     search = Search(trials, search_seed)
     cells = plan(config, vary, changes or {}, seeds, scores, search, records)
-    scores = scores or [TASKS[cells[0].config.task].goals[0]]
+    scores = scores or [cells[0].runs[0].inputs.task.goals[0]]
     runs = [(cell, run) for cell in cells for run in cell.runs]
     records.update(run for _, run in runs)
 

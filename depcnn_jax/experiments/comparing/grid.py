@@ -94,6 +94,8 @@ def plan(
     kinds = {(TASKS[task].goals, TASKS[task].roles) for task in tasks}
     if len(kinds) > 1:
         raise UserError(f"the tasks {' and '.join(tasks)} have no score in common; compare one")
+    if len({settings.data.other_label for settings in all_settings}) > 1:
+        raise UserError("data.other_label changes what f1 means; give every run the same")
     for score in scores:
         check_choice("score", score, TASKS[tasks[0]].goals)
     _check_not_inherited(vary, configs, all_settings)

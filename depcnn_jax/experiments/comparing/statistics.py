@@ -21,7 +21,6 @@ from depcnn_jax.experiments.comparing.records import (
 from depcnn_jax.experiments.config.loading import PLAIN, non_defaults
 from depcnn_jax.experiments.reporting.presentation import presentation
 from depcnn_jax.models.catalog import ENCODERS, encoder_keys
-from depcnn_jax.tasks import TASKS
 from depcnn_jax.tasks.evaluation.clusters import cluster_totals
 from depcnn_jax.tasks.evaluation.significance import LEVEL, Range, difference, holm, summarize
 
@@ -43,7 +42,7 @@ def gather(
         row["other_settings"] = settings
 
     if not is_search:
-        main = TASKS[cells[0].config.task].goals[0]
+        main = cells[0].runs[0].inputs.task.goals[0]
         baselines: dict[tuple[str, ...], int] = {}  # The first cell for each of the other values.
         tests: list[dict[str, Any]] = []
         for number, cell in enumerate(cells):

@@ -244,6 +244,8 @@ def _hashes(splits: Splits) -> dict[str, str]:
     hashes = {name: hash_examples(part) for name, part in splits._asdict().items() if part}
     if train_only := [row for row, example in enumerate(splits.train) if example.train_only]:
         hashes["train_only"] = digest(train_only)
+    if any(groups := [example.group for example in splits.train]):
+        hashes["groups"] = digest(groups)
     for name, part in splits._asdict().items():
         if len({example.observed_labels for example in part}) > 1:
             hashes[f"judged in {name}"] = digest([example.observed_labels for example in part])

@@ -20,7 +20,7 @@ from depcnn_jax.inference.readings import Readings
 from depcnn_jax.inputs.labels import CLASSES, NUMBERS, SETS
 from depcnn_jax.inputs.preprocessor import Texts
 from depcnn_jax.inputs.rare_words import without_rare_words
-from depcnn_jax.inputs.splits import stratified_folds
+from depcnn_jax.inputs.splits import join_groups, stratified_folds
 from depcnn_jax.inputs.text.copies import wording
 from depcnn_jax.tasks.base import Logits, Task
 
@@ -78,7 +78,7 @@ def fit_linear_components(
     cross_validates = len(held_out[0]) < SMALL_DEV and is_learnable.sum() < _MAX_CROSS_VALIDATED
     if cross_validates:
         strata = targets if task.label_kind == CLASSES else np.zeros(len(targets), int)
-        held_out = _folds(np.flatnonzero(is_learnable & ~is_name), strata, rows.texts)
+        held_out = _folds(np.flatnonzero(is_learnable & ~is_name), strata, rows)
     held_out_targets = targets[np.concatenate(held_out)]
 
     is_for_classes_of_pairs = task.is_for_pairs() and task.label_kind == CLASSES
@@ -165,11 +165,15 @@ def has_known_label(task: Task, targets: Targets) -> Bool[np.ndarray, " rows"]:
     return targets >= 0 if task.label_kind == CLASSES else np.ones(len(targets), bool)
 
 
-def _folds(rows: RowNumbers, strata: Int[np.ndarray, " rows"], texts: Texts) -> list[RowNumbers]:
-    """Puts some rows into stratified folds, each with its copies. A class's only text has none."""
+def _folds(rows: RowNumbers, strata: Int[np.ndarray, " rows"], part: Part) -> list[RowNumbers]:
+    """Puts some rows into stratified folds, each with its copies and its group.
+
+    A class's only text has none.
+    """
     numbers: dict[tuple, int] = {}
-    words = (tuple(tree.tokens for tree in texts.trees[row]) for row in rows)
+    words = (tuple(tree.tokens for tree in part.texts.trees[row]) for row in rows)
     units = np.array([numbers.setdefault(key, len(numbers)) for key in words], int)
+    units = join_groups(units, [part.examples[row] for row in rows])
     unit_strata = strata[rows][np.unique(units, return_index=True)[1]]
     has_company = (np.bincount(unit_strata)[unit_strata] > 1)[units]
     if not has_company.any():

@@ -4,13 +4,16 @@ import functools
 import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
+from xml.etree import ElementTree
 
 from depcnn_jax.inputs.benchmarks.source_files import Benchmark, File
 from depcnn_jax.inputs.files.columns import Row
 from depcnn_jax.inputs.files.csv_tables import read_csv
 from depcnn_jax.inputs.files.json_tables import read_json_array
 from depcnn_jax.inputs.text.brackets import read_brackets, unescape
+from depcnn_jax.inputs.text.marks import Marked
 from depcnn_jax.support.downloads import Download
+from depcnn_jax.trees.errors import UserError
 from depcnn_jax.trees.tree import Tree
 
 _Rows = Iterator[Sequence[str]]
@@ -49,6 +52,33 @@ _JACANA = (
     .also_at(f"http://cs.jhu.edu/~xuchen/packages/{_JACANA_NAME}.tar.bz2"),
     _JACANA_NAME,
 )
+# A copy of the organisers' files.
+_SEMEVAL_URL = (
+    "https://raw.githubusercontent.com/sahitya0000/Relation-Classification/"
+    "8eebbf2727013aaaa5ecd18b1f4732bd848e1e1c/corpus/SemEval2010_task8"
+)
+_SEMEVAL_TRAIN = Download(
+    f"{_SEMEVAL_URL}_training/TRAIN_FILE.TXT",
+    "c22fee88957d245a4b1650c6743eb8c594dcdeffc6a2aa1fa6cced059eebf0e3",
+)
+_SEMEVAL_TEST = Download(
+    f"{_SEMEVAL_URL}_testing_keys/TEST_FILE_FULL.TXT",
+    "9ec7a35d5582b4da0fb72aa55a6121bc414ade573459e1dcf68bf189f8c18ae8",
+)
+_RELATIONS = (
+    *("Cause-Effect", "Component-Whole", "Content-Container", "Entity-Destination"),
+    *("Entity-Origin", "Instrument-Agency", "Member-Collection", "Message-Topic"),
+    "Product-Producer",
+)
+_MAMS_URL = (
+    "https://raw.githubusercontent.com/siat-nlp/MAMS-for-ABSA/"
+    "cddcdb0f423b3fdb2c76b70744737abed3a00d17/data/MAMS-ATSA/raw"
+)
+_MAMS_HASHES = {
+    "train.xml": "26ba39142b28169ebc80408294f4e27493bd1e127c6aa2e85ab4bc750bf8017a",
+    "val.xml": "5b7d225e2f9482a3814f15aed04ff8323105171a47d22d9899d871c4e0ba86ca",
+    "test.xml": "f1a5f53b785335e9c57a1f82b1415026f821040b9e9662a2e467d47a54f20aa9",
+}
 _SST_SPLITS: dict[str, tuple[File, ...]] = {
     "train": (File("train.txt", 8544, _SST, "trees"),),
     "validation": (File("dev.txt", 1101, _SST, "trees"),),
@@ -81,6 +111,27 @@ def _sst2(_: str, lines: list[str]) -> _Rows:
 def _trec(_: str, lines: list[str]) -> _Rows:
     for label, _, question in (line.partition(" ") for line in _filled(lines)):
         yield question, label.partition(":")[0]
+
+
+def _relations(_: str, lines: list[str]) -> _Rows:
+    """A record has four lines: a number and a quoted sentence, a label, a comment and a blank."""
+    for sentence, label in zip(lines[::4], lines[1::4], strict=True):
+        yield sentence.partition("\t")[2].strip()[1:-1], label.strip()
+
+
+def _aspects(name: str, lines: list[str]) -> _Rows:
+    try:
+        sentences = ElementTree.fromstringlist(lines)
+    except ElementTree.ParseError as error:
+        raise UserError(f"MAMS's {name} is damaged ({error}); download it again") from None
+    for sentence in sentences:
+        for term in sentence.iter("aspectTerm"):
+            span = int(term.attrib["from"]), int(term.attrib["to"])
+            yield Marked(sentence.findtext("text", ""), (span,)).tagged, term.attrib["polarity"]
+
+
+def _mams(name: str) -> tuple[File]:
+    return (File(name, None, Download(f"{_MAMS_URL}/{name}", _MAMS_HASHES[name])),)
 
 
 def _table(
@@ -211,6 +262,27 @@ BENCHMARKS = {
         "entailment_judgment", "with three classes", ("CONTRADICTION", "ENTAILMENT", "NEUTRAL")
     ),
     "sick_relatedness": _sick("relatedness_score", "with their relatedness from 1 to 5", ()),
+    "semeval2010": Benchmark(
+        "Relations between two nominals, from SemEval-2010 Task 8 (Hendrickx et al. 2010).",
+        "semeval2010",
+        "utf-8",
+        (*(name + order for name in _RELATIONS for order in ("(e1,e2)", "(e2,e1)")), "Other"),
+        {
+            "train": (File(_SEMEVAL_TRAIN.name, 32_000, _SEMEVAL_TRAIN),),
+            "test": (File(_SEMEVAL_TEST.name, 10_868, _SEMEVAL_TEST),),
+        },
+        _relations,
+        str,
+    ),
+    "mams": Benchmark(
+        "The sentiment towards aspect terms in restaurant reviews (Jiang et al. 2019).",
+        "mams",
+        "utf-8",
+        ("negative", "neutral", "positive"),
+        {"train": _mams("train.xml"), "validation": _mams("val.xml"), "test": _mams("test.xml")},
+        _aspects,
+        str,
+    ),
     "kuake_qic": Benchmark(
         "Chinese medical queries of 11 intents, from CBLUE on Tianchi (Zhang et al. 2022).",
         "kuake_qic",

@@ -86,7 +86,8 @@ class Layout:
         label_numbers: Whether labels are numbers. They come with no mark for thousands.
         decimal_mark: That of those numbers, or "" to go by the file.
         train_only_column: The column that marks the rows which are never held out, if any.
-        is_for_training: Whether that column is read. In other files it is passed over.
+        group_column: The column whose rows of one value stay in one part of a split, if any.
+        is_for_training: Whether those two columns are read. In other files they are passed over.
         id_column: The column of ids, or "" for any that is called `id` or `sent_id`.
         kept_columns: Those that examples keep as their `fields`.
         needs_extras: Whether a file that lacks one of those columns is refused.
@@ -104,6 +105,7 @@ class Layout:
     label_numbers: bool = False
     decimal_mark: str = ""
     train_only_column: str = ""
+    group_column: str = ""
     is_for_training: bool = False
     id_column: str = ""
     kept_columns: tuple[str, ...] = ()
@@ -121,8 +123,9 @@ class Layout:
         if len(set(map(column_key, renamed.values()))) < len(renamed):
             keys = ", ".join(f"{role}_column" for role in renamed)
             raise UserError(f"two of {keys} name the same column; give each its own")
-        names = ("encoding", "format", "sheet", "id_column", "decimal_mark", "train_only_column")
-        reading = {key: options[key] for key in names if key in options}
+        names = ("encoding", "format", "sheet", "decimal_mark")
+        columns = ("id_column", "train_only_column", "group_column")
+        reading = {key: options[key] for key in (*names, *columns) if key in options}
         layout = cls(roles, renamed, **reading, **others)
         if layout.decimal_mark:
             flag = f"{layout.prefix}decimal_mark"
@@ -181,7 +184,9 @@ def read_examples(path: str, layout: Layout, *, need_labels: bool) -> Iterator[E
         read = _sentence_examples if form in SENTENCE_FORMATS else _table_examples
         records = read(file, name, form, layout, need_labels)
         if layout.train_only_column and layout.is_for_training:
-            records = _with_train_only(records, name, layout)
+            records = _with_column(records, name, layout, "train_only_column", _with_train_only)
+        if layout.group_column and layout.is_for_training:
+            records = _with_column(records, name, layout, "group_column", _with_group)
         examples = _with_ids(records, name, layout)
         mark_flag = f"{layout.prefix}decimal_mark"
         if layout.label_sets:
@@ -209,23 +214,37 @@ def _with_some_label(examples: Iterator[Example], name: str, layout: Layout) -> 
         )
 
 
-def _with_train_only(records: Iterator[_Record], name: str, layout: Layout) -> Iterator[_Record]:
-    """Marks the examples that are never held out, and at the end refuses a column that none had."""
-    column, has_column, header = layout.train_only_column, False, None
+def _with_column(
+    records: Iterator[_Record],
+    name: str,
+    layout: Layout,
+    key: str,
+    with_cell: Callable[[Example, str, str], Example],
+) -> Iterator[_Record]:
+    """Reads the column that a key names, and at the end refuses one that no record had."""
+    column, has_column, header = getattr(layout, key), False, None
     for example, header, cells in records:
         places = _places(tuple(header), (column,))
         has_column |= bool(places)
         cell = next((cells[n].strip() for _, n in places if n < len(cells)), "")
-        is_marked = as_switch(cell or "no")
-        if is_marked is None:
-            raise UserError(
-                f"{example.where}: the column {column!r} has {cell[:40]!r}; write 1, true, yes or "
-                "x to keep the row in training, and otherwise 0, false, no or nothing"
-            )
-        yield dataclasses.replace(example, train_only=is_marked), header, cells
+        yield with_cell(example, column, cell), header, cells
     if header is not None and not has_column:
-        remedy = f"add it, or name another with {layout.prefix}train_only_column"
+        remedy = f"add it, or name another with {layout.prefix}{key}"
         raise MissingColumn(name, [column], header).with_remedy(remedy)
+
+
+def _with_train_only(example: Example, column: str, cell: str) -> Example:
+    is_marked = as_switch(cell or "no")
+    if is_marked is None:
+        raise UserError(
+            f"{example.where}: the column {column!r} has {cell[:40]!r}; write 1, true, yes or "
+            "x to keep the row in training, and otherwise 0, false, no or nothing"
+        )
+    return dataclasses.replace(example, train_only=is_marked)
+
+
+def _with_group(example: Example, column: str, cell: str) -> Example:
+    return dataclasses.replace(example, group=normalize(cell).casefold())
 
 
 def _with_ids(records: Iterator[_Record], name: str, layout: Layout) -> Iterator[Example]:
@@ -278,7 +297,8 @@ def _table_examples(
 
     unit = {"json": "record", "xlsx": "row", "parquet": "row"}.get(form, "line")
     if may_be_spread:
-        rows = with_label_sets(rows, name, unit, columns[-1], [*columns, layout.train_only_column])
+        others = [*columns, layout.train_only_column, layout.group_column]
+        rows = with_label_sets(rows, name, unit, columns[-1], others)
     try:
         for row in rows:
             number, (*texts, label), header, cells, observed, _ = row

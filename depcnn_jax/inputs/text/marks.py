@@ -59,6 +59,17 @@ def without_tags(string: str) -> str:
     return _TAG.sub("", string)
 
 
+def unmarked(text: Text) -> Text:
+    """Returns a text's sentence, which its rows share whichever spans they mark."""
+    if isinstance(text, str):
+        return without_tags(text)
+    if isinstance(text, Tree) and count_spans(text):
+        return text.replace(
+            features={k: v for k, v in text.features.items() if k not in SPAN_FEATURES}
+        )
+    return text
+
+
 def count_spans(text: Text) -> int:
     """Counts the spans that a string's tags, or a tree's features, mark."""
     if isinstance(text, Tree):

@@ -12,6 +12,7 @@ from jaxtyping import Float
 from depcnn_jax.inputs.example import Example, plain
 from depcnn_jax.inputs.labels import class_ids
 from depcnn_jax.tasks.evaluation.calibration import ProbabilityScorer
+from depcnn_jax.tasks.evaluation.macro_f1 import Answer, MacroF1
 from depcnn_jax.tasks.evaluation.pairs import Ranking, rankings
 
 log = logging.getLogger(__name__)
@@ -28,6 +29,7 @@ class ClassScorer:
         negative: Classes that make up the negative side of a derived two-class score.
         positive: Those that make up its positive side. Examples of other classes are left out.
         exact_labels: Whether a label must be spelt just as its class is.
+        other_label: A class that `f1` leaves out.
     """
 
     def __init__(
@@ -36,11 +38,15 @@ class ClassScorer:
         negative: Sequence[str] = (),
         positive: Sequence[str] = (),
         exact_labels: bool = False,
+        other_label: str = "",
     ) -> None:
+        self._classes = classes
+        self._macro_f1 = functools.partial(
+            MacroF1, other_label=other_label, exact_labels=exact_labels
+        )
         self._class_ids = functools.partial(class_ids, classes=classes, exact=exact_labels)
         self._negative, self._positive = self._class_ids(negative), self._class_ids(positive)
-        # A row for each true class and one for unknown labels; likewise for no prediction.
-        self._confusion = np.zeros((len(classes) + 1, len(classes) + 1), int)
+        self._confusion: collections.Counter[Answer] = collections.Counter()
         self._binary_count, self._binary_right = 0, 0
         self._unknown: collections.Counter[str] = collections.Counter()
         self._probabilities = ProbabilityScorer()
@@ -49,8 +55,7 @@ class ClassScorer:
         """Counts some examples. A row of NaN is a text that got no prediction."""
         labels = [example.label for example in examples]
         truth = np.array(self._class_ids(labels))
-        answered = ~np.isnan(probabilities).any(1)
-        np.add.at(self._confusion, (truth, np.where(answered, probabilities.argmax(1), -1)), 1)
+        self._confusion.update(self._answers(examples, probabilities))
         self._unknown.update(itertools.compress(labels, truth < 0))
         self._probabilities.add(probabilities, truth)
 
@@ -62,19 +67,30 @@ class ClassScorer:
     def scores(self) -> dict[str, float]:
         """Returns `accuracy`, `f1`, `binary_accuracy` if defined, and the probabilities' scores.
 
-        `f1` is the mean over the classes that occur as a label or a prediction; each unknown
-        label is a class that scores 0.
+        `f1` is that of `MacroF1`, in which each unknown label is a class that scores 0.
         """
-        right = self._confusion.diagonal()[:-1]
-        involved = (self._confusion.sum(0) + self._confusion.sum(1))[:-1]
-        f1 = 2 * right[involved > 0] / involved[involved > 0]
+        right = sum(n for (label, predicted), n in self._confusion.items() if label == predicted)
         scores = {
-            "accuracy": float(right.sum() / self._confusion.sum()),
-            "f1": float(f1.sum() / (len(f1) + len(self._unknown))),
+            "accuracy": right / self._confusion.total() if self._confusion else np.nan,
+            "f1": self._macro_f1(self._confusion).score,
         }
         if self._binary_count:
             scores["binary_accuracy"] = self._binary_right / self._binary_count
         return scores | self._probabilities.scores()
+
+    def f1_pseudo_values(self, examples: Sequence[Example], probabilities: Rows) -> list[float]:
+        """Returns a value for each of these examples, whose mean is their `f1`."""
+        answers = self._answers(examples, probabilities)
+        return self._macro_f1(collections.Counter(answers)).pseudo_values(answers)
+
+    def _answers(self, examples: Sequence[Example], probabilities: Rows) -> list[Answer]:
+        truth = self._class_ids(example.label for example in examples)
+        guesses = np.where(np.isnan(probabilities).any(1), -1, probabilities.argmax(1)).tolist()
+        names = [*self._classes, None]
+        return [
+            (self._classes[true] if true >= 0 else example.label, names[guess])
+            for example, true, guess in zip(examples, truth, guesses, strict=True)
+        ]
 
     def report_unknown(self, name: str) -> None:
         if self._unknown:
