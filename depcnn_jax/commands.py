@@ -61,6 +61,7 @@ FLAGS: dict[str, tuple[type, str]] = {
     "model_id": (bool, "adds the model's id to each result"),
     "min_confidence": (float, "gives no prediction where no class is this likely (default: 0)"),
     "min_familiarity": (float, "nor for strange texts; 0.05 turns away about 5% of familiar ones"),
+    "terms": (str, "a file of words for a model of spans to look for, in texts with no marks"),
     "parser": (str, "replaces the model's own: stanza:en, spacy:NAME_OR_FOLDER, given or chain"),
     "format": (str, "csv, raw_tsv, jsonl, json, xlsx, parquet, conllu, trees or lines"),
     "sheet": (str, "the sheet of a workbook (default: the one that has the columns)"),
@@ -138,10 +139,9 @@ def train(config: str, changes: dict[str, Any], workdir: str | None = None) -> N
     metrics = train_and_evaluate(loaded, folder)
     if hosts.is_first():
         settings = stored_settings(folder)
-        print(
-            *summary(metrics, settings, folder, flags_for_recipe("transformer", config, loaded)),
-            sep="\n",
-        )
+        transformer_flags = flags_for_recipe("transformer", config, loaded)
+        own = [f"--config={config}", *(f"--config.{k}={value}" for k, value in changes.items())]
+        print(*summary(metrics, settings, folder, transformer_flags, own), sep="\n")
 
 
 @_command()
@@ -195,17 +195,19 @@ def predict(
     top: int | None = None,
     tree_stats: bool = False,
     model_id: bool = False,
+    terms: str | None = None,
     parser: str | None = None,
     **reading: str,
 ) -> None:
     """depcnn predict --model=DIR --input=FILE [--output=FILE] [--min_confidence=P] [--top=K]
-    Write a line of JSON, or a row of CSV, for each text or pair.
+    Write a line of JSON, or a row of CSV, for each text or pair, or each occurrence of the --terms.
     """
-    from depcnn_jax.apps.predicting import predict_file
+    from depcnn_jax.apps.predicting import predict_file, read_terms
     from depcnn_jax.inference.predictor import ResultOptions
 
     loaded, layout = _model_and_layout(model, parser, reading)
-    options = ResultOptions(min_confidence, min_familiarity, top, tree_stats, model_id)
+    found = read_terms(terms, layout.encoding, output) if terms else None
+    options = ResultOptions(min_confidence, min_familiarity, top, tree_stats, model_id, found)
     predict_file(loaded, input, layout, options, output, output_format)
 
 

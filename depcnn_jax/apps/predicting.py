@@ -16,24 +16,37 @@ from depcnn_jax.experiments.reporting.presentation import presentation
 from depcnn_jax.inference.explaining.explanations import Explanations
 from depcnn_jax.inference.model import MAX_EXPLAINED, Model
 from depcnn_jax.inference.predictor import ResultOptions, likeliest
+from depcnn_jax.inference.spans.queries import with_some_marks
+from depcnn_jax.inference.spans.terms import Terms
 from depcnn_jax.inference.usage import usage
 from depcnn_jax.inputs.example import Example
 from depcnn_jax.inputs.files import outputs, sheets
-from depcnn_jax.inputs.files.columns import HEAD, Column, Number, by_column
-from depcnn_jax.inputs.files.own_columns import PREDICT, OwnColumns
-from depcnn_jax.inputs.files.reader import Layout, read_examples
+from depcnn_jax.inputs.files.columns import (
+    HEAD,
+    Column,
+    MissingColumn,
+    Number,
+    by_column,
+    column_key,
+)
+from depcnn_jax.inputs.files.own_columns import PREDICT, TERMS, OwnColumns
+from depcnn_jax.inputs.files.reader import FORMATS, Layout, read_examples
 from depcnn_jax.inputs.parsers.base import Parser
-from depcnn_jax.inputs.text.lines import would_wait
+from depcnn_jax.inputs.text.lines import suffix, would_wait
+from depcnn_jax.inputs.text.marks import Marked
+from depcnn_jax.inputs.text.span_fields import span_fields
 from depcnn_jax.support.errors import located
 from depcnn_jax.support.json_text import json_line
 from depcnn_jax.tasks.base import Result, Task
 from depcnn_jax.tasks.checks import with_a_known_label
 from depcnn_jax.trees.errors import UserError, check_choice
+from depcnn_jax.trees.tree import as_string
 
 log = logging.getLogger(__name__)
 
 RESULT_FORMATS = ("jsonl", "csv", "tsv", "xlsx")
 _ADDED_FIELDS = ("familiarity", "length", "depth", "reason", "corrections", "model_id")
+_MOST_LOGGED = 5  # Of the rows with bad marks.
 
 
 def predict_file(
@@ -49,39 +62,91 @@ def predict_file(
     form = outputs.check_output(output, [path], RESULT_FORMATS, output_format)
     task = model.fitted_task
     layout = dataclasses.replace(layout, keep_fields=form != "jsonl")
-    examples = task.read_labels(read_checked([model.parser], path, layout), strict=False)
-
-    def predicted(
-        examples: Iterable[Example], options: ResultOptions
-    ) -> Iterator[tuple[Example, Result]]:
-        behind, ahead = itertools.tee(examples)
-        results = model.stream((e.texts for e in ahead), options, lambda: would_wait(path))
-        reasons = collections.Counter[str | None]()
-        for example, result in zip(behind, results, strict=True):
-            reasons[result.get("reason")] += 1
-            yield example, result
-        rows, answered = reasons.total(), reasons.pop(None, 0)
-        others = "".join(f"; {reason}: {count}" for reason, count in reasons.items())
-        log.info("Model %s gave a prediction for %d of %d rows%s", model.id, answered, rows, others)
+    has_terms = options.terms is not None
+    if has_terms:  # A row's number depends on the line breaks in its cells.
+        layout = dataclasses.replace(layout, keep_fields=True)
+    examples = task.read_labels(read_checked([model.lenient_parser], path, layout), strict=False)
+    if task.marked_spans and not has_terms and is_rereadable(path):
+        _check_some_marks(path, layout, task.marked_spans)
+    predicted = functools.partial(_predicted, model, path, layout)
 
     if form == "jsonl":
         outputs.write_records(output, itertools.starmap(task.record, predicted(examples, options)))
         return
 
-    columns, examples = table_columns(path, layout, examples, PREDICT)
+    columns, examples = table_columns(path, layout, examples, TERMS if has_terms else PREDICT)
     [blank] = task.results(np.full((1, task.outputs), np.nan))
     results = predicted(examples, options._replace(top=None))
     adds_id = layout.format_of(path) == "conllu"  # A table has its own column of ids.
+    names = ["row"] * has_terms + [*span_fields(Marked("", ()), task.marked_spans)]
+    if not has_terms:  # The input may have marked its spans with these very columns.
+        names = [name for name in names if name not in (column_key(own) for own, _ in columns)]
 
     def values(example: Example, result: Result) -> list[Any]:
-        cells = list(_cells(model, result, options).values())
+        cells = [*map(result.get, names), *_cells(model, result, options).values()]
         return [*cells, example.id] if adds_id else cells
 
-    added = list(_cells(model, blank, options))
+    added = [*names, *_cells(model, blank, options)]
     if adds_id:
         added.append("id")
     rows = ((example, values(example, result)) for example, result in results)
     sheets.write_table(output, form, columns, added, rows)
+
+
+def _predicted(
+    model: Model, path: str, layout: Layout, examples: Iterable[Example], options: ResultOptions
+) -> Iterator[tuple[Example, Result]]:
+    """Yields each result with its example, and at the end says how many had no prediction."""
+    behind, ahead = itertools.tee(examples)
+    results = model.stream((e.texts for e in ahead), options, lambda: would_wait(path))
+    pairs: Iterable[tuple[Example, Result]] = zip(behind, results, strict=True)
+    if options.terms is not None:
+        rows = sheets.numbered(behind, layout.format_of(path))
+        by_row = zip(rows, itertools.groupby(results, lambda r: r.pop("index")), strict=True)
+        pairs = ((e, {"row": row, **result}) for (row, e), (_, own) in by_row for result in own)
+    reasons = collections.Counter[str | None]()
+    for example, result in pairs:
+        reasons[result.get("reason")] += 1
+        if "marks_error" in result and reasons["bad_marks"] <= _MOST_LOGGED:
+            log.warning("%s: %s", example.where, result["marks_error"])
+        yield example, result
+    total, answered = reasons.total(), reasons.pop(None, 0)
+    others = "".join(f"; {reason}: {count}" for reason, count in reasons.items())
+    log.info("Model %s gave a prediction for %d of %d rows%s", model.id, answered, total, others)
+
+
+def _check_some_marks(path: str, layout: Layout, count: int) -> None:
+    """Refuses a file with no marks at all, before a result is written."""
+    with located(path):
+        for _ in with_some_marks(
+            (e.texts for e in read_examples(path, layout, need_labels=False)), count
+        ):
+            pass
+
+
+def read_terms(path: str, encoding: str, output: str) -> Terms:
+    """Reads a term from each line, or from each row of a table's column `term`."""
+    outputs.check_output(output, [path], RESULT_FORMATS)
+    if path == "-":
+        raise UserError("--terms cannot be standard input; name a file")
+
+    def read(encoding: str) -> list[str]:
+        layout = Layout(("term",), encoding=encoding, prefix="--")
+        if not any(suffix(path) in known for known in FORMATS.values()):
+            layout = dataclasses.replace(layout, format="lines")
+        try:
+            return [as_string(e.text) for e in read_examples(path, layout, need_labels=False)]
+        except MissingColumn:
+            raise UserError(
+                f"{path} has no column 'term'; put that above the terms, or use a .txt file"
+            ) from None
+
+    try:
+        terms = read("utf-8")
+    except UserError:  # --encoding is the input's, and this file's only if it is not UTF-8.
+        terms = read(encoding)
+    with located(path):
+        return Terms(terms)
 
 
 def table_columns(
@@ -133,7 +198,7 @@ def explain_file(
     """Explains each record of a file, as a page or as JSON."""
     form = outputs.check_output(output, [path], ("html", "json", "jsonl"), output_format)
     task = model.fitted_task
-    records = read_checked([model.parser], path, layout)
+    records = read_checked([model.lenient_parser], path, layout)
     examples = list(itertools.islice(task.read_labels(records, strict=False), MAX_EXPLAINED + 1))
     texts: Any = [e.texts if task.is_for_pairs() else e.text for e in examples]
     with located(path):
@@ -199,6 +264,8 @@ def _cells(model: Model, result: Result, options: ResultOptions) -> dict[str, An
     if options.tree_stats:
         cells |= {name: result.get(name) for name in ("length", "depth")}
     cells["reason"] = result.get("reason")
+    if model.fitted_task.marked_spans:
+        cells["marks_error"] = result.get("marks_error")
     if model.preprocessor.settings.correct_typos:
         corrections = result.get("corrections")
         cells["corrections"] = corrections and json.dumps(corrections, ensure_ascii=False)

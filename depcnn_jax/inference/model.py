@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ from depcnn_jax.inference.linear.model import CORRECTIONS, LinearModel
 from depcnn_jax.inference.networks import Networks
 from depcnn_jax.inference.predictor import Predictor, Ranked, TextsOrPairs
 from depcnn_jax.inference.readings import Readings
+from depcnn_jax.inference.spans.queries import queries
 from depcnn_jax.inference.usage import usage
 from depcnn_jax.inputs.fingerprints import LearntRows
 from depcnn_jax.inputs.mean_vectors import mean_vectors, unit_rows
@@ -22,11 +24,13 @@ from depcnn_jax.inputs.parsers.base import checked
 from depcnn_jax.inputs.preprocessor import Texts
 from depcnn_jax.inputs.text.chunks import chunks
 from depcnn_jax.support.forks import refuse_forked_process
+from depcnn_jax.support.sparse import SparseRows
 from depcnn_jax.tasks.base import Task
 from depcnn_jax.tasks.matching import MatchTask, Rank
 from depcnn_jax.tasks.multilabel import MultiLabel
+from depcnn_jax.trees.corpus import Corpus
 from depcnn_jax.trees.errors import UserError
-from depcnn_jax.trees.tree import Text, Tree
+from depcnn_jax.trees.tree import SPAN_FEATURES, Text, Tree
 
 MAX_EXPLAINED = 1000
 
@@ -62,7 +66,14 @@ class Model(Predictor):
         examples = self._checked(texts)
         if len(examples) > MAX_EXPLAINED:
             raise UserError(f"the limit is {MAX_EXPLAINED:,} texts or pairs; explain fewer at once")
-        return self.explain_trees(self.parser.parse_groups(examples))
+        if not self.fitted_task.marked_spans:
+            return self.explain_trees(self.parser.parse_groups(examples))
+        asked = list(queries(examples, self.parser, terms=None))
+        explanations = self.explain_trees(self.parser.parse_groups([(q.text,) for q in asked]))
+        return Explanations(
+            dataclasses.replace(explanation, marks_error=query.refusal.get("marks_error"))
+            for explanation, query in zip(explanations, asked, strict=True)
+        )
 
     @property
     def is_explainable(self) -> bool:
@@ -79,11 +90,12 @@ class Model(Predictor):
             texts.trees, results, attributions, strict=True
         ):
             seen = map(self.preprocessor.seen, trees)
+            explained = functools.partial(ExplainedText.of, marked_spans=task.marked_spans)
             answered = result["prediction"] is not None
             explanation = Explanation(
                 result["prediction"],
                 result["probabilities"] if task.has_probabilities else None,
-                list(map(ExplainedText.of, task.roles, seen, values)) if answered else [],
+                list(map(explained, task.roles, seen, values)) if answered else [],
                 overlap if answered and self.preprocessor.overlap else None,
                 measure=task.explained_as,
             )
@@ -114,6 +126,7 @@ class Model(Predictor):
 
         It is the encoder's output, with an ensemble's members side by side; in ranking, that for
         candidates. A blend gives the mean word vector, and then any network's, each at unit length.
+        With marked spans, each one's mean word vector follows the text's.
         """
         preprocessor = self.preprocessor
         if not preprocessor.vocabulary.words:
@@ -125,7 +138,7 @@ class Model(Predictor):
             [corpus] = dataset.corpora
             parts = list(self.networks.text_vectors(dataset)) if self.networks else []
             if any(not linear.name.startswith(CORRECTIONS) for linear in self.linear):
-                parts = [mean_vectors(corpus), *map(unit_rows, parts)]
+                parts = [mean_vectors(corpus), *_span_vectors(corpus), *map(unit_rows, parts)]
             blocks.append(np.where(corpus.lengths[:, None] > 0, np.hstack(parts), 0))
         return np.concatenate(blocks)[:-1]
 
@@ -168,14 +181,21 @@ class Model(Predictor):
 
     def require(self, task: type[_T], user: str) -> _T:
         """Returns the model's task if it is of that kind, and otherwise refuses to serve `user`."""
-        if not isinstance(self.fitted_task, task) or self.fitted_task.roles != task.roles:
+        own = self.fitted_task
+        if not isinstance(own, task) or own.roles != task.roles or own.marked_spans:
             raise UserError(
                 f"{user} needs a model trained with --config={task.name}, and this one "
-                + usage(self.fitted_task)
+                + usage(own)
             )
-        return self.fitted_task
+        return own
 
     def _read_singly(self, texts: Sequence[Text]) -> list[Tree]:
         """Parses each text as an example of its own, even for a model of pairs."""
-        examples = [(tree,) for tree in self.parser.parse(texts)]
+        examples = self.parser.parse_groups(list(zip(texts)))
         return [tree for [tree] in self.preprocessor.read(examples).trees]
+
+
+def _span_vectors(corpus: Corpus) -> list[Float[np.ndarray, "texts dim"]]:
+    marks = (corpus.features[name] for name in SPAN_FEATURES if name in corpus.features)
+    sums = (SparseRows(m, corpus.vector_rows, corpus.bounds, len(corpus.vectors)) for m in marks)
+    return [unit_rows(rows @ corpus.vectors) for rows in sums]

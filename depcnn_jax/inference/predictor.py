@@ -1,7 +1,10 @@
 """From texts to results: the part of a trained model that needs no JAX, which an export ships."""
 
+import copy
 import dataclasses
+import functools
 import heapq
+import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypedDict
@@ -12,6 +15,8 @@ from depcnn_jax.inference.abstention import Abstention
 from depcnn_jax.inference.component import Component
 from depcnn_jax.inference.familiarity import DriftCheck, Familiarity
 from depcnn_jax.inference.readings import Readings
+from depcnn_jax.inference.spans.queries import queries
+from depcnn_jax.inference.spans.terms import Terms, as_terms
 from depcnn_jax.inputs.parsers.base import Parser, checked
 from depcnn_jax.inputs.preprocessor import Preprocessor, Texts
 from depcnn_jax.inputs.text.brackets import word_spans
@@ -43,6 +48,7 @@ class ResultOptions(NamedTuple):
     top: int | None = None
     tree_stats: bool = False
     model_id: bool = False
+    terms: Iterable[str] | Terms | None = None
 
 
 _PLAIN = ResultOptions()
@@ -93,12 +99,16 @@ class Predictor:
         top: int | None = None,
         tree_stats: bool = False,
         model_id: bool = False,
+        terms: Iterable[str] | None = None,
     ) -> list[Result]:
         """Gives one result for each text, or for each pair of texts, in order.
 
         A result has the `prediction` and the `familiarity`, and with classes their `probabilities`
         and a pair's `score`. All are None if a text is empty. A result with no prediction has a
         `reason`, and one whose typos were read as other words has their `corrections`.
+
+        A model of marked spans adds the `span`, with its `start` and `end` in the text without
+        tags, and for a second one `span2`, `start2` and `end2`.
 
         Args:
             texts: Strings, lists of words or trees; for a model of pairs, pairs of those.
@@ -108,8 +118,10 @@ class Predictor:
             top: Keeps only so many of the `probabilities`, the largest first.
             tree_stats: Adds the `length` in words, and the `depth` of the tree.
             model_id: Adds the model's `id`.
+            terms: Words for a model of spans to look for. Each occurrence, or each ordered pair in
+                a sentence, then gets a result, whose `index` is its text's place in `texts`.
         """
-        options = ResultOptions(min_confidence, min_familiarity, top, tree_stats, model_id)
+        options = ResultOptions(min_confidence, min_familiarity, top, tree_stats, model_id, terms)
         self.check(options)
         return list(self.stream(self._checked(texts), options))
 
@@ -159,6 +171,8 @@ class Predictor:
             raise UserError(f"the task {self.task} gives no confidence; leave out min_confidence")
         if options.top and not self.fitted_task.has_probabilities:
             raise UserError(f"the task {self.task} gives no probabilities; leave out top")
+        if options.terms is not None and not self.fitted_task.marked_spans:
+            raise UserError(f"the task {self.task} reads no marked spans; leave out terms")
         if options.min_familiarity and not self.familiarity:
             raise UserError(
                 "this model has no familiarity, as it had no dev rows to fit one on; train it "
@@ -219,7 +233,19 @@ class Predictor:
         options: ResultOptions = _PLAIN,
         paused: Callable[[], bool] = never_paused,
     ) -> Iterator[Result]:
-        """Yields each example's result, in constant memory."""
+        """Yields each example's result, or with `terms` its results, in constant memory."""
+        if not self.fitted_task.marked_spans:
+            yield from self._stream(examples, options, paused)
+            return
+        terms = None if options.terms is None else as_terms(options.terms)
+        behind, ahead = itertools.tee(queries(examples, self.parser, terms))
+        results = self._stream(((query.text,) for query in ahead), options, paused)
+        for result, query in zip(results, behind, strict=True):
+            yield {**query.names, **result, **query.refusal}
+
+    def _stream(
+        self, examples: Iterable[Sequence[Text]], options: ResultOptions, paused: Callable[[], bool]
+    ) -> Iterator[Result]:
         drift = DriftCheck()
         for texts, logits in self.stream_logits(examples, paused):
             results = self.results(texts, logits, options)
@@ -249,6 +275,13 @@ class Predictor:
         if cut:
             log.warning(self.preprocessor.describe_cut(cut))
 
+    @functools.cached_property
+    def lenient_parser(self) -> Parser:
+        """Checks all of a text but its marks, since bad ones cost only their own result."""
+        parser = copy.copy(self.parser)
+        parser.marked_spans = 0
+        return parser
+
     @property
     def _chunk_characters(self) -> int:
         return CHUNK_CHARACTERS
@@ -256,7 +289,7 @@ class Predictor:
     def _checked(self, texts: TextsOrPairs) -> Sequence[Sequence[Text]]:
         if self.fitted_task.is_for_pairs():
             return [self._checked_pair(number, pair) for number, pair in enumerate(texts, 1)]
-        return [(text,) for text in checked(texts, self.parser)]  # type: ignore[arg-type]
+        return [(text,) for text in checked(texts, self.lenient_parser)]  # type: ignore[arg-type]
 
     def _checked_pair(self, number: int, pair: Any) -> list[Text]:
         with located(f"pair {number}"):

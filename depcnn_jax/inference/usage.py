@@ -8,9 +8,16 @@ from depcnn_jax.tasks.classify import Classify, ClassifyNodes, PairClassify
 from depcnn_jax.tasks.matching import Duplicates, Rank
 from depcnn_jax.tasks.multilabel import MultiLabel
 from depcnn_jax.tasks.regress import PairRegress, Regress
+from depcnn_jax.tasks.spans import ClassifySpans
 
 _T = TypeVar("_T")
 
+# By the number of marked spans.
+EXAMPLE_TEXTS = (
+    "Why was my card declined?",
+    "The <e1>soup</e1> was cold.",
+    "The <e1>storm</e1> caused the <e2>outage</e2>.",
+)
 _PREDICT_PAIRS = "{depcnn} predict {model} --input=PAIRS.csv  # with the columns text1 and text2"
 
 # What a task's models do, and then the commands to try.
@@ -25,6 +32,12 @@ _HINTS: dict[type, tuple[str, ...]] = {
         "echo 'Where do otters sleep?' | {depcnn} explain {model} --input=- --output=why.html",
         "{depcnn} --config=classify --config.data.train=YOUR.csv",
         "{depcnn} --help",
+    ),
+    ClassifySpans: (
+        "classifies the marked spans of texts, with `predict`",
+        "echo '{marked}' | {depcnn} predict {model} --input=-",
+        "echo '{marked}' | {depcnn} explain {model} --input=- --output=why.html",
+        "{depcnn} predict {model} --input=NEW.txt --terms=TERMS.txt  # for texts with no marks",
     ),
     PairClassify: ("classifies pairs of texts, with `predict`", _PREDICT_PAIRS),
     ClassifyNodes: (
@@ -58,8 +71,10 @@ def usage(task: Task) -> str:
     return for_task(_HINTS, task)[0]
 
 
-def suggested_commands(task: Task) -> tuple[str, ...]:
-    return for_task(_HINTS, task)[1:]
+def suggested_commands(task: Task, depcnn: str, model: str) -> list[str]:
+    """Returns commands to try, given how to spell the program and the model's flags."""
+    words = {"depcnn": depcnn, "model": model, "marked": EXAMPLE_TEXTS[task.marked_spans]}
+    return [line.format(**words) for line in for_task(_HINTS, task)[1:]]
 
 
 def for_task(table: Mapping[type, _T], task: Task) -> _T:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import Self
 
 from depcnn_jax.inputs.example import Example
-from depcnn_jax.inputs.text.marks import count_spans
+from depcnn_jax.inputs.text.marks import count_spans, without_tags
+from depcnn_jax.inputs.text.span_fields import as_marked, span_fields
 from depcnn_jax.support.errors import located
-from depcnn_jax.tasks.base import register_task
+from depcnn_jax.tasks.base import Result, register_task
 from depcnn_jax.tasks.classify import Classify
 from depcnn_jax.trees.errors import UserError
 
@@ -28,6 +29,15 @@ class ClassifySpans(Classify):
     @property
     def marked_spans(self) -> int:
         return self.spans
+
+    def record(self, example: Example, result: Result) -> Result:
+        """Gives the text without tags, since the offsets of its spans count none."""
+        if "span" not in result:  # A run scores its rows without `predict`, which names them.
+            result = span_fields(as_marked(example.text), self.spans) | result
+        record = super().record(example, result)
+        return (
+            record if "marks_error" in result else record | {"text": without_tags(record["text"])}
+        )
 
     def infer_label_format(self, examples: Sequence[Example]) -> Self:
         counts = collections.Counter[int]()

@@ -78,7 +78,7 @@ def whole_model(name: str, seed: int) -> Model:
 def scored_on_test(name: str, model: Model) -> Scored:
     path = write_csv(scratch("test.csv"), parts(name)[1])
     rows = labelled_rows([model], path, layout_for(model, {}))
-    [is_learnt] = learnt_rows(rows, [model.learnt], model.fitted_task)
+    [is_learnt] = learnt_rows([rows], [model.learnt], model.fitted_task)
     return score_rows(model, rows).where(~is_learnt)
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import pickle
+import re
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -13,12 +14,16 @@ import numpy as np
 
 from depcnn_jax.inference.linear.features import Bags
 from depcnn_jax.inference.model import Model
+from depcnn_jax.inference.runtime.parsers import TREE_FIELDS
+from depcnn_jax.inference.spans.queries import marked_query
 from depcnn_jax.inputs.parsers.plain import GivenParser
+from depcnn_jax.inputs.text.marks import Marked
+from depcnn_jax.inputs.text.span_fields import as_marked, span_features, word_offsets
 from depcnn_jax.inputs.text.transforms import binarized
 from depcnn_jax.support.terms import HASHED
 from depcnn_jax.tasks.decoding import NumberDecoder, Result
 from depcnn_jax.trees.errors import UserError
-from depcnn_jax.trees.tree import Text, Tree
+from depcnn_jax.trees.tree import Text, Tree, as_string
 
 TOLERANCE = 1e-4
 _FAMILIARITY_TOLERANCE = 0.02  # It is a rank among dev's rows, which magnifies rounding.
@@ -77,13 +82,17 @@ def made_up_examples(model: Model) -> Examples:
     given: Sequence[Text] = texts
     if isinstance(model.parser, GivenParser):
         given = [_some_tree(text.split(), model, rng) for text in texts]
+    if count := model.fitted_task.marked_spans:
+        given = [_with_some_spans(text, count, rng) for text in given]
     return [(text, given[number // 2])[:width] for number, text in enumerate(given)]
 
 
 def check(model: Model, package: Path, examples: Examples, int8: bool) -> Agreement:
     """Raises a `UserError` unless the export in a folder gives the model's results."""
     if not isinstance(model.parser, GivenParser):  # The model parses again what comes as a tree.
-        examples = [[t.tokens if isinstance(t, Tree) else t for t in texts] for texts in examples]
+        examples = [[_without_tree(text) for text in texts] for texts in examples]
+    if model.fitted_task.marked_spans:  # An empty text stands for one with bad marks.
+        examples = [(marked_query(text, model.parser).text,) for [text] in examples]
     found = _predicted(package, examples)
     texts = model.preprocessor.read(model.parser.parse_groups(examples))
     wanted = model.results(texts, model.logits(texts))
@@ -114,13 +123,17 @@ def check(model: Model, package: Path, examples: Examples, int8: bool) -> Agreem
     return agreement
 
 
+def _without_tree(text: Text) -> Text:
+    if not isinstance(text, Tree):
+        return text
+    return marked.tagged if (marked := as_marked(text)).spans else text.tokens
+
+
 def _predicted(package: Path, examples: Examples) -> list[Result]:
     def plain(text: Text) -> Any:
         if not isinstance(text, Tree):
             return text
-        return {
-            name: getattr(text, name) for name in ("words", "parents", "relations", "tags", "text")
-        }
+        return {name: getattr(text, name) for name in TREE_FIELDS}
 
     values = [list(map(plain, texts)) if len(texts) > 1 else plain(texts[0]) for texts in examples]
     message = pickle.dumps((str(package.parent), package.name, values, _ALONE))
@@ -155,6 +168,20 @@ def _difference(model: Model, found: Result, wanted: Result) -> float:
 def _decision(result: Result) -> list[Any]:
     prediction = None if isinstance(result["prediction"], float) else result["prediction"]
     return [prediction, *map(result.get, ("reason", "corrections", "nodes"))]
+
+
+def _with_some_spans(text: Text, count: int, rng: np.random.Generator) -> Text:
+    """Marks runs of one or two words at random. A text with too few words becomes empty."""
+    string = as_string(text)
+    words = [match.span() for match in re.finditer(r"\S+", string)]
+    if len(words) < count:
+        return ""
+    firsts = rng.choice(len(words), count, replace=False).tolist()
+    lasts = [n + (n % 2 and n + 1 < len(words) and n + 1 not in firsts) for n in firsts]
+    spans = tuple((words[a][0], words[b][1]) for a, b in zip(firsts, lasts, strict=True))
+    if isinstance(text, Tree):
+        return text.with_features(span_features(word_offsets(text), spans))
+    return Marked(string, spans).tagged
 
 
 def _some_tree(words: Sequence[str], model: Model, rng: np.random.Generator) -> Tree:

@@ -21,6 +21,7 @@ from depcnn_jax.apps.predicting import checked_examples, layout_for
 from depcnn_jax.inference import folder
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inference.scrubbing import scrubbed
+from depcnn_jax.inference.usage import EXAMPLE_TEXTS
 from depcnn_jax.inputs.parsers.trained import TrainedParser
 from depcnn_jax.inputs.text.normalize import MAX_CHARACTERS
 from depcnn_jax.support.notices import write_export_notice
@@ -103,7 +104,7 @@ def _given_examples(
         if reading:
             raise UserError(f"--{next(iter(reading))} is for --input; name a file, or leave it out")
         return []
-    examples = checked_examples([model.parser], os.fspath(path), layout_for(model, reading))
+    examples = checked_examples([model.lenient_parser], os.fspath(path), layout_for(model, reading))
     return [example.texts for example in itertools.islice(examples, _MOST_CHECKED)]
 
 
@@ -150,6 +151,8 @@ def _write_pages(model: Model, root: Path, **values: Any) -> None:
         "parser": {"chain": "none", "given": "none; it takes trees"}.get(parser, parser),
         "most_characters": f"{MAX_CHARACTERS:,}",
         "is_for_pairs": model.fitted_task.is_for_pairs(),
+        "marked_spans": model.fitted_task.marked_spans,
+        "example": EXAMPLE_TEXTS[model.fitted_task.marked_spans],
         "has_transformer": has_transformer,
         "has_logits": reads_one_sequence(model),
     }

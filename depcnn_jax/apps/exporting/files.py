@@ -43,7 +43,7 @@ _VECTORS: dict[type[Embedder], str] = {
     PieceEmbedder: "pieces",
     FlaxEmbedder: "frozen",
 }
-_EXAMPLES = ("texts", "encoders", "symmetric", "labels_nodes", "windows")
+_EXAMPLES = ("texts", "encoders", "symmetric", "labels_nodes", "windows", "marked_spans")
 
 
 def check_parts(model: Model) -> None:

@@ -18,6 +18,7 @@ from depcnn_jax.experiments.fitting.part import Part
 from depcnn_jax.experiments.reporting.presentation import presentation
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inputs.example import Example
+from depcnn_jax.inputs.mean_vectors import unit_rows
 from depcnn_jax.inputs.splits import Splits
 from depcnn_jax.inputs.text.copies import text_key
 from depcnn_jax.inputs.text.identifiers import mask_identifiers
@@ -107,7 +108,8 @@ def _unrelated(
     points = vectors(
         None, [[mask_identifiers(as_string(t), "") for t in e.texts] for e in examples]
     )
-    cosines = points[among] @ points.T / len(examples[0].texts)
+    points = unit_rows(points)
+    cosines = points[among] @ points.T
     return among[cosines.max(1, where=texts[among, None] != texts, initial=0) < _RELATED]
 
 

@@ -1,5 +1,6 @@
 """Chooses rows that a model is unsure of and that are unlike each other, in bounded memory."""
 
+import contextlib
 import heapq
 import math
 import warnings
@@ -12,9 +13,12 @@ from jaxtyping import Float, Int
 from depcnn_jax.apps.matching import similarity
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inputs.mean_vectors import unit_rows
+from depcnn_jax.inputs.text.marks import unmarked
+from depcnn_jax.inputs.text.span_fields import as_marked
 from depcnn_jax.tasks.base import Logits
 from depcnn_jax.tasks.multilabel import MultiLabel
 from depcnn_jax.tasks.softmax import SoftmaxTask
+from depcnn_jax.trees.errors import UserError
 from depcnn_jax.trees.tree import Text
 
 _T = TypeVar("_T")
@@ -67,15 +71,24 @@ def vectors(
 ) -> Float[np.ndarray, "examples width"]:
     """Returns the model's vectors if it has any, and otherwise those that `dedupe` searches by.
 
-    A pair has its two side by side.
+    A pair has its two side by side, and so have a text and the words that it marks.
     """
     texts = [text for example in examples for text in example]
     if model and model.preprocessor.vocabulary.words:
         rows = model.embed(texts)
     else:
+        if any(marked := list(map(_marked_words, texts))):
+            texts = [t for both in zip(map(unmarked, texts), marked, strict=True) for t in both]
         words = similarity.Similarity([tree.tokens for tree in similarity.PARSER.parse(texts)])
         rows = words.points(words).dense
     return unit_rows(rows).reshape(len(examples), -1)
+
+
+def _marked_words(text: Text) -> str:
+    with contextlib.suppress(UserError):
+        string, spans = as_marked(text)
+        return " ".join(string[start:end] for start, end in spans)
+    return ""
 
 
 def representatives(rows: Float[np.ndarray, "rows width"], count: int) -> Int[np.ndarray, " count"]:

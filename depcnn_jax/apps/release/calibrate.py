@@ -81,7 +81,7 @@ def calibrate(
             "error rate to promise; calibrate a model of classes, label sets or matching pairs"
         )
     rows = labelled_rows([model], path, layout_for(model, reading))
-    is_learnt = np.asarray(learnt_rows(rows, [model.learnt, model.dev_rows], task).any(0))
+    is_learnt = np.asarray(learnt_rows([rows] * 2, [model.learnt, model.dev_rows], task).any(0))
     inherited = model.abstention.out_of_scope if model.abstention else ""
     abstention = Abstention(max_error, out_of_scope=normalize(out_of_scope) or inherited)
     _check_scope(task, [*task.read_labels(row.example for row in rows)], abstention, path)

@@ -1,5 +1,6 @@
 """`evaluate`: one model's scores, or the gate between a new model and an old one."""
 
+import dataclasses
 import logging
 import math
 import os
@@ -20,6 +21,7 @@ from depcnn_jax.experiments.reporting.pages import render
 from depcnn_jax.inference.folder import as_model
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inputs.files import outputs, sheets
+from depcnn_jax.inputs.text.marks import unmarked
 from depcnn_jax.inputs.text.normalize import normalize
 from depcnn_jax.tasks.base import Task
 from depcnn_jax.tasks.regress import Regress
@@ -75,9 +77,17 @@ def evaluate(
     task = models[0].fitted_task
     accepted = [accept_class] if isinstance(accept_class, str) else accept_class
     gate = Gate(_checked_margin(margin, task), list(map(normalize, accepted)))
-    rows = labelled_rows(models, path, layout_for(models[0], reading))
-    has_learnt = learnt_rows(rows, [*map(fitted_rows, models)], task)
-    new, old = on_one_scale(*(score_rows(model, rows) for model in models))
+    reader = max(models, key=lambda model: model.fitted_task.marked_spans)
+    rows = labelled_rows(models, path, layout_for(reader, reading))
+    # Against a model of spans, one of whole texts reads the same rows without their marks.
+    own_rows = [
+        _without_marks(rows)
+        if model.fitted_task.marked_spans < reader.fitted_task.marked_spans
+        else rows
+        for model in models
+    ]
+    has_learnt = learnt_rows(own_rows, [*map(fitted_rows, models)], task)
+    new, old = on_one_scale(*map(score_rows, models, own_rows))
 
     result, is_scored = gate.judge(new, old, *has_learnt)
     result |= {"examples": int(is_scored.sum()), "learnt_rows_left_out": int((~is_scored).sum())}
@@ -114,6 +124,17 @@ def _check_comparable(new: Task, old: Task) -> None:
             f"the model has the task {new.name}, and that of --against has {old.name}; "
             "compare two models of one task"
         )
+    if new.marked_spans and old.marked_spans not in (0, new.marked_spans):
+        raise UserError(
+            "one model reads one marked span, and the other two; compare two models of one task"
+        )
+
+
+def _without_marks(rows: Sequence[sheets.SheetRow]) -> list[sheets.SheetRow]:
+    return [
+        sheets.SheetRow(number, dataclasses.replace(example, texts=(unmarked(example.text),)))
+        for number, example in rows
+    ]
 
 
 def _checked_margin(margin: float | None, task: Task) -> float:

@@ -63,15 +63,20 @@ def fitted_rows(model: Model) -> LearntRows:
 
 
 def learnt_rows(
-    rows: Sequence[SheetRow], records: Sequence[LearntRows], task: Task
+    rows: Sequence[Sequence[SheetRow]], records: Sequence[LearntRows], task: Task
 ) -> Bool[np.ndarray, "records rows"]:
-    """Marks the rows that each record has, and refuses a file that has no others."""
-    examples = [row.example for row in rows]
-    is_learnt = np.array([record.has(examples, task.scores_by_query) for record in records])
+    """Marks the rows that each record has, and refuses a file that has no others.
+
+    Args:
+        rows: For each record, the file's rows as its model reads them.
+    """
+    examples = [[row.example for row in own] for own in rows]
+    pairs = zip(records, examples, strict=True)
+    is_learnt = np.array([record.has(own, task.scores_by_query) for record, own in pairs])
     if is_learnt.any(0).all():
         raise UserError(
-            f"every row of {examples[0].source} has been learnt, or served as dev, so no result "
-            "there would hold for new texts; give rows that played no part in training"
+            f"every row of {examples[0][0].source} has been learnt, or served as dev, so no "
+            "result there would hold for new texts; give rows that played no part in training"
         )
     return is_learnt
 

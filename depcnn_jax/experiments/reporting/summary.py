@@ -1,6 +1,8 @@
 """What the command line prints at the end of a run, or of an audit."""
 
+import contextlib
 import itertools
+import re
 import shlex
 import sys
 from collections.abc import Sequence
@@ -16,17 +18,23 @@ from depcnn_jax.experiments.reporting.pages import shown_score
 from depcnn_jax.experiments.reporting.presentation import presentation
 from depcnn_jax.experiments.reporting.published import beside_the_paper
 from depcnn_jax.inference.explaining.rendering import shown
+from depcnn_jax.inference.folder import describe
 from depcnn_jax.inference.usage import suggested_commands
 from depcnn_jax.inputs.labels import SETS
+from depcnn_jax.inputs.text.marks import Marked
+from depcnn_jax.inputs.text.span_fields import marked_by
 from depcnn_jax.models.catalog import ENCODERS
 from depcnn_jax.settings import RunSettings
 from depcnn_jax.support.storage import read_json_lines
 from depcnn_jax.tasks import TASKS, Task
 from depcnn_jax.tasks.evaluation.significance import LEVEL
+from depcnn_jax.tasks.spans import ClassifySpans
+from depcnn_jax.trees.errors import UserError
 from depcnn_jax.trees.tree import quote
 
 _FEW_ROWS = 200
 _MOST_LISTED = 10
+_AROUND_A_SPAN = 20  # Characters.
 
 
 def summary(
@@ -34,11 +42,13 @@ def summary(
     settings: RunSettings,
     workdir: Path,
     transformer_flags: Sequence[str] = (),
+    own_flags: Sequence[str] = (),
 ) -> list[str]:
     """Returns the scores, a few predictions, what to try next, and any paper's score.
 
     Args:
         transformer_flags: Those that would run the recipe `transformer` on the same data.
+        own_flags: Those that gave this run its config.
     """
     task = TASKS[settings.task].from_settings(settings)
     goal = task.goals[0]
@@ -50,6 +60,8 @@ def summary(
         if metrics[part]
     ]
     lines += notes(metrics, settings, task)
+    if own_flags and isinstance(task, ClassifySpans) and settings.parser == "chain":
+        lines += _on_adding_a_parser(own_flags)
     if not metrics["test"]:
         return [*lines, "", *_next_steps(settings, task, workdir, metrics)]
     if settings.data.phrases:
@@ -93,7 +105,7 @@ def summary(
             [name for name in prediction if name not in unobserved] if unobserved else prediction
         )
         verdict = "" if scored == label else f", but the label is {shown(label)}"
-        texts = " and ".join(quote(row[role]) for role in task.roles)
+        texts = " and ".join(_quote(marked_by(row, row[role])) for role in task.roles)
         lines.append(f"  {texts}: {shown(prediction)}{confidence}{verdict}")
 
     lines += ["", *_next_steps(settings, task, workdir, metrics)]
@@ -114,13 +126,45 @@ def audit_summary(findings: dict[str, Any]) -> list[str]:
         for label, row in zip(conflict["labels"], conflict["rows"], strict=True):
             first_rows.setdefault(shown(label), row)
         labels = [f"{label} in row {row}" for label, row in first_rows.items()][:_MOST_LISTED]
-        lines.append(f"  {' and '.join(map(quote, conflict['texts']))}: {', '.join(labels)}")
+        texts = " and ".join(map(_quote_tagged, conflict["texts"]))
+        lines.append(f"  {texts}: {', '.join(labels)}")
     if overlaps:
         lines.append(f"Pairs of classes that the model cannot tell apart: {len(overlaps):,}")
     for pair in overlaps:
         counts = f"{pair['swapped']:,} of their {pair['rows']:,} rows"
         lines.append(f"  {' and '.join(pair['classes'])}: {counts} are taken for the other")
     return lines
+
+
+def _quote(marked: Marked) -> str:
+    """Shows the start of a text, or its tagged spans and the words around them."""
+    if not marked.spans:
+        return quote(marked.text)
+    parts = re.split("(</?e[12]>)", marked.tagged)
+    parts[0] = _shortened(parts[0], 0, 2 * _AROUND_A_SPAN // len(marked.spans))
+    parts[-1] = _shortened(parts[-1], 2 * _AROUND_A_SPAN // len(marked.spans), 0)
+    parts[1:-1] = (_shortened(part, _AROUND_A_SPAN, _AROUND_A_SPAN) for part in parts[1:-1])
+    return repr("".join(parts))
+
+
+def _quote_tagged(text: str) -> str:
+    with contextlib.suppress(UserError):  # Under another task, what looks like a tag is text.
+        return _quote(Marked.from_tags(text))
+    return quote(text)
+
+
+def _shortened(text: str, head: int, tail: int) -> str:
+    return text if len(text) <= head + tail + 3 else f"{text[:head]}...{text[len(text) - tail :]}"
+
+
+def _on_adding_a_parser(flags: Sequence[str]) -> list[str]:
+    kept = (flag for flag in flags if not flag.startswith("--config.parser="))
+    return [
+        "No parser was used, so the model knows how far each word is from a span, but not how it "
+        "is joined to it. For English, this adds one:",
+        "  pip install spacy && python -m spacy download en_core_web_lg",
+        "  " + shlex.join([*_program(), *kept, "--config.parser=spacy:en_core_web_lg"]),
+    ]
 
 
 def _against_baseline(comparison: dict[str, Any], encoder: str, task: Task) -> list[str]:
@@ -176,11 +220,11 @@ def _next_steps(
     plugins = ENCODERS.plugins.get(settings.model.encoder), TASKS.plugins.get(settings.task)
     files = (plugin.file for plugin in plugins if plugin)
     model += (f"--plugin={file}" for file in dict.fromkeys(files))
+    if isinstance(task, ClassifySpans):  # Only the fitted task knows how many a text has.
+        task = task.replace(**describe(workdir)["task_fields"])
+    commands = suggested_commands(task, shlex.join(_program()), shlex.join(model))
     return [
         *([f"The model's id is {metrics['model_id']}."] if "model_id" in metrics else []),
         f"The model is in {workdir}, and {workdir / 'report.html'} shows where it fails. Try next:",
-        *(
-            "  " + line.format(depcnn=shlex.join(_program()), model=shlex.join(model))
-            for line in suggested_commands(task)
-        ),
+        *(f"  {line}" for line in commands),
     ]

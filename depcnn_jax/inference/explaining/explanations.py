@@ -1,11 +1,12 @@
 """Explanations as plain values, which a notebook displays."""
 
+import collections
 import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from depcnn_jax.inference.explaining.rendering import render
-from depcnn_jax.trees.tree import Tree
+from depcnn_jax.trees.tree import SPAN_FEATURES, Tree
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +23,8 @@ class ExplainedText:
         contributions: What each word adds to the explanation's `measure`.
         depth_weights: depCNN's weights. They follow from depths alone, and are not importance.
         pooled_shares: The proportion of TBCNN's pooled features that each node wins.
+        spans: The nodes of each marked span, if the model reads any.
+        path: With two spans, the nodes that lead through the tree from the first to the second.
     """
 
     role: str
@@ -33,20 +36,55 @@ class ExplainedText:
     contributions: Sequence[float]
     depth_weights: Sequence[float] | None = None
     pooled_shares: Sequence[float] | None = None
+    spans: Sequence[Sequence[int]] | None = None
+    path: Sequence[int] | None = None
 
     @classmethod
-    def of(cls, role: str, tree: Tree, values: Mapping[str, Any]) -> "ExplainedText":
+    def of(
+        cls, role: str, tree: Tree, values: Mapping[str, Any], marked_spans: int = 0
+    ) -> "ExplainedText":
         """Joins a tree and the arrays of values for its leading nodes."""
         read = len(values["contributions"])
+        parents = [head if head < read else -1 for head in tree.parents[:read]]
+        spans = [
+            [node for node, mark in enumerate(tree.features.get(name, ())[:read]) if mark]
+            for name in SPAN_FEATURES[:marked_spans]
+        ]
         return cls(
             role,
             list(tree.words[:read]),
-            [head if head < read else -1 for head in tree.parents[:read]],
+            parents,
             list(tree.relations[:read]),
             list(tree.depths[:read]),
             sum(map(bool, tree.words[read:])),
             **{name: array.tolist() for name, array in values.items()},
+            spans=spans or None,
+            path=shortest_path(parents, *spans) if len(spans) == 2 else None,
         )
+
+
+def shortest_path(parents: Sequence[int], first: Sequence[int], second: Sequence[int]) -> list[int]:
+    """Returns the nodes from one span to another. Between sentences, it steps from root to root.
+
+    >>> shortest_path([1, 2, -1, 4, 2], first=[0, 1], second=[3])
+    [1, 2, 4, 3]
+    """
+    neighbours = collections.defaultdict(list)  # All roots hang from -1.
+    for node, head in enumerate(parents):
+        neighbours[node].append(head)
+        neighbours[head].append(node)
+    routes: dict[int, int | None] = dict.fromkeys(second)  # Each node's next step to the second.
+    waiting, ends = collections.deque(second), set(first)
+    while waiting and waiting[0] not in ends:
+        node = waiting.popleft()
+        unseen = [other for other in neighbours[node] if other not in routes]
+        routes |= dict.fromkeys(unseen, node)
+        waiting += unseen
+    path, step = [], waiting[0] if waiting else None
+    while step is not None:
+        path += [step] * (step >= 0)
+        step = routes[step]
+    return path
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +97,7 @@ class Explanation:
         overlap: What the overlap features add, if the model has them.
         label: The right answer, where it is known.
         measure: What the contributions add up to, in words.
+        marks_error: What is wrong with the text's marks, if that is why it has no prediction.
     """
 
     prediction: Any
@@ -67,6 +106,7 @@ class Explanation:
     overlap: float | None = None
     label: Any = None
     measure: str = ""
+    marks_error: str | None = None
 
     def _repr_html_(self) -> str:
         return Explanations([self])._repr_html_()

@@ -2,7 +2,7 @@
 
 import itertools
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 _MAX_NODES = 200
@@ -15,27 +15,32 @@ _MARGIN = 16
 
 def lay_out_tree(text: Mapping[str, Any]) -> dict[str, Any]:
     """Puts each node above its word, and lower the deeper it is."""
-    words = [_shortened(word) for word in text["words"][:_MAX_NODES]]
-    depths = text["depths"][: len(words)]
+    shown = _drawn_nodes(len(text["words"]), text.get("spans") or ())
+    words = [_shortened(text["words"][node]) for node in shown]
     widths = [
-        max(_width(word) + 12, 7 * len(relation), 48) if word else 30
-        for word, relation in zip(words, text["relations"], strict=False)
+        max(_width(word) + 12, 7 * len(text["relations"][node]), 48) if word else 30
+        for node, word in zip(shown, words, strict=True)
     ]
-    level = min(_LEVEL, _TREE_HEIGHT / max(depths))
-    heights = [round(_LEVEL + level * (depth - 1), 1) for depth in depths]
-    nodes = [
-        {"word": word, "width": width, "x": end - width // 2, "y": height}
-        for word, width, end, height in zip(
-            words, widths, itertools.accumulate(widths), heights, strict=True
+    top = min(text["depths"][node] for node in shown)
+    depths = [text["depths"][node] - top for node in shown]
+    level = min(_LEVEL, _TREE_HEIGHT / (max(depths) + 1))
+    heights = [round(_LEVEL + level * depth, 1) for depth in depths]
+    nodes = {
+        node: {"place": node, "word": word, "width": width, "x": end - width // 2, "y": height}
+        for node, word, width, end, height in zip(
+            shown, words, widths, itertools.accumulate(widths), heights, strict=True
         )
-    ]
-    edges = [
-        (nodes[head], node)
-        for node, head in zip(nodes, text["parents"], strict=False)
-        if 0 <= head < len(nodes)
-    ]
+    }
+    edges = [(nodes[head], nodes[n]) for n in shown if (head := text["parents"][n]) in nodes]
     floor = round(max(heights)) + _MARGIN
-    return {"nodes": nodes, "edges": edges, "width": sum(widths), "floor": floor}
+    return {"nodes": [*nodes.values()], "edges": edges, "width": sum(widths), "floor": floor}
+
+
+def _drawn_nodes(count: int, spans: Sequence[Sequence[int]]) -> Sequence[int]:
+    """Returns the first nodes of a long text, or those that are nearest its marked spans."""
+    ends = [span[end] for span in spans if span for end in (0, -1)] or [0]
+    by_distance = sorted(range(count), key=lambda node: min(abs(node - end) for end in ends))
+    return sorted(by_distance[:_MAX_NODES])
 
 
 def _shortened(word: str) -> str:

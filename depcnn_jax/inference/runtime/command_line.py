@@ -11,7 +11,9 @@ from typing import Any
 
 from depcnn_jax.inference.predictor import ResultOptions
 from depcnn_jax.inference.runtime.loading import ExportedModel
+from depcnn_jax.inference.spans.terms import Terms
 from depcnn_jax.inputs.text.lines import decode_lines, open_bytes, suffix, would_wait
+from depcnn_jax.support.errors import located
 from depcnn_jax.support.json_text import json_line
 from depcnn_jax.trees.errors import UserError
 
@@ -31,6 +33,8 @@ def main(model: ExportedModel, name: str) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", newline="", line_buffering=True)
     try:
+        if flags["terms"] is not None:
+            flags["terms"] = _terms(flags["terms"], encoding)
         model.check(options := ResultOptions(**flags))
         is_for_pairs = model.fitted_task.is_for_pairs()
         _check_name(path, is_json, is_for_pairs)
@@ -65,7 +69,19 @@ def _flags(name: str) -> argparse.ArgumentParser:
     add("--top", type=int, help="the most probabilities to give (default: all)")
     add("--tree_stats", action="store_true", help="adds each text's length and depth")
     add("--model_id", action="store_true", help="adds the model's id to each result")
+    add("--terms", help="a file with a term on each line, for a model of spans to look for")
     return flags
+
+
+def _terms(path: str, encoding: str) -> Terms:
+    if suffix(path) in (*_TABLES, ".tsv", ".jsonl", ".ndjson"):
+        raise UserError(f"{path} is a {suffix(path)} file; give --terms one term a line")
+    try:
+        terms = list(_lines(path, "utf-8"))
+    except UserError:  # --encoding is the input's, and this file's only if it is not UTF-8.
+        terms = list(_lines(path, encoding))
+    with located(path):
+        return Terms(terms)
 
 
 def _check_name(path: str, is_json: bool, is_for_pairs: bool) -> None:

@@ -87,7 +87,7 @@ class ExportedModel(Predictor):
 
     def _text(self, value: Any) -> Text:
         check_type(text := as_text(value))
-        self.parser.check_text(text)
+        self.lenient_parser.check_text(text)
         return text
 
 
@@ -122,9 +122,13 @@ def _read(path: Path) -> Any:
 
 def _decoder(stored: Mapping[str, Any]) -> decoding.Decoder:
     members = {"name": stored["task"], "roles": tuple(stored["roles"])}
-    members["threshold"] = stored["threshold"]
+    members |= {"threshold": stored["threshold"], "marked_spans": _marked_spans(stored)}
     kind = type("Task", (DECODERS[stored["decoder"]],), members)
     return kind(**{name: as_tuples(value) for name, value in stored["decoding"].items()})
+
+
+def _marked_spans(stored: Mapping[str, Any]) -> int:
+    return stored["examples"]["marked_spans"]
 
 
 def _familiarity(folder: Path, stored: Mapping[str, Sequence[float]]) -> Familiarity:
@@ -134,9 +138,9 @@ def _familiarity(folder: Path, stored: Mapping[str, Sequence[float]]) -> Familia
 
 def _parser(folder: Path, stored: Mapping[str, Any], settings: ModelSettings) -> Parser:
     family, _, files = stored["parser"].partition(":")
-    if not files:
-        return parser_for(family, stored["trees"], settings)
-    return TreesOrParser(parser_for(f"{family}:{folder / files}", stored["trees"], settings))
+    name = f"{family}:{folder / files}" if files else family
+    parser = parser_for(name, stored["trees"], settings, _marked_spans(stored))
+    return TreesOrParser(parser) if files else parser
 
 
 def _embedder(

@@ -30,8 +30,9 @@ def predict(
     top: int | None = None,
     tree_stats: bool = False,
     model_id: bool = False,
+    terms: Iterable[str] | None = None,
 ) -> list[Result]:
-    options = ResultOptions(min_confidence, min_familiarity, top, tree_stats, model_id)
+    options = ResultOptions(min_confidence, min_familiarity, top, tree_stats, model_id, terms)
     return _model.predict(texts, **options._asdict())
 
 

@@ -11,6 +11,7 @@ from depcnn_jax.trees.errors import UserError
 from depcnn_jax.trees.tree import Text, Tree
 
 _FIELDS = {"words": str, "parents": int, "relations": str, "tags": str}
+TREE_FIELDS = (*_FIELDS, "text", "features")
 
 
 class TreesOrParser(Parser):
@@ -42,17 +43,25 @@ def as_text(value: Any) -> Any:
     if isinstance(value, str | list | tuple | Tree):
         return value
     if hasattr(value, "parents") and hasattr(value, "relations"):
-        return Tree(value.words, value.parents, value.relations, value.tags, value.text)
+        return Tree(**{name: getattr(value, name) for name in TREE_FIELDS})
     if not isinstance(value, Mapping):
         return value  # The usual check then names it.
     lists = {key: items for key, items in value.items() if key != "text" or type(items) is not str}
-    is_whole = {"words", "parents"} <= lists.keys() <= _FIELDS.keys() and all(
-        isinstance(items, list | tuple) and all(isinstance(item, _FIELDS[key]) for item in items)
-        for key, items in lists.items()
+    features = lists.pop("features", {})
+    is_whole = (
+        {"words", "parents"} <= lists.keys() <= _FIELDS.keys()
+        and all(_is_list_of(_FIELDS[key], items) for key, items in lists.items())
+        and isinstance(features, Mapping)
+        and all(_is_list_of(int | float, items) for items in features.values())
     )
     if not is_whole:
         raise UserError(
             f"expected a string or a tree, not {value!r:.40}; a tree has the lists words and "
-            "parents (each word's head, from 0, or -1 for a root), and perhaps relations and tags"
+            "parents (each word's head, from 0, or -1 for a root), and perhaps relations, tags and "
+            "features (by name, a number for each word)"
         )
     return Tree(**value)
+
+
+def _is_list_of(kind: Any, items: Any) -> bool:
+    return isinstance(items, list | tuple) and all(isinstance(item, kind) for item in items)

@@ -146,12 +146,20 @@ PREDICT = OwnColumns(
         "familiarity": _NUMBER,
         "length": _NUMBER,
         "depth": _NUMBER,
-        "reason": "empty_text|low_confidence|unfamiliar|out_of_scope",
+        "reason": "empty_text|low_confidence|unfamiliar|out_of_scope|bad_marks|no_terms"
+        "|pairs_left_out",
+        "marks_error": _ANY,
         "corrections": _JSON,
         "model_id": "[0-9a-f]+",
     },
     marks=("prediction", "probabilities", "familiarity", "reason"),
     common=("prediction", "confidence", "score", "reason"),
+)
+# With --terms, `predict` first says where each result is from.
+TERMS = dataclasses.replace(
+    PREDICT,
+    patterns={"row": _NUMBER, "span": _ANY, "start": _NUMBER, "end": _NUMBER}
+    | {"span2": _ANY, "start2": _NUMBER, "end2": _NUMBER, **PREDICT.patterns},
 )
 AUDIT = OwnColumns(
     {"row": _NUMBER, "suggestion": _ANY, "suspicion": _NUMBER, "conflicts_with": r"[\d ,.]+"},

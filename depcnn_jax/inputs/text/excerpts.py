@@ -70,7 +70,7 @@ def excerpts(tree: Tree, clauses: int, words: int) -> list[Excerpt]:
     starts, found = [by_node[node][0] for node in nodes], []
     for start, end in spans:
         if within := nodes[bisect.bisect_left(starts, start) : bisect.bisect_left(starts, end)]:
-            part = _stretch(tree, slice(within[0], within[-1] + 1))
+            part = stretch(tree, slice(within[0], within[-1] + 1))
             found.append(Excerpt(part.with_text(text[start:end].strip()), within[0]))
     return found
 
@@ -82,7 +82,7 @@ def _runs(spans: Sequence[Span], size: int) -> list[Span]:
     return [(spans[first][0], spans[first + size - 1][1]) for first in firsts]
 
 
-def _stretch(tree: Tree, span: slice) -> Tree:
+def stretch(tree: Tree, span: slice) -> Tree:
     """Cuts out the nodes from one word to another. Brackets that the cut opens are closed again."""
     if all(tree.words[span]):
         return subtree(tree, span)
