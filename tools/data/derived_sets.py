@@ -15,10 +15,11 @@ from depcnn_jax import Example, Tree
 from depcnn_jax.inputs.files.reader import Layout
 from depcnn_jax.inputs.sources import load_examples
 from depcnn_jax.inputs.splits import Splits, Splitter
+from depcnn_jax.inputs.text.marks import unmarked
 from depcnn_jax.trees.tree import Text, as_string
 
 FOLDER = Path("runs", "sets")
-FEW_ROWS = 400
+FEW_ROWS, SPAN_ROWS = 400, 1000
 CONTRAST = re.compile(r"\b(but|not|no|never|nothing|neither|nor|without)\b|n't", re.IGNORECASE)
 
 NOUNS = {
@@ -53,6 +54,18 @@ def write_subset(name: str, source: str, is_kept: Callable[[dict[str, str]], boo
         rows = list(filter(is_kept, csv.DictReader(file)))
     with (FOLDER / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows([rows[0].keys(), *(row.values() for row in rows)])
+
+
+def write_span_sample(name: str) -> None:
+    """Draws whole sentences of a set's training part, each with all the rows that mark it."""
+    examples = load_examples(f"tfds:{name}", "train", Layout())
+    sentences = list(dict.fromkeys(unmarked(example.text) for example in examples))
+    random.Random(0).shuffle(sentences)
+    places = {sentence: place for place, sentence in enumerate(sentences)}
+    drawn = sorted(examples, key=lambda example: places[unmarked(example.text)])[:SPAN_ROWS]
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    with (FOLDER / f"{name}_{SPAN_ROWS}.csv").open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([("text", "label"), *((e.text, e.label) for e in drawn)])
 
 
 def as_words(examples: Iterable[Example]) -> list[tuple[Text, str]]:
@@ -115,6 +128,8 @@ def main() -> None:
         sentences = load_examples("tfds:sst5", part, Layout())
         kept = (example for example in sentences if CONTRAST.search(as_string(example.text)))
         write_conllu(f"contrast_{part}", as_words(kept))
+    for name in ("semeval2010", "mams"):
+        write_span_sample(name)
     write_subset("xsid_english", "xsid/train.csv", lambda row: row["language"] == "en")
     hint3 = "hint3_sofmattress/test.csv"
     write_subset("hint3_in_scope", hint3, lambda row: row["label"] != "NO_NODES_DETECTED")

@@ -78,6 +78,8 @@ NLUPP = f"{files('nlupp_banking/train', 'nlupp_banking/test')} {DEALT}"
 XSID, XSID_ENGLISH = files("xsid/train", "xsid/test"), files("sets/xsid_english", "xsid/test")
 HINT3 = f"{files('hint3_sofmattress/train', 'sets/hint3_in_scope')}"
 HINT3 += " --config.data.text_column=sentence"
+SEMEVAL_1000 = "--config.data.train=runs/sets/semeval2010_1000.csv"
+NO_DOWNLOAD = "--config.parser=chain --config.vectors=subword"
 
 # The arguments of `depcnn compare`. Those named shipped-* change nothing in how a config trains.
 STUDIES = {
@@ -164,6 +166,8 @@ STUDIES = {
             "nlupp": ("multilabel", NLUPP, "minilm"),
             "sick_entailment": ("sick_entailment", "", "minilm"),
             "sick_relatedness": ("sick_relatedness", "", "minilm"),
+            "semeval2010": ("semeval2010", "", "minilm"),
+            "mams": ("mams", "", "minilm"),
         }.items()
         for model in models
     },
@@ -175,6 +179,24 @@ STUDIES = {
         f"tuned-syntax-{name}": "--config=tools/studies/tuned_syntax.py --seeds=3 --vary=recipe="
         + ",".join(f"{name}-{model}" for model in ["pooled", "depcnn", "chain", "parsed", *more])
         for name, more in {"trec": [], "sick": [], "roles": ["true"]}.items()
+    },
+    **{
+        f"span-syntax-{recipe}": f"--config=tools/studies/span_syntax.py:{recipe} {TREES} --seeds=3"
+        for recipe in (
+            f"{name}-{rows}-{vectors}"
+            for name in ("semeval2010", "mams")
+            for rows in ("1000", "all")
+            for vectors in ("static", "minilm")
+        )
+    },
+    **{
+        f"spans-{name}": f"--config={config} --seeds=3 {flags}"
+        for name, (config, flags) in {
+            "semeval2010": ("semeval2010", SPACY),
+            "semeval2010_1000": ("semeval2010", f"{SEMEVAL_1000} {SPACY}"),
+            "semeval2010_no_parser": ("semeval2010", NO_DOWNLOAD),
+            "mams": ("mams", SPACY),
+        }.items()
     },
     "component-quora": (  # Early stopping ends every run, so the configs' own caps do no harm.
         "--vary=config=duplicates:depcnn,duplicates:soft_match,quora,quora:svm_tfidf "
