@@ -10,7 +10,7 @@ import functools
 from collections.abc import Iterable, Sequence, Set
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from depcnn_jax.inputs.mean_vectors import unit_rows
 from depcnn_jax.inputs.preprocessor import Texts
@@ -37,25 +37,37 @@ def without_rare_words(texts: Texts, public: Iterable[str] = ()) -> Texts:
     known = {word.lower() for word in (*public, *vocabulary.readable_words)}
     rare = rare_words(trees) - known
     if vocabulary.embedder.is_contextual:
-        return _MaskedTexts(texts.trees, texts.preprocessor, left_out=rare)
+        return MaskedTexts(texts.trees, texts.preprocessor, left_out=rare)
     counts = collections.Counter(word for tree in trees for word in tree.word_set - rare)
     common = sorted(known | counts.keys(), key=lambda word: (-counts[word], word))
     stand_ins = _most_similar(sorted(rare), common[:_MOST_STAND_INS], vocabulary)
+    has_marks = texts.preprocessor.marked_spans > 0
 
     def replaced(tree: Tree) -> Tree:
         if rare.isdisjoint(tree.word_set):
             return tree
+        if has_marks:  # Every word keeps its place, and one with no stand-in is masked.
+            return tree.replace(words=[stand_ins.get(w.lower()) or w for w in tree.words], text="")
         words = (stand_ins.get(word.lower(), word) for word in tree.tokens)
         return Tree.chain(tuple(filter(None, words)))
 
-    return Texts([tuple(map(replaced, example)) for example in texts.trees], texts.preprocessor)
+    examples = [tuple(map(replaced, example)) for example in texts.trees]
+    if has_marks:
+        return MaskedTexts(examples, texts.preprocessor, left_out=rare)
+    return Texts(examples, texts.preprocessor)
 
 
 @dataclasses.dataclass(frozen=True)
-class _MaskedTexts(Texts):
-    """Leaves words out of the means alone, as a changed text would need the transformer again."""
+class MaskedTexts(Texts):
+    """Leaves words out of the means alone, where a changed text would need the transformer again.
+
+    Marked spans need this too, as a dropped word would move the others.
+    """
 
     left_out: Set[str] = frozenset()
+
+    def is_kept(self, tree: Tree) -> Bool[np.ndarray, " nodes"]:
+        return np.array([word.lower() not in self.left_out for word in tree.words], bool)
 
     @functools.cached_property
     def mean_vectors(self) -> Float[np.ndarray, "examples texts dim"]:
@@ -65,9 +77,7 @@ class _MaskedTexts(Texts):
             rows = np.split(corpus.vector_rows, corpus.bounds[1:-1])
             sums = []
             for tree, own in zip(trees[side :: len(corpora)], rows, strict=True):
-                words = self.preprocessor.seen(tree).words[: len(own)]
-                is_kept = np.array([word.lower() not in self.left_out for word in words], bool)
-                sums.append(corpus.vectors[own[is_kept]].sum(0))
+                sums.append(corpus.vectors[own[self.is_kept(tree)[: len(own)]]].sum(0))
             means.append(unit_rows(np.stack(sums)))
         return np.stack(means, 1).reshape(len(self), -1, corpora[0].vectors.shape[1])
 

@@ -7,6 +7,7 @@ from typing import Self
 from depcnn_jax.inputs.example import Example
 from depcnn_jax.inputs.text.marks import count_spans, without_tags
 from depcnn_jax.inputs.text.span_fields import as_marked, span_fields
+from depcnn_jax.settings import BLEND, SVMS
 from depcnn_jax.support.errors import located
 from depcnn_jax.tasks.base import Result, register_task
 from depcnn_jax.tasks.classify import Classify
@@ -24,7 +25,7 @@ class ClassifySpans(Classify):
     spans: int = 1
 
     options = tuple(key for key in Classify.options if key != "data.phrases")
-    learners = tuple(name for name in Classify.learners if name != "svm_questions")
+    learners = (*SVMS, "naive_bayes", BLEND)  # The others would not read the marks.
 
     @property
     def marked_spans(self) -> int:

@@ -13,8 +13,13 @@ from depcnn_jax.experiments.fitting.joins import with_joined_rows
 from depcnn_jax.experiments.fitting.part import Part
 from depcnn_jax.experiments.fitting.weighting import SMALL_DEV, Targets, fit_weights
 from depcnn_jax.inference.linear.baselines.catalog import NGRAMS, Baseline
-from depcnn_jax.inference.linear.classifiers import Rows, prototypes, shortlisted_svm
-from depcnn_jax.inference.linear.features import MeanVector, is_ordered
+from depcnn_jax.inference.linear.classifiers import (
+    Rows,
+    dense_logistic,
+    prototypes,
+    shortlisted_svm,
+)
+from depcnn_jax.inference.linear.features import MeanVector, RegionVectors, is_ordered
 from depcnn_jax.inference.linear.model import Coefficients, LinearModel
 from depcnn_jax.inference.readings import Readings
 from depcnn_jax.inputs.labels import CLASSES, NUMBERS, SETS
@@ -35,6 +40,7 @@ _COMPONENTS = {
         "vector_C",
         (0.2, 1.0, 5.0),
     ),
+    "regions": Baseline(lambda *_: RegionVectors(), dense_logistic, "vector_C", (1.0, 3.0, 10.0)),
 }
 # The components for each kind of label. Their prior weights hold where few rows say otherwise.
 _PRIOR_WEIGHTS = {
@@ -43,6 +49,7 @@ _PRIOR_WEIGHTS = {
     NUMBERS: {"ngrams": 0.6, "mean_vector": 0.5},
 }
 _FOR_CLASSES_OF_PAIRS = {"ngrams": 1.5, "mean_vector": 1.0}
+_FOR_SPANS = {"ngrams": 1.5, "regions": 0.7}
 _FOLDS = 5
 _MAX_CROSS_VALIDATED = 4000  # Rows.
 _CROWD = 20  # Texts. In the plain mean of so many, the rare words of each hide those of the rest.
@@ -81,8 +88,7 @@ def fit_linear_components(
         held_out = _folds(np.flatnonzero(is_learnable & ~is_name), strata, rows)
     held_out_targets = targets[np.concatenate(held_out)]
 
-    is_for_classes_of_pairs = task.is_for_pairs() and task.label_kind == CLASSES
-    prior = _FOR_CLASSES_OF_PAIRS if is_for_classes_of_pairs else _PRIOR_WEIGHTS[task.label_kind]
+    prior = _prior_weights(task)
     prior = {only: prior[only]} if only else prior
     learnable_trees = list(itertools.compress(rows.texts.trees, is_learnable))
     learnable_texts = Texts(learnable_trees, train.texts.preprocessor)
@@ -94,7 +100,7 @@ def fit_linear_components(
         features = component.features(learnable_texts, task.outputs, 0)
         as_read = as_learnt = features(rows.texts)
         row_weights = weights
-        if isinstance(features, MeanVector):
+        if isinstance(features, MeanVector | RegionVectors):
             safe = _for_vectors(rows.texts, targets, is_name, name == "prototypes")
             as_learnt = features(safe)
             if name == "prototypes":
@@ -132,6 +138,13 @@ def fit_linear_components(
     by_name = dict(zip(prior, held_out_logits, strict=True))
     chosen, _ = fit_weights(task, by_name, held_out_targets, prior)
     return [each._replace(model=each.model.with_weight(chosen[each.model.name])) for each in fits]
+
+
+def _prior_weights(task: Task) -> dict[str, float]:
+    if task.marked_spans:
+        return _FOR_SPANS
+    is_for_classes_of_pairs = task.is_for_pairs() and task.label_kind == CLASSES
+    return _FOR_CLASSES_OF_PAIRS if is_for_classes_of_pairs else _PRIOR_WEIGHTS[task.label_kind]
 
 
 def _for_vectors(

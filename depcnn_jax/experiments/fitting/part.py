@@ -35,8 +35,11 @@ class Part:
         return Part([*self.examples, *other.examples], texts)
 
     def with_class_names(self, task: Task) -> "Part":
-        """Adds each class's name as an example of it, which helps where a class has few rows."""
-        classes = () if task.is_for_pairs() else getattr(task, "classes", ())
+        """Adds each class's name as an example of it, which helps where a class has few rows.
+
+        A name is no pair, and marks no span.
+        """
+        classes = () if task.is_for_pairs() or task.marked_spans else getattr(task, "classes", ())
         names = [
             Example((words,), [name] if task.label_kind == SETS else name)
             for name in classes

@@ -12,6 +12,7 @@ from typing import Self
 import numpy as np
 from jaxtyping import Float
 
+from depcnn_jax.inference.linear import regions
 from depcnn_jax.inputs.text.copies import rare_terms
 from depcnn_jax.support.sparse import SparseRows
 from depcnn_jax.support.terms import TermTable, remembering, stored_form
@@ -57,6 +58,30 @@ _TERMS: dict[str, Callable[[Sequence[str], Sequence[str]], list[Sequence[str]]]]
 }
 
 
+def _marked_text(tree: Tree) -> regions.PlacedTerms:
+    """The whole text with its marks, as one term."""
+    if spans := regions.marked_nodes(tree):
+        marks = (
+            "".join("<>"[n] for n, span in enumerate(spans) if node in span)
+            for node in itertools.count()
+        )
+        [[text]] = _whole_text(
+            [m + word.lower() for word, m in zip(tree.words, marks, strict=False) if word], ()
+        )
+        yield text, spans[0][0]
+
+
+# Those of a text with marked spans.
+_PLACED_TERMS: dict[str, Callable[[Tree], regions.PlacedTerms]] = {
+    "spans": regions.span_terms,
+    "span_characters": functools.partial(regions.span_terms, parts=character_ngrams),
+    "around": regions.around_terms,
+    "between": regions.between_terms,
+    "path": regions.path_terms,
+    "marked_texts": _marked_text,
+}
+
+
 @dataclasses.dataclass(frozen=True)
 class Bag:
     """The terms of one `kind` that the training texts had, each in its `stored_form`.
@@ -87,9 +112,9 @@ class Bag:
         rare = rare_terms(trees, lambda place: by_text[place].tolist())
         terms = list(ids)
         commonest = np.argsort(-text_counts, kind="stable").tolist()
-        if kind == "characters":
+        if kind.endswith("characters"):
             commonest = [n for n in commonest if n not in rare]
-        if kind == "texts":  # A whole text is never shown.
+        if kind.endswith("texts"):  # A whole text is never shown.
             rare = set(commonest)
         forms = {stored_form(terms[n], n in rare): n for n in commonest[:most]}
         names = sorted(filter(None, forms))  # The order of first use would spell the texts.
@@ -112,6 +137,10 @@ class Bag:
         """Returns how often each node has each term. Both words of a bigram have it."""
         nodes = [node for node, word in enumerate(tree.words) if word]
         by_node = [b""] * len(tree.words)
+        if placed_terms := _PLACED_TERMS.get(self.kind):
+            for term, node in placed_terms(tree):
+                by_node[node] += self._known([term])
+            return count_matrix(by_node, self.terms)
         for terms in _terms(self.kind, tree):
             reach = len(nodes) - len(terms) + 1
             for place, term in enumerate(terms):
@@ -163,6 +192,8 @@ def count_matrix(rows: Sequence[Ids], ids: Sized) -> SparseRows:
 
 
 def _terms(kind: str, tree: Tree) -> list[Sequence[str]]:
+    if kind in _PLACED_TERMS:
+        return [[term for term, _ in _PLACED_TERMS[kind](tree)]]
     tags = list(itertools.compress(tree.tags, tree.words)) if kind == "tags" else ()
     return _TERMS[kind](list(map(str.lower, filter(None, tree.words))), tags)
 

@@ -9,6 +9,7 @@ from jaxtyping import Float, Int, Shaped
 from scipy import sparse
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.svm import LinearSVC, LinearSVR
 
@@ -21,6 +22,8 @@ from depcnn_jax.support.progress import progress
 NEVER = -1e4  # The logit of a class with no training rows. Calibration needs it finite.
 _SVM = LinearSVC(dual=True, tol=0.1, random_state=0)
 _SVR = LinearSVR(loss="squared_epsilon_insensitive", dual=False, tol=1e-3)  # Ridge regression.
+_LOGISTIC = LogisticRegression(tol=1e-3)
+_ABSENT = 3.0  # How far a class with no rows lies below the others, on an average row.
 
 _RIVALS = 12
 _RIVALS_OF_A_SET = 50  # Nothing else holds a label down, as the other classes do in a softmax.
@@ -108,6 +111,21 @@ def shortlisted_svm(rows: Rows) -> Callable[[float], Coefficients]:
     if rows.classes <= 2:
         return svm(rows)
     return _one_against_rest(rows, _rows_for_each_class(rows))
+
+
+def dense_logistic(rows: Rows) -> Callable[[float], Coefficients]:
+    """Softmax regression, which on dense rows is far quicker than an SVM once they are centred."""
+    centre = rows.features.mean(0)
+    centred = scikit_learn(_LOGISTIC, "C")(rows._replace(features=rows.features - centre))
+
+    def fit(cost: float) -> Coefficients:
+        coefficients = centred(cost)
+        matrix, bias = coefficients.matrix.toarray(), coefficients.bias
+        # A fold can take every row of a class, and `NEVER` would then outweigh all other rows.
+        bias = np.maximum(bias, bias[bias > NEVER].min() - _ABSENT)
+        return Coefficients.of(matrix, bias - centre @ matrix)
+
+    return fit
 
 
 def prototypes(rows: Rows) -> Callable[[float], Coefficients]:

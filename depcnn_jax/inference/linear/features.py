@@ -9,7 +9,10 @@ import numpy as np
 from jaxtyping import Float
 
 from depcnn_jax.inference.linear.bags import Bag
+from depcnn_jax.inference.linear.regions import region_weights
+from depcnn_jax.inputs.mean_vectors import unit_rows
 from depcnn_jax.inputs.preprocessor import Texts
+from depcnn_jax.inputs.rare_words import MaskedTexts
 from depcnn_jax.support.sparse import SparseRows, hstack, vstack
 from depcnn_jax.trees.tree import Tree
 
@@ -53,16 +56,17 @@ class Bags(Features):
 
     @classmethod
     def fit(cls, kinds: Sequence[str], texts: Texts, tfidf: bool, **options: int) -> Self:
-        trees = [tree for example in texts.trees for tree in example]
+        trees = [tree for example in _as_seen(texts, texts.trees) for tree in example]
         bags = [dataclasses.asdict(Bag.fit(kind, trees, tfidf, **options)) for kind in kinds]
         return cls(bags, is_ordered(texts))
 
     def rows(self, texts: Texts) -> SparseRows:
         starts = range(0, len(texts), _PAIRS_AT_ONCE)
-        return vstack([self._rows(texts.trees[n : n + _PAIRS_AT_ONCE]) for n in starts])
+        chunks = (texts.trees[n : n + _PAIRS_AT_ONCE] for n in starts)
+        return vstack([self._rows(_as_seen(texts, chunk)) for chunk in chunks])
 
     def by_node(self, texts: Texts, example: int) -> SparseRows:
-        trees = texts.trees[example]
+        [trees] = _as_seen(texts, [texts.trees[example]])
         proportions = [
             term_proportions(vstack(list(map(bag.occurrences, trees)))) for bag in self._bags
         ]
@@ -136,6 +140,34 @@ class MeanVector(Features):
 
 
 @dataclasses.dataclass(frozen=True)
+class RegionVectors(Features):
+    """For each region around the marked spans, a sum of its words' directions, at unit length."""
+
+    def rows(self, texts: Texts) -> Float[np.ndarray, "examples features"]:
+        words = (self._words(texts, example) for example in range(len(texts)))
+        return np.stack([unit_rows(weights @ vectors).ravel() for weights, vectors in words])
+
+    def by_node(self, texts: Texts, example: int) -> Float[np.ndarray, "nodes features"]:
+        weights, vectors = self._words(texts, example)
+        lengths = np.linalg.norm(weights @ vectors, axis=1, keepdims=True)
+        weights = weights / np.where(lengths > 0, lengths, 1)
+        return np.hstack([region[:, None] * vectors for region in weights])
+
+    def _words(
+        self, texts: Texts, example: int
+    ) -> tuple[Float[np.ndarray, "regions nodes"], Float[np.ndarray, "nodes dim"]]:
+        """A word that was cut off has zeros."""
+        [corpus], [[tree]] = texts.dataset.corpora, _as_seen(texts, [texts.trees[example]])
+        weights = region_weights(tree, texts.preprocessor.marked_spans).astype(np.float32)
+        if isinstance(texts, MaskedTexts):
+            weights *= texts.is_kept(tree)
+        rows = corpus.vector_rows[slice(*corpus.bounds[example : example + 2])]
+        vectors = np.zeros((len(tree.words), corpus.vectors.shape[1]), np.float32)
+        vectors[: len(rows)] = unit_rows(corpus.vectors[rows])
+        return weights, vectors
+
+
+@dataclasses.dataclass(frozen=True)
 class SharedWords(Features):
     """The number of distinct words that a pair shares."""
 
@@ -148,6 +180,20 @@ class SharedWords(Features):
         shared = first.word_set & second.word_set
         _, places, counts = np.unique(words, return_inverse=True, return_counts=True)
         return (np.array([word in shared for word in words]) / counts[places])[:, None]
+
+
+def span_kinds(texts: Texts) -> list[str]:
+    """Names the bags of the words in, around and between the spans, if the texts mark any."""
+    count = texts.preprocessor.marked_spans
+    return ["spans", "around", "path", *["between"] * (count - 1)] if count else []
+
+
+def _as_seen(texts: Texts, examples: Examples) -> Examples:
+    """The path between spans is in the tree that a network would get, so a control holds for it."""
+    preprocessor = texts.preprocessor
+    if not preprocessor.marked_spans:
+        return examples
+    return [[preprocessor.seen(tree)] for [tree] in examples]
 
 
 def is_ordered(texts: Texts) -> bool:

@@ -23,6 +23,7 @@ from depcnn_jax.support.sparse import SparseRows
 _FEATURES = {
     "Bags": ".features",
     "MeanVector": ".features",
+    "RegionVectors": ".features",
     "SharedWords": ".features",
     "ParagraphVectors": ".baselines.paragraph_vectors",
     "QuestionFeatures": ".baselines.questions",

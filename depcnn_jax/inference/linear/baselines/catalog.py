@@ -9,7 +9,7 @@ from sklearn.naive_bayes import MultinomialNB
 from depcnn_jax.inference.linear.baselines.paragraph_vectors import ParagraphVectors
 from depcnn_jax.inference.linear.baselines.questions import QuestionFeatures
 from depcnn_jax.inference.linear.classifiers import Classifier, scikit_learn, shortlisted_svm, svm
-from depcnn_jax.inference.linear.features import Bags, Features, SharedWords
+from depcnn_jax.inference.linear.features import Bags, Features, SharedWords, span_kinds
 from depcnn_jax.inputs.preprocessor import Texts
 from depcnn_jax.trees.errors import UserError
 
@@ -32,7 +32,8 @@ def _bag(kind: str, tfidf: bool = False) -> FitFeatures:
     def fit(train: Texts, classes: int, seed: int) -> Features:
         if kind == "tags":
             _require_tags("svm_tags", train)
-        return Bags.fit([kind], train, tfidf, most=_MAX_WEIGHTS // classes)
+        kinds = [kind, *span_kinds(train)]
+        return Bags.fit(kinds, train, tfidf, most=_MAX_WEIGHTS // classes // len(kinds))
 
     return fit
 
@@ -51,12 +52,12 @@ def _paragraphs(train: Texts, classes: int, seed: int) -> Features:
     return ParagraphVectors.fit(train.trees, seed)
 
 
-NGRAMS = Baseline(
-    lambda train, *_: Bags.fit(["bigrams", "characters"], train, tfidf=True),
-    shortlisted_svm,
-    "C",
-    (0.1, 0.4, 1.5),
-)
+def _ngrams(train: Texts, classes: int, seed: int) -> Features:
+    characters = "span_characters" if train.preprocessor.marked_spans else "characters"
+    return Bags.fit(["bigrams", characters, *span_kinds(train)], train, tfidf=True)
+
+
+NGRAMS = Baseline(_ngrams, shortlisted_svm, "C", (0.1, 0.4, 1.5))
 _LOGISTIC = scikit_learn(LogisticRegression(), "C")
 _BAYES = scikit_learn(MultinomialNB(), "alpha")
 _FOR_TEXTS = {
