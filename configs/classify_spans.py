@@ -8,4 +8,7 @@ from depcnn_jax import load_config
 def get_config(recipe: str = "blend") -> ConfigDict:
     config = load_config(f"classify:{recipe}")
     config.task = "classify_spans"
+    if recipe == "transformer":
+        return config
+    config.model.vector_norm = 6.0
     return config

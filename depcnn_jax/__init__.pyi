@@ -30,6 +30,8 @@ from .models.tbcnn import CTBCNN as CTBCNN
 from .models.tbcnn import DTBCNN as DTBCNN
 from .ops.depth import depth_weights as depth_weights
 from .ops.depth import tree_depths as tree_depths
+from .ops.distance import path_distances as path_distances
+from .ops.distance import tree_distances as tree_distances
 from .ops.pooling import k_slot_pool as k_slot_pool
 from .ops.pooling import max_pool as max_pool
 from .ops.pooling import three_slot_pool as three_slot_pool

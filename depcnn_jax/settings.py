@@ -78,6 +78,7 @@ class ModelSettings:
     several_topics: bool = False
     trees: str = "parsed"
     embedding: str = "static"
+    vector_norm: float = 0.0
     dim: int = 300
     max_length: int = 50
     depth_span: int = 50

@@ -72,6 +72,12 @@ class _Trial:
         trees = [
             Tree(names("w", len(s)), s, names("r", len(s)), names("t", len(s))) for s in _SHAPES
         ]
+        trees = [
+            tree.with_features(
+                {name: rng.random(len(tree.words)) for name in encoder.node_features}
+            )
+            for tree in trees
+        ]
         trees = trees if encoder.trees == "dependency" else list(map(binarized, trees))
         vocabulary = Vocabulary.fit(trees, dim=dim, relations=getattr(encoder, "relations", 15))
         self.corpus = Corpus.encode(trees, vocabulary, getattr(encoder, "max_length", None))

@@ -10,6 +10,7 @@ from jaxtyping import Array
 from depcnn_jax.inputs.preprocessor import Preprocessor
 from depcnn_jax.models.catalog import build_encoder
 from depcnn_jax.models.layers import Head
+from depcnn_jax.models.marks import Marks
 from depcnn_jax.models.network import Embedding, Network, Params
 from depcnn_jax.settings import POOLED
 from depcnn_jax.transformer.modules import Transformer
@@ -27,10 +28,13 @@ def build_network(preprocessor: Preprocessor, head: nn.Module) -> Network:
         for length in preprocessor.max_lengths
     )
     parts: dict[str, Any] = {
-        "embedding": Embedding(settings.embedding, words, settings.overlap_embedding),
+        "embedding": Embedding(
+            settings.embedding, words, settings.overlap_embedding, settings.vector_norm
+        ),
         "encoder": encoder,
         "query_encoder": query[0] if query else None,
         "labels_nodes": preprocessor.labels_nodes,
+        "marks": Marks(preprocessor.marked_spans) if preprocessor.marked_spans else None,
     }
     if not (pretrained := preprocessor.pretrained):
         return Network(head=head, **parts)

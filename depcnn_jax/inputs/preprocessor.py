@@ -11,12 +11,13 @@ from jaxtyping import Bool, Float, Int
 from depcnn_jax.inputs.mean_vectors import mean_vectors
 from depcnn_jax.inputs.pair_features import Overlap, soft_matches
 from depcnn_jax.inputs.text.spelling import Spelling
-from depcnn_jax.inputs.text.transforms import controlled
+from depcnn_jax.inputs.text.transforms import around_spans, controlled
 from depcnn_jax.inputs.text.typos import TypoCorrector
 from depcnn_jax.inputs.vocabulary import Vocabulary
 from depcnn_jax.settings import ModelSettings, TransformerSettings
 from depcnn_jax.trees.corpus import Corpus
 from depcnn_jax.trees.dataset import Dataset
+from depcnn_jax.trees.distances import with_span_distances
 from depcnn_jax.trees.tree import SPAN_FEATURES, Tree
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ class Preprocessor:
         spelling: What typos are judged by, if not by the subword tokenizer that is at hand.
         windows: How a long example's windows give its logits.
         marked_spans: The number of marked spans in each text.
+        node_features: The names of the trees' features that the encoder reads.
     """
 
     settings: ModelSettings
@@ -53,6 +55,7 @@ class Preprocessor:
     spelling: Spelling | None = None
     windows: "Windows" = "mean"
     marked_spans: int = 0
+    node_features: Sequence[str] = ()
 
     @property
     def pretrained(self) -> "Pretrained | None":
@@ -68,11 +71,15 @@ class Preprocessor:
         return [self.settings.query_length or longest, longest]
 
     def read(self, examples: Sequence[Sequence[Tree]]) -> "Texts":
-        """Returns parsed examples as a model reads them, with any typos corrected."""
+        """Returns parsed examples as a model reads them, cut around any spans and without typos."""
+        cut, longest = 0, self.settings.max_length
+        if self.marked_spans:
+            cut = sum(len(tree.words) > longest for [tree] in examples)
+            examples = [(around_spans(tree, longest),) for [tree] in examples]
         if not self.settings.correct_typos:
-            return Texts(examples, self)
+            return Texts(examples, self, cut=cut)
         corrected, corrections = self._typos.correct(examples)
-        return Texts(corrected, self, corrections)
+        return Texts(corrected, self, corrections, cut)
 
     @functools.cached_property
     def _typos(self) -> TypoCorrector:
@@ -123,8 +130,9 @@ class Preprocessor:
         return PieceDataset(dataset.corpora, dataset.features, sequences)
 
     def corpus(self, trees: Sequence[Tree], max_length: int) -> Corpus:
-        features = SPAN_FEATURES[: self.marked_spans]
-        return Corpus.encode(list(map(self.seen, trees)), self.vocabulary, max_length, features)
+        features = (*SPAN_FEATURES[: self.marked_spans], *self.node_features)
+        corpus = Corpus.encode(list(map(self.seen, trees)), self.vocabulary, max_length, features)
+        return with_span_distances(corpus, self.marked_spans) if self.marked_spans else corpus
 
     def seen(self, tree: Tree) -> Tree:
         """Returns the tree that the encoder gets for a parsed one."""
@@ -149,13 +157,18 @@ class Texts:
     trees: Sequence[Sequence[Tree]]
     preprocessor: Preprocessor
     corrections: Sequence[Mapping[str, str]] = ()  # By example, if any: each typo, and its reading.
+    cut: int = 0  # How many of the trees have been cut around their spans.
 
     def __len__(self) -> int:
         return len(self.trees)
 
     @functools.cached_property
     def dataset(self) -> Dataset:
-        return self.preprocessor.encode(self.trees)
+        dataset = self.preprocessor.encode(self.trees)
+        if not self.cut:
+            return dataset
+        [corpus] = dataset.corpora
+        return dataclasses.replace(dataset, corpora=(dataclasses.replace(corpus, cut=self.cut),))
 
     @functools.cached_property
     def has_empty_text(self) -> Bool[np.ndarray, " examples"]:

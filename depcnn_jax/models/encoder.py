@@ -10,6 +10,8 @@ from depcnn_jax.trees.batch import Batch
 from depcnn_jax.trees.groups import Products
 from depcnn_jax.trees.tree import TreeKind
 
+SPAN_WEIGHT = "span_weight"  # The feature in which `Marks` gives each node's learnt weight.
+
 
 class Encoder(nn.Module):
     """Turns each text of a batch into one vector, which must not depend on the other texts.
@@ -21,11 +23,13 @@ class Encoder(nn.Module):
         trees: The kind of tree that the encoder reads.
         unpenalized: The top-level parameters that the L2 term leaves out, by how their names start.
         is_recursive: Whether each node's vector is that of its whole subtree.
+        node_features: The names of the `Tree.features` that it reads from `Batch.features`.
     """
 
     trees: ClassVar[TreeKind] = "dependency"
     unpenalized: ClassVar[tuple[str, ...]] = ()
     is_recursive: ClassVar[bool] = False
+    node_features: ClassVar[tuple[str, ...]] = ()
 
     def __call__(
         self, rows: Float[Array, "distinct dim"], batch: Batch, train: bool = False

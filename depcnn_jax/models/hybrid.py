@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from depcnn_jax.models.encoder import Encoder, inherits
+from depcnn_jax.models.encoder import SPAN_WEIGHT, Encoder, inherits
 from depcnn_jax.models.layers import Dropout
 from depcnn_jax.models.tbcnn import commonest_relations
 from depcnn_jax.ops.pooling import at_winners, winners
@@ -25,7 +25,7 @@ class HybridCNN(Encoder):
         text = the maximum of h
 
     A relation `r` scales each feature, where d-TBCNN gives it a matrix. So a layer is one product,
-    however many relations there are.
+    however many relations there are. With marked spans, `x` is scaled by its weight from `Marks`.
 
     Attributes:
         filters: The width of `h`.
@@ -70,6 +70,8 @@ class HybridCNN(Encoder):
         features = Dropout(self.word_dropout, whole_rows=True)(words, train)
         for layer in range(self.layers):
             normed = nn.LayerNorm(name=f"norm{layer}")(features)
+            if SPAN_WEIGHT in batch.features:  # The norm has undone the weight of the input.
+                normed *= batch.features[SPAN_WEIGHT][:, None]
             neighbourhood = jnp.hstack(
                 [normed, *self.window(normed, batch), *self.tree(normed, batch, layer)]
             )

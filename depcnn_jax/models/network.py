@@ -4,16 +4,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from flax import traverse_util
 from jaxtyping import Array, Float
 
 from depcnn_jax.models.encoder import Encoder
 from depcnn_jax.models.layers import Head
+from depcnn_jax.models.marks import Marks
 from depcnn_jax.models.recursive import at_roots
-from depcnn_jax.trees.batch import Batch
+from depcnn_jax.trees.batch import Batch, one_row_a_node
 from depcnn_jax.trees.dataset import Dataset, Packed
-from depcnn_jax.trees.groups import bound_to
+from depcnn_jax.trees.groups import Products, bound_to
 
 EMBEDDINGS = ("rand", "static", "non_static", "multi")
 _OVERLAP_DIM = 5
@@ -34,16 +36,20 @@ class Embedding(nn.Module):
         mode: One of `EMBEDDINGS`. `rand` differs from `non_static` only in the starting vectors.
         words: The number of words whose vectors are trained.
         overlap: Whether to append a learned vector for "this word is in the pair's other text".
+        norm: The length that each starting vector is scaled to, or 0 to leave them as they are.
     """
 
     mode: str
     words: int
     overlap: bool = False
+    norm: float = 0.0
 
     @nn.compact
     def __call__(
         self, vectors: Float[Array, "distinct dim"], batch: Batch
     ) -> Float[Array, "distinct width"]:
+        if self.norm:
+            vectors *= self.norm * jax.lax.rsqrt((vectors**2).sum(1, keepdims=True) + 1e-6)
         rows = vectors
         if self.mode != "static":
             offsets = self.param("offsets", nn.initializers.zeros, (self.words, vectors.shape[1]))
@@ -70,6 +76,7 @@ class Network(nn.Module):
     Attributes:
         query_encoder: In ranking, reads the queries. `encoder` reads every other text.
         labels_nodes: Whether the head reads node vectors. A text then has its root's.
+        marks: Reads the marked spans, if the texts have any.
         is_large: Whether it costs so much that a second compilation or a kept batch would tell.
     """
 
@@ -78,6 +85,7 @@ class Network(nn.Module):
     head: nn.Module
     query_encoder: Encoder | None = None
     labels_nodes: bool = False
+    marks: Marks | None = None
 
     is_large: ClassVar[bool] = False
 
@@ -133,7 +141,9 @@ class Network(nn.Module):
             self.encoders(len(words)), words, packed.batches, strict=True
         ):
             batch = bound_to(encoder, batch)
-            if self.labels_nodes:
+            if self.marks:
+                encoded = self.marks.encode(encoder, rows, batch, train)
+            elif self.labels_nodes:
                 encoded = at_roots(encoder.node_vectors(rows, batch, train), batch.parents, batch)
             else:
                 encoded = encoder(rows, batch, train)
@@ -170,6 +180,16 @@ class Network(nn.Module):
     def encoders(self, batches: int) -> list[Encoder]:
         """Returns the encoder that reads each of an example's batches."""
         return [self.query_encoder or self.encoder, self.encoder][-batches:]
+
+    @nn.nowrap
+    def encoder_width(self, dim: int) -> int:
+        """Returns the width of an encoder's rows, for starting vectors that are so wide."""
+        return self.embedding.width(dim) + (self.marks.width if self.marks else 0)
+
+    @nn.nowrap
+    def products_to_group(self, encoder: Encoder, batch: Batch) -> list[Products]:
+        """Lists an encoder's products, for the batch as it will get it."""
+        return encoder.products_to_group(one_row_a_node(batch) if self.marks else batch)
 
     @nn.nowrap
     def pretrainer(self) -> "Network | None":

@@ -65,7 +65,7 @@ def faults(xp: Any, op: str, limits: dict[str, int], given: Ids) -> Iterator[Fau
         yield Fault("mask", (mask != 0) & (mask != 1), "but a mask is true at words; use >= 0")
     if "depths" in ids:
         yield Fault("depths", ids["depths"] < -1, "but depths count from 1, with -1 for padding")
-    if "texts" in limits:
+    if "texts" in limits and "segments" in ids:
         texts = limits["texts"]
         yield outside("segments", 0, texts, f"{_TEXTS}; here texts={texts}", ids["segments"] >= 0)
     if op in _READ_IN_ORDER:

@@ -17,7 +17,8 @@ _R = TypeVar("_R")
 
 _IDS = ("parents", "relations", "sides", "segments", "index", "depths", "mask")
 # The number of axes that each argument has in one row. Any before those are the batch's.
-_RANKS = dict.fromkeys([*_IDS, "weights"], 1) | {"vectors": 2, "features": 2, "rows": 2}
+_RANKS = dict.fromkeys([*_IDS, "weights", "marked", "span1", "span2"], 1)
+_RANKS |= {"vectors": 2, "features": 2, "rows": 2}
 
 
 @runtime_checkable

@@ -17,6 +17,7 @@ from depcnn_jax.inputs.labels import CLASSES, NUMBERS, SETS
 from depcnn_jax.inputs.pair_features import Overlap
 from depcnn_jax.inputs.preprocessor import Preprocessor
 from depcnn_jax.inputs.vocabulary import Vocabulary
+from depcnn_jax.models.catalog import build_encoder
 from depcnn_jax.models.layers import Head
 from depcnn_jax.models.registry import Registry
 from depcnn_jax.settings import POOLED, ModelSettings, RunSettings, TransformerSettings, as_tuples
@@ -271,6 +272,7 @@ class Task(Decoder):
             symmetric=self.is_symmetric(settings),
             labels_nodes=self.labels_nodes,
             marked_spans=self.marked_spans,
+            node_features=build_encoder(settings.encoder, settings.to_dict()).node_features,
             windows=self._windows(settings, transformer or TransformerSettings()),
             transformer=transformer or TransformerSettings(),
         )

@@ -18,10 +18,11 @@ class Layout:
     def __init__(
         self, network: Network, dataset: Dataset, capacity: Capacity, batch_size: int, shards: int
     ) -> None:
+        self._products = network.products_to_group
         self._encoders = network.encoders(len(dataset.corpora))
         self._sizes: list[list[tuple[int, ...]]] = []
         example = dataset.pack(np.array([0]), capacity).batches[-1]
-        count = sum(each.group_count for each in network.encoder.products_to_group(example))
+        count = sum(each.group_count for each in self._products(network.encoder, example))
         if not 0 < count <= _MOST_GROUPS:
             return
         rng, steps = np.random.default_rng(0), math.ceil(len(dataset) / batch_size)
@@ -31,7 +32,7 @@ class Layout:
         )
         sample = dataset.pack(picks[:, :_SAMPLE], capacity)
         for encoder, batch in zip(self._encoders, sample.batches, strict=True):
-            self._sizes.append(list(map(usual_sizes, encoder.products_to_group(batch))))
+            self._sizes.append(list(map(usual_sizes, self._products(encoder, batch))))
 
     def with_groups(self, packed: Packed) -> Packed:
         """Adds the groups. If one would overflow, it adds none, and the step uses `tree_conv`."""
@@ -39,7 +40,7 @@ class Layout:
             return packed
         batches = []
         for encoder, batch, sizes in zip(self._encoders, packed.batches, self._sizes, strict=True):
-            groups = tuple(map(laid_out, encoder.products_to_group(batch), sizes))
+            groups = tuple(map(laid_out, self._products(encoder, batch), sizes))
             if None in groups:
                 return packed
             batches.append(batch.replace(groups=groups))

@@ -81,10 +81,11 @@ def with_bounds(batch: Batch, least_height: int = 0, least_length: int = 0) -> B
 
 
 def one_row_a_node(batch: Batch) -> Batch:
-    """Gives each use of a word its own vector, in a batch of NumPy arrays."""
-    index, names = np.asarray(batch.index), ("words", "vector_rows", "shared")
-    rows = {name: np.take_along_axis(getattr(batch, name), index, -1) for name in names}
-    return batch.replace(**rows, index=np.indices(index.shape, np.int32)[-1])
+    """Gives each use of a word its own vector, in a batch of NumPy arrays or of JAX's."""
+    index, names = batch.index, ("words", "vector_rows", "shared")
+    xp: Any = index.__array_namespace__()
+    rows = {name: xp.take_along_axis(getattr(batch, name), index, -1) for name in names}
+    return batch.replace(**rows, index=xp.indices(index.shape, np.int32)[-1])
 
 
 def stacked(batches: Sequence[Batch]) -> Batch:

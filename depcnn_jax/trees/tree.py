@@ -177,12 +177,16 @@ def forest(trees: Iterable[Tree]) -> Tree:
     parents: list[int] = []
     relations: list[str] = []
     tags: list[str] = []
+    trees = list(trees)
+    features: dict[str, list[float]] = {name: [] for tree in trees for name in tree.features}
     for tree in trees:
         parents += [head + len(words) if head >= 0 else -1 for head in tree.parents]
         words += tree.words
         relations += tree.relations
         tags += tree.tags
-    return Tree(words, parents, relations, tags)
+        for name, values in features.items():
+            values += tree.features.get(name, (0,) * len(tree.words))
+    return Tree(words, parents, relations, tags, features=features)
 
 
 @functools.lru_cache(maxsize=256)

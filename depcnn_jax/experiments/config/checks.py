@@ -58,7 +58,7 @@ _RANGES = {
         ["train.warmup_epochs", "train.weight_decay", "train.clip_norm"], (0, math.inf)
     ),
     **dict.fromkeys(["train.average", "train.label_smoothing"], (0, 1)),
-    "model.similarity_weight": (0, 100),
+    **dict.fromkeys(["model.similarity_weight", "model.vector_norm"], (0, 100)),
     "transformer.dropout": (0, 1),
     **dict.fromkeys(
         ["transformer.learning_rate", "train.micro_batches", "train.min_delta"], (0, math.inf)
@@ -100,11 +100,16 @@ def run_settings(config: ConfigDict, is_released: bool = False) -> RunSettings:
         settings = dataclasses.replace(
             settings, parser=RunSettings.parser if is_needed else "chain"
         )
-    task.from_settings(settings)
+    marks_spans = task.from_settings(settings).marked_spans
     _check_learner(settings, task)
     model, windows = settings.model, settings.model.windows
     if model.soft_matches and not model.overlap_features:
         raise UserError("model.soft_matches needs model.overlap_features; set both, or neither")
+    if marks_spans and encoder.trees != "dependency":
+        raise UserError(
+            f"{model.encoder} reads constituency trees, and spans are marked in dependency trees; "
+            "pick an encoder of those, such as dtbcnn"
+        )
     if model.trees != "parsed" and encoder.trees != "dependency":
         raise UserError("model.trees replaces only dependency trees; leave it at parsed")
     valid = all(type(width) is int and width > 0 for width in windows)

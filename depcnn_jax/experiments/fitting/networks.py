@@ -195,7 +195,7 @@ def _plugin_fault(network: Network, preprocessor: Preprocessor) -> str:
     if preprocessor.settings.encoder not in ENCODERS.plugins:
         return ""
     encoder = network.without_dropout().encoder
-    return quick_fault(encoder, network.embedding.width(preprocessor.vocabulary.dim))
+    return quick_fault(encoder, network.encoder_width(preprocessor.vocabulary.dim))
 
 
 def _warn_of_shared_fields(settings: ModelSettings) -> None:
