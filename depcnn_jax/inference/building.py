@@ -34,14 +34,14 @@ def build_network(preprocessor: Preprocessor, head: nn.Module) -> Network:
         "encoder": encoder,
         "query_encoder": query[0] if query else None,
         "labels_nodes": preprocessor.labels_nodes,
-        "marks": Marks(preprocessor.marked_spans) if preprocessor.marked_spans else None,
     }
+    marks = Marks(preprocessor.marked_spans) if preprocessor.marked_spans else None
     if not (pretrained := preprocessor.pretrained):
-        return Network(head=head, **parts)
+        return Network(head=head, marks=marks, **parts)
     dropout = options.dropout if options.tune else 0.0
     parts["transformer"] = Transformer(pretrained.architecture, dropout, options.remat)
     if settings.encoder != POOLED:
-        return TransformerNetwork(head=head, **parts)
+        return TransformerNetwork(head=head, marks=marks, **parts)
     if options.joint and isinstance(head, Head):
         head = head.clone(symmetric=True, bilinear=False, differences=False)  # One vector is all.
     return PooledNetwork(

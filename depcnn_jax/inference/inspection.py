@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from depcnn_jax.inputs.preprocessor import Preprocessor
 from depcnn_jax.models.encoder import has_node_vectors
 from depcnn_jax.models.network import Network, Params
-from depcnn_jax.trees.batch import SMALL, Size, one_row_a_node
+from depcnn_jax.trees.batch import SMALL, Batch, Size, one_row_a_node
 from depcnn_jax.trees.dataset import Capacity, Packed
 from depcnn_jax.trees.tree import Tree
 
@@ -64,14 +64,15 @@ def _intermediates(
 ) -> tuple[Any, dict]:
     [batch] = packed.batches
 
-    def rows(network: Network) -> Array:
-        return network.in_context(network.embed(inputs, packed), packed)[0]
+    def read(network: Network) -> tuple[Array, Batch]:
+        [rows] = network.in_context(network.embed(inputs, packed), packed)
+        return network.marks(rows, batch) if network.marks else (rows, batch)
 
     def encode(network: Network) -> Array:
-        return network.encoder(rows(network), batch, False)
+        return network.encoder(*read(network), False)
 
     def nodes(network: Network) -> Array:
-        return network.encoder.node_vectors(rows(network), batch, False)
+        return network.encoder.node_vectors(*read(network), False)
 
     variables = {"params": params}
     sown: dict[str, Array] = {}
@@ -83,7 +84,9 @@ def _intermediates(
             else None
         )
     for collection in state.values():
-        for name, values in traverse_util.flatten_dict(collection["encoder"], sep="/").items():
+        for name, values in traverse_util.flatten_dict(
+            collection.get("encoder", {}), sep="/"
+        ).items():
             each = values if isinstance(values, tuple) else (values,)
             for number, value in enumerate(each):
                 sown[f"{name}/{number}" if len(each) > 1 else name] = value

@@ -43,7 +43,8 @@ _VECTORS: dict[type[Embedder], str] = {
     PieceEmbedder: "pieces",
     FlaxEmbedder: "frozen",
 }
-_EXAMPLES = ("texts", "encoders", "symmetric", "labels_nodes", "windows", "marked_spans")
+_EXAMPLES: tuple[str, ...] = ("texts", "encoders", "symmetric", "labels_nodes", "windows")
+_EXAMPLES += ("marked_spans", "node_features")
 
 
 def check_parts(model: Model) -> None:
