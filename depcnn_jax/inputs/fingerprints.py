@@ -11,6 +11,7 @@ from jaxtyping import Bool, UInt64
 
 from depcnn_jax.inputs.example import Example
 from depcnn_jax.inputs.text.copies import text_key
+from depcnn_jax.inputs.text.marks import has_marks, unmarked
 
 
 def fingerprints(keys: Iterable[str], salt: str = "") -> UInt64[np.ndarray, " keys"]:
@@ -21,6 +22,8 @@ def fingerprints(keys: Iterable[str], salt: str = "") -> UInt64[np.ndarray, " ke
 @dataclasses.dataclass(frozen=True, eq=False)
 class LearntRows:
     """The rows that a model and its ancestors have learnt, as fingerprints of their texts.
+
+    A row with marked spans also leaves that of its sentence, which is then no longer new.
 
     Attributes:
         hashes: Distinct, and in rising order.
@@ -33,12 +36,15 @@ class LearntRows:
     is_complete: bool = True
 
     def extended(self, examples: Iterable[Example]) -> Self:
-        return dataclasses.replace(self, hashes=np.union1d(self.hashes, row_fingerprints(examples)))
+        examples = list(examples)
+        sentences = (_sentence(example) for example in examples if has_marks(example.text))
+        added = row_fingerprints([*examples, *sentences])
+        return dataclasses.replace(self, hashes=np.union1d(self.hashes, added))
 
     def has(
         self, examples: Sequence[Example], by_query: bool = False
     ) -> Bool[np.ndarray, " examples"]:
-        """Marks the examples whose text, or pair of texts in either order, was learnt.
+        """Marks the examples whose text, with any spans, or pair in either order, was learnt.
 
         Args:
             by_query: Also marks all that share a first text with those. Taking some candidates
@@ -47,6 +53,9 @@ class LearntRows:
         if not len(self.hashes):
             return np.zeros(len(examples), bool)
         is_learnt = self.has_fingerprints(row_fingerprints(examples))
+        if marked := [row for row, example in enumerate(examples) if has_marks(example.text)]:
+            sentences = row_fingerprints(_sentence(examples[row]) for row in marked)
+            is_learnt[marked] |= self.has_fingerprints(sentences)
         if not by_query:
             return is_learnt
         queries = fingerprints(text_key(example.texts[0]) for example in examples)
@@ -61,6 +70,10 @@ class LearntRows:
     @classmethod
     def load(cls, path: Path, is_complete: bool) -> Self:
         return cls(np.load(path), is_complete) if path.exists() else cls(is_complete=False)
+
+
+def _sentence(example: Example) -> Example:
+    return dataclasses.replace(example, texts=tuple(map(unmarked, example.texts)))
 
 
 def row_fingerprints(examples: Iterable[Example]) -> UInt64[np.ndarray, " examples"]:

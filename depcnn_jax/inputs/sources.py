@@ -18,7 +18,7 @@ from depcnn_jax.support.errors import located, unreadable
 from depcnn_jax.support.prepared import Source
 from depcnn_jax.support.storage import atomic, cache_dir, digest
 from depcnn_jax.trees.errors import UserError
-from depcnn_jax.trees.tree import Text, Tree
+from depcnn_jax.trees.tree import SPAN_FEATURES, Text, Tree
 
 _FORMAT = 1
 _TFDS_SPLITS = {"train": "train", "dev": "validation", "test": "test"}
@@ -41,7 +41,7 @@ def load_examples(name: str, part: str, layout: Layout) -> list[Example]:
 def keep_examples(examples: Sequence[Example], name: str, part: str, layout: Layout) -> None:
     """Keeps what `load_examples` read, for machines that cannot read it."""
     names = [field.name for field in dataclasses.fields(Example)][1:]
-    rows = [[list(map(plain_form, e.texts)), *(getattr(e, n) for n in names)] for e in examples]
+    rows = [[list(map(_whole_form, e.texts)), *(getattr(e, n) for n in names)] for e in examples]
     identity = digest(rows)
     path = _kept(identity)
     if not path.exists():
@@ -51,10 +51,17 @@ def keep_examples(examples: Sequence[Example], name: str, part: str, layout: Lay
 
 
 def plain_form(text: Text) -> Any:
-    """Returns a text as JSON can hold it."""
-    if isinstance(text, Tree):
-        return {name: getattr(text, name) for name in ("words", "parents", "relations", "tags")}
-    return text
+    """Returns a text as JSON can hold it, for hashing. Of a tree's features, only spans count."""
+    if not isinstance(text, Tree):
+        return text
+    form = {name: getattr(text, name) for name in ("words", "parents", "relations", "tags")}
+    return form | {name: text.features[name] for name in SPAN_FEATURES if name in text.features}
+
+
+def _whole_form(text: Text) -> Any:
+    if not (isinstance(text, Tree) and text.features):
+        return plain_form(text)
+    return plain_form(text.replace(features={})) | {"features": text.features}
 
 
 def _text(form: Any) -> Text:
@@ -78,6 +85,8 @@ def _source(name: str, part: str, layout: Layout) -> Source:
         use.append(layout.kept_columns)
     if layout.decimal_mark or layout.train_only_column:
         use.append([layout.decimal_mark, layout.train_only_column])
+    if layout.has_spans:
+        use.append("spans")
     if layout.group_column:
         use.append({"group": layout.group_column})
     return Source(f"the {part} examples of {name}", origin, digest(use))

@@ -241,7 +241,7 @@ class Task(Decoder):
     def layout(self, options: Mapping[str, Any], **others: Any) -> Layout:
         """Returns how to read the task's files, given config keys or flags."""
         kinds = {"label_sets": self.label_kind == SETS, "label_numbers": self.label_kind == NUMBERS}
-        return Layout.of(self.roles, options, **kinds, **others)
+        return Layout.of(self.roles, options, has_spans=self.marked_spans > 0, **kinds, **others)
 
     def _windows(self, settings: ModelSettings, transformer: TransformerSettings) -> Windows:
         """Chooses how windows are pooled. One can decide a label or a match, but not a number."""

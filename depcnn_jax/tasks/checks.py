@@ -20,9 +20,10 @@ from depcnn_jax.inputs.labels import (
     as_set,
     separator_of,
 )
+from depcnn_jax.inputs.text.marks import has_marks
 from depcnn_jax.tasks.base import Task
 from depcnn_jax.trees.errors import UserError
-from depcnn_jax.trees.tree import quote
+from depcnn_jax.trees.tree import as_string, quote
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,7 @@ _MARKED_NUMBER = re.compile(r"\W*\d[\d\W]*")  # A number with marks, such as $1,
 _MANY_FRACTIONS = 12  # Half stars from 0 to 5 can still be classes.
 _MANY_INTEGERS = 30
 _ROWS_A_CODE = 4
+_LEAST_RECURRING = 10
 _DRY_RUN_EXAMPLES = 500
 
 
@@ -68,6 +70,7 @@ def check_label_kind(
     """Refuses labels, as the file spells them, that suit another task. Unless `strict`, warns."""
     if any(example.observed_labels for example in examples):  # Only sets are read from 0s and 1s.
         return
+    _check_for_spans(task, examples, strict)
     cells = collections.Counter(example.label for example in examples)
     kind, cell, reason = _kind_of(cells, task.label_kind)
     config = _CONFIGS[("text1", "text2") if task.is_for_pairs() else ("text",)].get(kind)
@@ -80,6 +83,31 @@ def check_label_kind(
     if task.label_kind == NUMBERS:  # They could not be read.
         raise UserError(message)
     if strict and not (kind == NUMBERS and _may_be_codes(cells)):
+        raise UserError(f"{message}, or --noconfig.data.check_labels to train on them as they are")
+    log.warning("%s, unless they are meant so", message)
+
+
+def _check_for_spans(task: Task, examples: Sequence[Example], strict: bool) -> None:
+    """Objects to classes of whole texts, if the file's labels seem to be about their parts."""
+    if task.label_kind != CLASSES or task.is_for_pairs() or task.marked_spans:
+        return
+    marked = [example for example in examples if has_marks(example.text)]
+    labels = collections.defaultdict(set)
+    for example in examples:
+        labels[as_string(example.text)].add(example.label.casefold())
+    recurring = {text for text, names in labels.items() if len(names) > 1}
+    if 2 * len(marked) > len(examples):
+        message = f"{marked[0].where}: the text marks spans; use --config=classify_spans"
+    elif len(recurring) >= _LEAST_RECURRING and 2 * len(recurring) > len(labels):
+        where = next(e.where for e in examples if as_string(e.text) in recurring)
+        message = (
+            f"{where}: this text and most others recur with other labels; if each label is about "
+            "some of the words, name their column span and use --config=classify_spans, or if a "
+            "text has several labels, put them on one row and use --config=multilabel"
+        )
+    else:
+        return
+    if strict:
         raise UserError(f"{message}, or --noconfig.data.check_labels to train on them as they are")
     log.warning("%s, unless they are meant so", message)
 

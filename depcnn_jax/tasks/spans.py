@@ -47,5 +47,8 @@ class ClassifySpans(Classify):
                 counts[count_spans(example.text)] += 1
         [(spans, _)] = counts.most_common(1)
         if not spans:
-            raise UserError(f"{examples[0].source} marks no spans; put each between <e1> and </e1>")
+            raise UserError(
+                f"{examples[0].source} marks no spans; put each between <e1> and </e1>, or its "
+                "words in a column that is named span"
+            )
         return super().infer_label_format(examples).replace(spans=spans)

@@ -33,6 +33,12 @@ from depcnn_jax.inputs.files.label_numbers import (
     with_decimal_mark,
     with_evident_marks,
 )
+from depcnn_jax.inputs.files.marked_rows import (
+    is_badly_marked,
+    marked_text,
+    with_checked_marks,
+    without_bad_marks,
+)
 from depcnn_jax.inputs.files.parquet import read_parquet
 from depcnn_jax.inputs.files.sentences import (
     FOR_SETS,
@@ -44,9 +50,9 @@ from depcnn_jax.inputs.files.sentences import (
 )
 from depcnn_jax.inputs.files.workbooks import read_workbook
 from depcnn_jax.inputs.text.lines import decode_lines, open_bytes, suffix
+from depcnn_jax.inputs.text.marks import as_tagged
 from depcnn_jax.inputs.text.normalize import normalize
 from depcnn_jax.trees.errors import UserError, check_choice
-from depcnn_jax.trees.tree import as_string
 
 log = logging.getLogger(__name__)
 
@@ -84,6 +90,7 @@ class Layout:
         sheet: The sheet of a workbook, or "" for the one that has the columns.
         label_sets: Whether a record may have any number of labels. Several come as a JSON list.
         label_numbers: Whether labels are numbers. They come with no mark for thousands.
+        has_spans: Whether texts mark spans. Those that columns give come as tags too.
         decimal_mark: That of those numbers, or "" to go by the file.
         train_only_column: The column that marks the rows which are never held out, if any.
         group_column: The column whose rows of one value stay in one part of a split, if any.
@@ -103,6 +110,7 @@ class Layout:
     sheet: str = ""
     label_sets: bool = False
     label_numbers: bool = False
+    has_spans: bool = False
     decimal_mark: str = ""
     train_only_column: str = ""
     group_column: str = ""
@@ -154,14 +162,14 @@ class Layout:
 
 
 def is_complete(example: Example) -> bool:
-    return bool(example.label) and all(map(plain, example.texts))
+    return bool(example.label) and all(map(plain, example.texts)) and not is_badly_marked(example)
 
 
 def complete(examples: Iterable[Example], name: str) -> Iterator[Example]:
-    """Yields the examples that have a text and a label, and reports the others at the end."""
+    """Yields the examples with a text, a label and no bad marks, and then reports the others."""
     kept, skipped = 0, 0
     first_places = []
-    for example in examples:
+    for example in without_bad_marks(examples, name):
         if is_complete(example):
             kept += 1
             yield example
@@ -188,6 +196,8 @@ def read_examples(path: str, layout: Layout, *, need_labels: bool) -> Iterator[E
         if layout.group_column and layout.is_for_training:
             records = _with_column(records, name, layout, "group_column", _with_group)
         examples = _with_ids(records, name, layout)
+        if layout.has_spans and need_labels:
+            examples = with_checked_marks(examples)
         mark_flag = f"{layout.prefix}decimal_mark"
         if layout.label_sets:
             examples = with_labels_by_position(examples, strict=need_labels)
@@ -310,6 +320,8 @@ def _table_examples(
                 raise UserError(
                     f"{name}, {unit} {number}: the label is a list or an object; {FOR_SETS}"
                 )
+            if layout.has_spans:
+                texts = [marked_text(row, name, columns[0], form in ("csv", "raw_tsv", "xlsx"))]
             is_unknown = layout.label_sets and label is NULL and observed is None
             if is_unknown and (need_labels or _places(tuple(header), (columns[-1],))):
                 row = row.with_unknown(columns[-1:])
@@ -368,7 +380,7 @@ def _sentence_examples(
         sentences = read_lines(lines, name, layout.label_sets, need_labels)
     labelled = False
     for number, texts, label, comments in in_groups(sentences, name, layout.roles, layout.hint):
-        fields = list(zip(layout.roles, map(as_string, texts), strict=True))
+        fields = list(zip(layout.roles, map(as_tagged, texts), strict=True))
         if label:
             fields.append(("label", label))
             labelled = True

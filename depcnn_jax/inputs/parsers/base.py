@@ -1,12 +1,15 @@
 """What all parsers share: checking texts and cleaning them up."""
 
 import abc
+import bisect
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
-from depcnn_jax.inputs.text.alignment import joined
-from depcnn_jax.inputs.text.marks import Marked, count_spans, with_marks, without_tags
+from depcnn_jax.inputs.text.alignment import joined, node_spans
+from depcnn_jax.inputs.text.marks import Marked, check_spans, with_marks, without_tags
 from depcnn_jax.inputs.text.normalize import Cleanup, Sentence, check_size
+from depcnn_jax.inputs.text.span_columns import from_record, is_record
 from depcnn_jax.support.errors import located
 from depcnn_jax.trees.errors import UserError
 from depcnn_jax.trees.tree import Text, Tree, TreeKind, as_string
@@ -60,12 +63,7 @@ class Parser(abc.ABC):
     def check_text(self, text: Text) -> None:
         """Fails at once if the text could not be parsed, or lacks the spans that it needs."""
         if self.marked_spans and as_string(text).strip():
-            if (count := count_spans(text)) != self.marked_spans:
-                tags = " and ".join(f"<e{n + 1}>...</e{n + 1}>" for n in range(self.marked_spans))
-                raise UserError(
-                    f"the text marks {count} spans, and the model reads {self.marked_spans}; "
-                    f"mark {tags}"
-                )
+            check_spans(text, self.marked_spans)
             text = without_tags(text) if isinstance(text, str) else text
         self.check_unmarked(text)
 
@@ -87,15 +85,15 @@ class Parser(abc.ABC):
 
     def _parse_marked(self, texts: Sequence[Text], cache: bool) -> list[Tree]:
         """The parser never sees a tag, and parses a sentence once, however many rows mark it."""
-        plain = [without_tags(text) if isinstance(text, str) else text for text in texts]
-        distinct = list(dict.fromkeys(plain))
-        trees = dict(zip(distinct, self.parse(distinct, cache), strict=True))
-        cleanup = Cleanup(self.cleanup.plain_spelling)
+        plain = [without_tags(t) if isinstance(t, str) else t for t in texts]
+        strings = list(dict.fromkeys(text for text in plain if isinstance(text, str)))
+        parsed = self.parse([*strings, *(t for t in plain if not isinstance(t, str))], cache)
+        trees, others = dict(zip(strings, parsed, strict=False)), iter(parsed[len(strings) :])
         return [
-            with_marks(trees[key], Marked.from_tags(text), cleanup)
+            with_marks(trees[without_tags(text)], Marked.from_tags(text), self.cleanup)
             if isinstance(text, str)
-            else trees[key].with_features(getattr(text, "features", {}))
-            for text, key in zip(texts, plain, strict=True)
+            else next(others)
+            for text in texts
         ]
 
 
@@ -111,8 +109,9 @@ def checked(texts: Iterable[Text], parser: Parser, noun: str = "text") -> list[T
 
 
 def checked_types(texts: Iterable[Text], noun: str = "text") -> list[Text]:
+    """Lists some texts. A dict of a `text` and its span columns becomes a string with tags."""
     check_collection(texts, noun)
-    texts = list(texts)
+    texts = [t if isinstance(t, str) or not is_record(t) else from_record(t) for t in texts]
     for number, text in enumerate(texts, 1):
         if not isinstance(text, str):
             with located(f"{noun} {number}"):
@@ -144,3 +143,22 @@ class WordParser(Parser):
             return self.cleanup(text)
         words = text.tokens if isinstance(text, Tree) else text
         return tuple(cleaned for word in words if (cleaned := self.cleanup(word)))
+
+    def with_given_features(self, tree: Tree, text: Text) -> Tree:
+        """Gives each word of a new parse the features that it had in a given tree."""
+        if not (isinstance(text, Tree) and text.features):
+            return tree
+        nodes = [node for node, word in enumerate(text.words) if self.cleanup(word)]
+        words = self.sentence(text)
+        starts = [*itertools.accumulate((len(word) + 1 for word in words), initial=0)]
+        found = (start for start, _ in node_spans(tree, " ".join(words)))
+        origins = [
+            nodes[bisect.bisect_right(starts, start, hi=len(nodes)) - 1] if word else -1
+            for word, start in zip(tree.words, found, strict=True)
+        ]
+        return tree.with_features(
+            {
+                name: [values[node] if node >= 0 else 0 for node in origins]
+                for name, values in text.features.items()
+            }
+        )

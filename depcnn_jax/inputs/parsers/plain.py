@@ -30,7 +30,8 @@ class ChainParser(WordParser):
     def parse(self, texts: Sequence[Text], cache: bool = False) -> list[Tree]:
         sentences = map(self.sentence, texts)
         split = (_words(s) if isinstance(s, str) else s for s in sentences)
-        return list(map(Tree.chain, split, map(self.as_typed, texts)))
+        trees = map(Tree.chain, split, map(self.as_typed, texts))
+        return list(map(self.with_given_features, trees, texts))
 
 
 class GivenParser(Parser):
@@ -50,7 +51,7 @@ class GivenParser(Parser):
             tree = text
         elif not (string := normalize(as_string(text))):
             tree = Tree((), ())
-        elif self.kind == "constituency" and string.startswith("("):
+        elif self.kind == "constituency" and string.startswith("(") and not self.marked_spans:
             tree = read_brackets(as_string(text))
         else:
             raise self._error("has no tree")

@@ -83,7 +83,9 @@ class TrainedParser(WordParser):
             parsed = (tree for batch in chunks(wanted) for tree in self._parse_alone(batch))
             trees = dict(zip(wanted, parsed, strict=True))
         return [
-            trees[sentence].with_text(self.as_typed(text)) if sentence else Tree((), ())
+            self.with_given_features(trees[sentence].with_text(self.as_typed(text)), text)
+            if sentence
+            else Tree((), ())
             for sentence, text in zip(sentences, texts, strict=True)
         ]
 

@@ -96,7 +96,8 @@ def word_spans(tree: Tree) -> list[tuple[int, int]]:
 def subtree(tree: Tree, span: slice) -> Tree:
     """Cuts out one of the stretches that `spans` gives."""
     parents = [h - span.start if span.start <= h < span.stop else -1 for h in tree.parents[span]]
-    return Tree(tree.words[span], parents, tree.relations[span], tree.tags[span])
+    features = {name: values[span] for name, values in tree.features.items()}
+    return Tree(tree.words[span], parents, tree.relations[span], tree.tags[span], "", features)
 
 
 def _error(string: str, fault: str) -> UserError:

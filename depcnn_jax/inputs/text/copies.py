@@ -6,8 +6,9 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from depcnn_jax.inputs.text.identifiers import mask_identifiers
+from depcnn_jax.inputs.text.marks import as_tagged
 from depcnn_jax.inputs.text.normalize import Cleanup
-from depcnn_jax.trees.tree import Text, Tree, as_string
+from depcnn_jax.trees.tree import Text, Tree
 
 _CLEANUP = Cleanup(plain_spelling=True, lowercase=True)
 _SPACED_MARK = re.compile(r" ?([-@./:?=&%+#~,'_;!]) ?")
@@ -20,12 +21,13 @@ def text_key(text: Text) -> str:
     """Returns what a text's copies share, whatever their case, spacing, stops and identifiers.
 
     Splits and saved models rely on every detail. A text of identifiers alone keeps them.
+    Rows that mark different spans of one sentence are no copies.
 
     >>> text_key("Lost my card. Ref 123456") == text_key("lost my card , ref 654321!")
     True
     """
     # Our tables put an apostrophe before a text such as "@bank hello", and may be trained on.
-    cleaned = _CLEANUP(as_string(text)).lstrip("' ")
+    cleaned = _CLEANUP(as_tagged(text)).lstrip("' ")
     masked = mask_identifiers(cleaned)
     letter, space_or_stop = _patterns()
     return space_or_stop.sub("", masked) if letter.search(masked) else cleaned.replace(" ", "")

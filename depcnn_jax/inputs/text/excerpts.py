@@ -91,4 +91,4 @@ def stretch(tree: Tree, span: slice) -> Tree:
         while head >= 0 and not span.start <= head < span.stop:
             head = tree.parents[head]
         parents.append(max(head - span.start, -1))
-    return Tree(tree.words[span], parents, child_sides(parents), tree.tags[span])
+    return subtree(tree, span).replace(parents=parents, relations=child_sides(parents))

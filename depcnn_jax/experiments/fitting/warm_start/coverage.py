@@ -7,7 +7,7 @@ from jaxtyping import Bool
 
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inputs.example import Example
-from depcnn_jax.inputs.fingerprints import row_fingerprints
+from depcnn_jax.inputs.fingerprints import LearntRows
 from depcnn_jax.inputs.labels import CLASSES, NUMBERS, SETS
 from depcnn_jax.tasks.base import Logits, Task
 
@@ -28,7 +28,7 @@ def thin_classes(earlier: Model, task: Task, rows: Sequence[Example]) -> list[st
         return []  # No linear correction can learn such labels.
     targets, names = task.targets(rows), earlier.classes or _RANGES
     learnt = earlier.learnt
-    if learnt.is_complete and np.isin(learnt.hashes, row_fingerprints(rows)).all():
+    if learnt.is_complete and np.isin(learnt.hashes, LearntRows().extended(rows).hashes).all():
         return [names[label] for label in task.unobserved_outputs(rows)]
 
     if task.label_kind == SETS:
