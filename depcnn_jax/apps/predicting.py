@@ -29,6 +29,7 @@ from depcnn_jax.inputs.files.columns import (
     by_column,
     column_key,
 )
+from depcnn_jax.inputs.files.marked_rows import is_badly_marked
 from depcnn_jax.inputs.files.own_columns import PREDICT, TERMS, OwnColumns
 from depcnn_jax.inputs.files.reader import FORMATS, Layout, read_examples
 from depcnn_jax.inputs.parsers.base import Parser
@@ -240,8 +241,9 @@ def checked_examples(
     parsers: Sequence[Parser], path: str, layout: Layout, need_labels: bool = False
 ) -> Iterator[Example]:
     for example in read_examples(path, layout, need_labels=need_labels):
+        is_skipped = need_labels and is_badly_marked(example)  # As `complete` will report.
         with located(example.where):
-            for parser, text in itertools.product(parsers, example.texts):
+            for parser, text in itertools.product(parsers, () if is_skipped else example.texts):
                 parser.check_text(text)
         yield example
 

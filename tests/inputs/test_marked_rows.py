@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+import depcnn_jax
 from depcnn_jax import Tree, UserError, read_trees
 from depcnn_jax.experiments.config.checks import run_settings
 from depcnn_jax.experiments.config.loading import changed_config
@@ -22,6 +23,7 @@ from depcnn_jax.inputs.sources import keep_examples, load_examples
 from depcnn_jax.inputs.splits import Splits, copy_groups, without_learnt_rows
 from depcnn_jax.inputs.text.marks import Marked, count_spans
 from depcnn_jax.inputs.text.span_columns import tagged_text
+from depcnn_jax.models.catalog import ENCODERS
 
 SPANS = Layout(has_spans=True)
 # Each with the ordinals of its spans.
@@ -230,3 +232,36 @@ def test_other_features_change_no_identity(tmp_path):
         return hash_examples(rows), LearntRows().extended(rows).hashes.tolist()
 
     assert identities("_", "_") == identities("start_char=0", "start_char=3")
+
+
+def test_features_that_an_encoder_reads_make_another_run(tmp_path, monkeypatch):
+    def identities(cell):
+        blocks = (CONLLU.format(cell, "_").replace("= a", f"= {label}") for label in "ab")
+        (tmp_path / "rows.conllu").write_text("\n".join(blocks), "utf-8")
+        keys = {"model.embedding": "rand", "data.check_labels": False}
+        return inputs_of("classify:cnn", tmp_path / "rows.conllu", **keys).identities
+
+    assert identities("size=1") == identities("size=2")
+    monkeypatch.setattr(ENCODERS["cnn"], "node_features", ("size",))
+    assert identities("size=1|other=1") == identities("size=1") != identities("size=2")
+
+
+def test_a_bad_row_costs_only_its_own_prediction_and_is_left_out_of_a_score(tmp_path, cli):
+    train = write(tmp_path / "train.csv", aspects())
+    depcnn_jax.train_and_evaluate(
+        changed_config("classify_spans:svm_chars", {"data.train": train}), "run"
+    )
+    rows = [{"text": "a bill for soup", "span": s, "label": "bad"} for s in ("soup", "x", "bill")]
+    new = write(tmp_path / "new.csv", rows)
+    cli("predict", "--model=run", f"--input={new}", "--output=out.csv")
+    with (tmp_path / "out.csv").open(encoding="utf-8") as file:
+        written = list(csv.DictReader(file))
+    assert [{key: row[key] for key in rows[0]} for row in written] == rows
+    assert [row["prediction"] for row in written] == ["good", "", "bad"]
+    assert [row["reason"] for row in written] == ["", "bad_marks", ""]
+    results = depcnn_jax.load("run").predict(rows)
+    assert [result["prediction"] for result in results] == ["good", None, "bad"]
+    assert "does not have 'x'" in results[1]["marks_error"] == written[1]["marks_error"]
+    for path in (new, "out.csv"):
+        scores = depcnn_jax.evaluate("run", path)
+        assert (scores["examples"], scores["accuracy"]) == (2, 0.5)

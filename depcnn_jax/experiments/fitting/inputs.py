@@ -23,7 +23,7 @@ from depcnn_jax.inputs.parsers import parser_for
 from depcnn_jax.inputs.sources import keep_examples, load_examples
 from depcnn_jax.inputs.splits import Splits, Splitter, without_learnt_rows
 from depcnn_jax.inputs.vocabulary import Vocabulary
-from depcnn_jax.models.catalog import ENCODERS
+from depcnn_jax.models.catalog import ENCODERS, build_encoder
 from depcnn_jax.models.registry import Plugin, Registry
 from depcnn_jax.settings import BLEND, NETWORK, POOLED, SVM_CHARS, ModelSettings, RunSettings
 from depcnn_jax.support.errors import located
@@ -131,6 +131,11 @@ class Inputs:
     def identities(self) -> dict[str, str]:
         """The hashes of all that the run reads. Edited code of the user's makes another run."""
         code = {kind: digest(plugin.source) for kind, plugin in plugins(self.settings).items()}
+        model = self.settings.model
+        if names := build_encoder(model.encoder, model.to_dict()).node_features:
+            texts = (text for part in self.whole for example in part for text in example.texts)
+            given = (text.features if isinstance(text, Tree) else {} for text in texts)
+            code["node features"] = digest([list(map(each.get, names)) for each in given])
         return self._identities | code
 
     @staticmethod

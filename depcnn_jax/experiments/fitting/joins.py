@@ -19,7 +19,7 @@ from depcnn_jax.inputs.text.alignment import joined
 from depcnn_jax.tasks.base import Task
 from depcnn_jax.tasks.evaluation.label_sets import Truth
 from depcnn_jax.tasks.multilabel import MultiLabel
-from depcnn_jax.trees.tree import Tree
+from depcnn_jax.trees.tree import Tree, forest
 
 if TYPE_CHECKING:
     from depcnn_jax.inference.linear.classifiers import Matrix, Rows
@@ -95,13 +95,7 @@ def _norms(features: "Matrix") -> Float[np.ndarray, " rows"]:
 def _one_after_another(trees: Sequence[Tree]) -> Tree:
     """Returns what the parser would give: one chain, or else a forest."""
     text = " ".join(tree.text or joined(tree.tokens) for tree in trees)
-    words, relations, tags = (
-        tuple(value for tree in trees for value in getattr(tree, name))
-        for name in ("words", "relations", "tags")
-    )
-    if all(tree == Tree.chain(tuple(tree.words)) for tree in trees):
-        return Tree.chain(words, text)
-    starts = np.cumsum([0, *(len(tree.words) for tree in trees)]).tolist()
-    placed = zip(trees, starts, strict=False)
-    parents = [head + start if head >= 0 else -1 for tree, start in placed for head in tree.parents]
-    return Tree(words, parents, relations, tags, text)
+    joint = forest(trees)
+    if all(tree.replace(features={}) == Tree.chain(tuple(tree.words)) for tree in trees):
+        return Tree.chain(tuple(joint.words), text).with_features(joint.features)
+    return joint.with_text(text)

@@ -6,6 +6,7 @@ from typing import Any
 
 from depcnn_jax.inputs.parsers.base import Parser
 from depcnn_jax.inputs.parsers.plain import GivenParser
+from depcnn_jax.inputs.text.span_columns import from_record, is_record
 from depcnn_jax.support.errors import require
 from depcnn_jax.trees.errors import UserError
 from depcnn_jax.trees.tree import Text, Tree
@@ -39,7 +40,12 @@ class TreesOrParser(Parser):
 
 
 def as_text(value: Any) -> Any:
-    """Makes a `Tree` of a dict of its fields, or of the training package's own `Tree`."""
+    """Makes a `Tree` of a dict of its fields, or of the training package's own `Tree`.
+
+    A dict of a text and its span columns becomes a string with tags.
+    """
+    if is_record(value):
+        return from_record(value)
     if isinstance(value, str | list | tuple | Tree):
         return value
     if hasattr(value, "parents") and hasattr(value, "relations"):

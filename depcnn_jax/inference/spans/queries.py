@@ -14,7 +14,7 @@ from depcnn_jax.inference.spans.terms import Terms
 from depcnn_jax.inputs.parsers.base import Parser
 from depcnn_jax.inputs.text.alignment import Span
 from depcnn_jax.inputs.text.excerpts import stretch
-from depcnn_jax.inputs.text.marks import Marked, without_tags
+from depcnn_jax.inputs.text.marks import Marked, has_marks, without_tags
 from depcnn_jax.inputs.text.span_fields import as_marked, span_features, span_fields, word_offsets
 from depcnn_jax.tasks.decoding import Result
 from depcnn_jax.trees.errors import UserError
@@ -74,23 +74,17 @@ def queries(
 
 def with_some_marks(examples: Iterable[Sequence[Text]], count: int) -> Iterator[Text]:
     """Yields the texts, and at the end refuses them if nobody has tried to mark any."""
-    has_marks = has_text = False
+    is_marked = has_text = False
     for [text] in examples:
         has_text = has_text or bool(as_string(text).strip())
-        has_marks = has_marks or _has_marks(text)
+        is_marked = is_marked or has_marks(text)
         yield text
-    if has_text and not has_marks:
+    if has_text and not is_marked:
         tags = " and ".join(f"<e{n}>...</e{n}>" for n in range(1, count + 1))
         raise UserError(
             f"no text marks a span, and this model reads {count} in each; mark {tags}, or give "
             "`predict` the terms to look for (--terms=FILE, or terms= in Python)"
         )
-
-
-def _has_marks(text: Text) -> bool:
-    if isinstance(text, Tree):
-        return bool(as_marked(text).spans)
-    return isinstance(text, str) and without_tags(text) != text
 
 
 def term_queries(text: Text, count: int, terms: Terms) -> Iterator[Query]:
