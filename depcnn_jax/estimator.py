@@ -32,11 +32,13 @@ from depcnn_jax.inference.folder import load, save
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inputs.example import Example
 from depcnn_jax.inputs.files.reader import complete
-from depcnn_jax.inputs.parsers.base import checked_types
+from depcnn_jax.inputs.parsers.base import checked, checked_types
 from depcnn_jax.inputs.splits import Splits
+from depcnn_jax.inputs.text.marks import unmarked
 from depcnn_jax.inputs.text.normalize import normalize
 from depcnn_jax.settings import RunSettings
 from depcnn_jax.support.errors import brief
+from depcnn_jax.tasks.decoding import Result
 from depcnn_jax.tasks.evaluation.label_sets import Truth
 from depcnn_jax.tasks.multilabel import MultiLabel
 from depcnn_jax.tasks.probabilities import ProbabilityTask
@@ -67,8 +69,14 @@ class _TextEstimator(BaseEstimator):
         observed: Sequence[tuple[str, ...] | None] = (),
     ) -> None:
         """Trains on labels that are spelt as in a file, where "" is none."""
-        settings = self._settings(task)
         texts = checked_types(X)
+        if any(map(_has_marks, texts)):
+            if task != "classify":
+                raise UserError(
+                    "marked spans take one class each; give classes, or remove the tags"
+                )
+            task = "classify_spans"
+        settings = self._settings(task)
         if len(texts) != len(cells):
             counts = f"{len(texts)} texts and {len(cells)} labels"
             raise UserError(f"there are {counts}; give one for each")
@@ -81,6 +89,19 @@ class _TextEstimator(BaseEstimator):
         inputs = Inputs(settings, Splits(list(complete(given, "X")), [], []))
         train, dev, _ = inputs.encode(inputs.splitter.with_dev(inputs.given))
         self.model_ = fit_model(inputs, train, dev).model
+
+    def _results(self, X: Iterable[Text]) -> list[Result]:
+        """An array has no place for a reason, so wrong marks are not passed over."""
+        texts = checked_types(X)
+        if self.model_.fitted_task.marked_spans:
+            checked(texts, self.model_.parser)
+        elif any(map(_has_marks, texts)):
+            warnings.warn(
+                "the model was fitted without marked spans, and reads the tags as words; "
+                "remove them, or fit on texts that have them",
+                stacklevel=3,
+            )
+        return self.model_.predict(texts)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -115,6 +136,8 @@ class _TextEstimator(BaseEstimator):
 
 class TextClassifier(ClassifierMixin, _TextEstimator):
     """Classifies a list of strings, as `depcnn --config=classify:RECIPE` or `multilabel` would.
+
+    Texts that mark spans, as in `The <e1>soup</e1> was cold`, are read as by `classify_spans`.
 
     A tenth of what `fit` is given is held out, to choose the epoch and to calibrate. Each argument
     sets the config key of its name, and None leaves the recipe's value.
@@ -182,7 +205,7 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
         """Returns calibrated probabilities. An empty text gets equal ones, or of sets zeros."""
         check_is_fitted(self)
         places = self._places()
-        results = self.model_.predict(X)
+        results = self._results(X)
         # The extra column is what a place of -1 reads.
         rows = np.zeros((len(results), len(self.model_.classes) + 1))
         for row, result in zip(rows, results, strict=True):
@@ -304,7 +327,7 @@ class TextRegressor(RegressorMixin, _TextEstimator):
         """An empty text gets the mean of the training labels, taken on their scale."""
         check_is_fitted(self)
         mean = cast(Regress, self.model_.fitted_task).usual_label
-        numbers = (result["prediction"] for result in self.model_.predict(X))
+        numbers = (result["prediction"] for result in self._results(X))
         return np.array([mean if number is None else number for number in numbers], float)
 
 
@@ -343,6 +366,10 @@ def _remove_folder(folder: str, owner: int) -> None:
     """A forked process leaves the folder alone, as its parent may still need it."""
     if os.getpid() == owner:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _has_marks(text: Text) -> bool:
+    return unmarked(text) != text
 
 
 def _is_missing(label: Any) -> bool:

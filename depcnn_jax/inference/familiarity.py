@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Float
 
+from depcnn_jax.inference.linear.regions import marked_nodes
 from depcnn_jax.inputs.mean_vectors import unit_rows
 from depcnn_jax.inputs.preprocessor import Texts
 from depcnn_jax.inputs.rare_words import without_rare_words
@@ -84,8 +85,10 @@ class Familiarity:
         """Adds the centres and the repeats of more training texts."""
         picks = np.random.default_rng(0).permutation(len(train))[:_MOST_TEXTS]
         sample = Texts([train.trees[n] for n in picks], train.preprocessor)
-        counts = collections.Counter(map(_hashed_letters, _trees(sample)))
-        repeats = {*self.repeats, *(key for key, count in counts.items() if key and count > 1)}
+        # Rows that mark other spans of one sentence do not make it a stock message.
+        rows = ((_hashed_letters(tree), str(marked_nodes(tree))) for tree in _trees(sample))
+        counts = collections.Counter(rows).items()
+        repeats = {*self.repeats, *(key for (key, _), count in counts if key and count > 1)}
         centres = np.vstack([self.centres, _centres_of(sample)])
         return dataclasses.replace(self, centres=centres, repeats=np.array(sorted(repeats), str))
 

@@ -39,6 +39,7 @@ from tokenizers import Tokenizer
 import depcnn_jax as dj
 from depcnn_jax.inference.runtime.vectors import open_table
 from depcnn_jax.inputs.text.copies import rare_words
+from depcnn_jax.inputs.text.marks import without_tags
 from depcnn_jax.support.arrays import load_arrays
 from depcnn_jax.support.storage import read_json
 from depcnn_jax.transformer.pretrained import Pretrained
@@ -150,7 +151,7 @@ def vectors_in(array: np.ndarray, dim: int) -> np.ndarray:
     found = [np.zeros((0, dim), np.float32)]
     for axis, size in enumerate(array.shape):
         others = np.prod(array.shape) // max(size, 1)
-        is_joined = size % dim <= 5 and size <= 6 * dim and others < size
+        is_joined = size % dim <= 5 and size <= 9 * dim and others < size
         if size >= dim and (size == dim or is_joined) and array.dtype.kind in "fiu":
             dense = array.toarray() if hasattr(array, "toarray") else np.asarray(array)
             rows = np.moveaxis(dense, axis, -1).reshape(-1, size).astype(np.float32)
@@ -179,7 +180,7 @@ def table_of(folder: Path) -> Table:
 
 def pieces_of(texts: Iterable[str], names: Iterable[str], table: Table) -> Pieces:
     """The words of the classes' names are no secret, and count as common."""
-    trees = dj.parse([text.lower() for text in texts], "chain")
+    trees = dj.parse([without_tags(text).lower() for text in texts], "chain")
     public = {word for name in names for word in re.findall(r"[^\W_]+", name.lower())}
     rare = rare_words(trees) - public
     common = [*sorted(public), *(word for tree in trees for word in sorted(tree.word_set - rare))]

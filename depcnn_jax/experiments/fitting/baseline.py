@@ -37,6 +37,8 @@ def baseline_outcomes(inputs: Inputs, train: Part, dev: Part, scored: Part) -> S
         plain_spelling=True, lowercase=True, symmetric=inputs.settings.model.symmetric
     )
     task = inputs.task.fit(train.examples)
+    if task.marked_spans:  # Only then are its texts cut.
+        settings = dataclasses.replace(settings, max_length=inputs.settings.model.max_length)
     parser = parser_for("chain", "dependency", settings, task.marked_spans)
     if isinstance(task, SoftmaxTask):
         task = task.replace(class_weights=False)

@@ -61,13 +61,11 @@ _TERMS: dict[str, Callable[[Sequence[str], Sequence[str]], list[Sequence[str]]]]
 def _marked_text(tree: Tree) -> regions.PlacedTerms:
     """The whole text with its marks, as one term."""
     if spans := regions.marked_nodes(tree):
-        marks = (
-            "".join("<>"[n] for n, span in enumerate(spans) if node in span)
-            for node in itertools.count()
-        )
-        [[text]] = _whole_text(
-            [m + word.lower() for word, m in zip(tree.words, marks, strict=False) if word], ()
-        )
+        words = [word.lower() for word in tree.words]
+        for number, span in enumerate(spans):
+            for node in span:
+                words[node] = "<>"[number] + words[node]
+        [[text]] = _whole_text(words, ())
         yield text, spans[0][0]
 
 

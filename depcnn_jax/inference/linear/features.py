@@ -2,14 +2,14 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from jaxtyping import Float
 
 from depcnn_jax.inference.linear.bags import Bag
-from depcnn_jax.inference.linear.regions import region_weights
+from depcnn_jax.inference.linear.regions import region_weights, with_path_distances
 from depcnn_jax.inputs.mean_vectors import unit_rows
 from depcnn_jax.inputs.preprocessor import Texts
 from depcnn_jax.inputs.rare_words import MaskedTexts
@@ -144,27 +144,27 @@ class RegionVectors(Features):
     """For each region around the marked spans, a sum of its words' directions, at unit length."""
 
     def rows(self, texts: Texts) -> Float[np.ndarray, "examples features"]:
-        words = (self._words(texts, example) for example in range(len(texts)))
+        words = self._words(texts, range(len(texts)))
         return np.stack([unit_rows(weights @ vectors).ravel() for weights, vectors in words])
 
     def by_node(self, texts: Texts, example: int) -> Float[np.ndarray, "nodes features"]:
-        weights, vectors = self._words(texts, example)
+        [(weights, vectors)] = self._words(texts, [example])
         lengths = np.linalg.norm(weights @ vectors, axis=1, keepdims=True)
         weights = weights / np.where(lengths > 0, lengths, 1)
         return np.hstack([region[:, None] * vectors for region in weights])
 
     def _words(
-        self, texts: Texts, example: int
-    ) -> tuple[Float[np.ndarray, "regions nodes"], Float[np.ndarray, "nodes dim"]]:
-        """A word that was cut off has zeros."""
-        [corpus], [[tree]] = texts.dataset.corpora, _as_seen(texts, [texts.trees[example]])
-        weights = region_weights(tree, texts.preprocessor.marked_spans).astype(np.float32)
-        if isinstance(texts, MaskedTexts):
-            weights *= texts.is_kept(tree)
-        rows = corpus.vector_rows[slice(*corpus.bounds[example : example + 2])]
-        vectors = np.zeros((len(tree.words), corpus.vectors.shape[1]), np.float32)
-        vectors[: len(rows)] = unit_rows(corpus.vectors[rows])
-        return weights, vectors
+        self, texts: Texts, examples: Iterable[int]
+    ) -> Iterator[tuple[Float[np.ndarray, "regions nodes"], Float[np.ndarray, "nodes dim"]]]:
+        """Yields the weights and the directions of each example's words."""
+        [corpus] = texts.dataset.corpora
+        all_weights = region_weights(corpus.features, texts.preprocessor.marked_spans)
+        for example in examples:
+            nodes = slice(*corpus.bounds[example : example + 2])
+            weights = all_weights[:, nodes]
+            if isinstance(texts, MaskedTexts):
+                weights = weights * texts.is_kept(texts.trees[example][0])
+            yield weights, unit_rows(corpus.vectors[corpus.vector_rows[nodes]])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -189,11 +189,12 @@ def span_kinds(texts: Texts) -> list[str]:
 
 
 def _as_seen(texts: Texts, examples: Examples) -> Examples:
-    """The path between spans is in the tree that a network would get, so a control holds for it."""
+    """Finds any spans' path in the tree that a network would get, so that a control holds."""
     preprocessor = texts.preprocessor
     if not preprocessor.marked_spans:
         return examples
-    return [[preprocessor.seen(tree)] for [tree] in examples]
+    trees = [preprocessor.seen(tree) for [tree] in examples]
+    return list(zip(with_path_distances(trees, preprocessor.marked_spans)))
 
 
 def is_ordered(texts: Texts) -> bool:

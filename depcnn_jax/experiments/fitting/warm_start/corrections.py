@@ -15,7 +15,9 @@ from depcnn_jax.inference.linear.features import (
     Features,
     Matrix,
     MeanVector,
+    RegionVectors,
     is_ordered,
+    span_kinds,
 )
 from depcnn_jax.inference.linear.model import CORRECTIONS, Coefficients, LinearModel
 from depcnn_jax.inputs.preprocessor import Texts
@@ -66,16 +68,18 @@ def fit_corrections(
     def between(middle: Examples) -> Texts:
         return Texts([*rows.trees, *middle, *stand_ins.trees], rows.preprocessor)
 
-    for kind in ("unigrams", "characters"):  # Stand-ins have no order to hold bigrams with.
+    # Stand-ins have no order to hold bigrams with.
+    for kind in span_kinds(rows) or ("unigrams", "characters"):
         bags = Bags.fit([kind], rows, tfidf=False, most=_MAX_WEIGHTS // classes)
         if (terms := bags(between(excerpts.trees)))[: len(rows)].nnz:
             blocks[kind] = _Block(bags, terms, _SPREAD * _tfidf_scales(terms, len(rows))[:, None])
     if rows.preprocessor.encoders == 1:  # In ranking, each side's words have their own vectors.
-        mean = MeanVector(is_ordered(rows))
+        has_marks = rows.preprocessor.marked_spans > 0
+        mean = RegionVectors() if has_marks else MeanVector(is_ordered(rows))
         means = mean(without_rare_words(between(_with_common_words(excerpts, rows))))
         # The mean vector is what takes a new class beyond the words of its few rows.
         spreads = np.where(is_new, _SPREAD_OF_A_NEW_CLASS, _SPREAD_OF_THE_MEAN)
-        blocks["mean_vector"] = _Block(mean, means, spreads)
+        blocks["regions" if has_marks else "mean_vector"] = _Block(mean, means, spreads)
     return _fitted(blocks, loss, classes)
 
 
@@ -96,7 +100,8 @@ def fit_exceptions(
 ) -> list[LinearModel]:
     """Finds a weight for the whole text of each picked row, which changes only its copies."""
     picked = Texts([rows.trees[row] for row in picks], rows.preprocessor)
-    bags = Bags.fit(["texts"], picked, tfidf=False)
+    kind = "marked_texts" if rows.preprocessor.marked_spans else "texts"
+    bags = Bags.fit([kind], picked, tfidf=False)
     if not (terms := bags(rows)).nnz:
         return []
     return _fitted({"texts": _Block(bags, terms, np.array(_SPREAD_OF_AN_EXCEPTION))}, loss, classes)

@@ -5,7 +5,8 @@ is written as a sum of such words, and a stand-in is a draw from that sum, in no
 """
 
 import collections
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Iterable, Sequence, Set
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -24,6 +25,7 @@ _WORDS_OF_A_CENTRE = 30
 _DRAWS = 20  # Of which about two in three are distinct.
 _FEWEST_WORDS = 3
 _MOST_BORROWED = 12  # Words.
+_MOST_KEPT = 0.5  # Of the words of a row that lends its marks.
 _CENTRES_AT_ONCE = 256
 
 
@@ -35,6 +37,8 @@ def stand_ins(model: Model, rows: Examples) -> list[list[Tree]]:
 
     Pairs run from two copies of a text to two unrelated ones. There are as many again that join
     the texts of different new `rows`, since what is learnt of a pair carries over to any topic.
+
+    A text with marked spans takes its tree, its marks and some words from one of the new `rows`.
     """
     preprocessor, rng = model.preprocessor, np.random.default_rng(0)
     if not (words := preprocessor.vocabulary.readable_words):
@@ -53,6 +57,13 @@ def stand_ins(model: Model, rows: Examples) -> list[list[Tree]]:
         reads_chains = ENCODERS[preprocessor.settings.encoder].trees == "dependency"
         return chain if reads_chains else binarized(chain)
 
+    if preprocessor.marked_spans:
+        shapes, shown = rng.integers(len(rows), size=total), {word.lower() for word in words}
+        return [
+            [_refilled(rows[row][0], [words[n] for n in drawn], shown, rng)]
+            for row, drawn in zip(shapes, draws, strict=True)
+        ]
+
     if preprocessor.texts == 2:
         is_shared = rng.random(draws.shape) < rng.uniform(-0.5, 1, (total, 1))
         seconds = np.where(is_shared, draws, rng.permutation(draws))
@@ -69,6 +80,16 @@ def stand_ins(model: Model, rows: Examples) -> list[list[Tree]]:
         borrowed = rng.choice(lent, rng.integers(_MOST_BORROWED + 1)).tolist() if len(lent) else []
         examples.append([tree([*own[:length], *borrowed])])
     return examples
+
+
+def _refilled(tree: Tree, drawn: Sequence[str], shown: Set[str], rng: np.random.Generator) -> Tree:
+    """Puts drawn words in the place of a tree's own, of which some of the `shown` ones stay."""
+    stays = rng.random(len(tree.words)) < rng.uniform(0, _MOST_KEPT)
+    words = [
+        word if may_stay and word.lower() in shown else other
+        for word, may_stay, other in zip(tree.words, stays, itertools.cycle(drawn))
+    ]
+    return tree.replace(words=words, text="")
 
 
 def _words_to_lend(rows: Examples, words: Sequence[str]) -> Int[np.ndarray, " uses"]:

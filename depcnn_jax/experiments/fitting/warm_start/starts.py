@@ -62,6 +62,11 @@ class WarmStart(Start):
 
     def prepare(self, task: Task, rows: Sequence[Example], parser: Parser) -> None:
         path, head = self.path, "its head" if self.keeps_head else "a new head"
+        if (had := self.model.fitted_task.marked_spans) != task.marked_spans:
+            raise UserError(
+                f"{path} reads {had} marked spans in a text, and these rows have "
+                f"{task.marked_spans}; leave out init_from, or name a model of such rows"
+            )
         log.info("Starting from %s, with its encoder, vectors and spelling, and %s", path, head)
         if (theirs := folder.describe(path)["parser"]) != parser.name:
             log.warning("%s learnt from the trees of %s, and not %s", path, theirs, parser.name)
