@@ -10,7 +10,7 @@ import depcnn_jax as dj
 from depcnn_jax import migrations
 from depcnn_jax.experiments.config import loading
 from depcnn_jax.experiments.config.recipes import RECIPES
-from depcnn_jax.experiments.jobs import provenance, released
+from depcnn_jax.experiments.jobs import defaults, provenance, released
 from depcnn_jax.experiments.jobs.defaults import Defaults, default_workdir
 from depcnn_jax.experiments.jobs.workdir import stored_settings
 from depcnn_jax.support.storage import digest, read_json, write_json
@@ -32,7 +32,7 @@ def upgrade(monkeypatch):
 
     def upgraded(values):
         monkeypatch.setitem(RECIPES, "naive_bayes", RECIPES["naive_bayes"] | values)
-        monkeypatch.setattr(provenance, "SOURCE", provenance.SOURCE + "+")
+        monkeypatch.setattr(defaults, "VERSION", defaults.VERSION + 1)
 
     return upgraded
 
@@ -90,11 +90,14 @@ def test_an_edit_of_a_shipped_config_is_trained_or_refused(cli, monkeypatch):
     cli(*TRAIN), cli(*COMPARE)
     [first] = Path("runs").iterdir()
     file.write_text(file.read_text().replace("(1, 2, 3)", "(2, 5)"))
+    monkeypatch.setattr(provenance, "SOURCE", "edited too")
 
     assert "differs in config.model.windows;" in cli(*TRAIN, f"--workdir={first}")[2]
     assert cli(*TRAIN)[0] == cli(*COMPARE)[0] == 0
     [edited] = {*Path("runs").iterdir()} - {first}
     assert stored_settings(edited).model.windows == (2, 5) and len(grid_runs()) == 4
+    assert f"{edited} holds this run, finished" in cli(*TRAIN)[2]
+    monkeypatch.setattr(defaults, "VERSION", defaults.VERSION + 1)
     assert f"{edited} holds this run, finished" in cli(*TRAIN)[2]
 
 

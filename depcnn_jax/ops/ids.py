@@ -13,6 +13,7 @@ from depcnn_jax.trees.errors import UserError
 Ids = dict[str, Any]  # An op's arrays of ids, by the names of its arguments.
 
 _HEADS = "heads count from 0 and a root has -1, so subtract 1 from CoNLL-U's"
+_ROOTS = "give each root -1, and subtract 1 from CoNLL-U's heads"
 _TEXTS = "they count the texts from 0, with -1 for padding, and a mask must be boolean"
 _READ_IN_ORDER = ("k_slot_pool", "pooled_dependency_conv")
 
@@ -30,7 +31,8 @@ def standardized(xp: Any, op: str, limits: dict[str, int], ids: Ids) -> Ids:
     ids = {name: xp.asarray(array) for name, array in ids.items()}
     for name, array in ids.items():
         if name == "mask":
-            ids[name] = array != 0
+            if array.dtype != bool:  # Segments would pass for one.
+                raise UserError(f"{op}: mask must be boolean, and holds {array.dtype}")
         elif name == "segments" and array.dtype == bool:
             if limits.get("texts", 1) != 1:
                 raise UserError(f"{op}: a boolean mask marks one text in each row, so omit texts")
@@ -60,14 +62,15 @@ def faults(xp: Any, op: str, limits: dict[str, int], given: Ids) -> Iterator[Fau
         wrong = ((ids[name] < least) | (ids[name] >= count)) & used
         return Fault(name, wrong, f"which is out of range; {meaning}")
 
-    if "mask" in ids:
-        mask = xp.asarray(given["mask"])
-        yield Fault("mask", (mask != 0) & (mask != 1), "but a mask is true at words; use >= 0")
     if "depths" in ids:
         yield Fault("depths", ids["depths"] < -1, "but depths count from 1, with -1 for padding")
     if "texts" in limits and "segments" in ids:
         texts = limits["texts"]
         yield outside("segments", 0, texts, f"{_TEXTS}; here texts={texts}", ids["segments"] >= 0)
+    elif "segments" in ids:
+        segments = ids["segments"]
+        is_mask = ((segments == 0) | (segments == 1)).all() & (segments[..., :1] == 1)
+        yield Fault("segments", is_mask & (segments == 0), f"after a 1; {_TEXTS}")
     if op in _READ_IN_ORDER:
         segments = ids["segments"]
         places = _places(xp, segments.shape)
@@ -87,7 +90,7 @@ def faults(xp: Any, op: str, limits: dict[str, int], given: Ids) -> Iterator[Fau
     is_looped, distances = _climb(xp, parents)
     yield Fault("parents", is_looped, f"which leads into a cycle; {_HEADS}")
     from_one = _counted_from_one(xp, xp.asarray(given["parents"]).astype(np.int32), texts)
-    yield Fault("parents", from_one, f"one of several roots unless heads count from 1; {_HEADS}")
+    yield Fault("parents", from_one, f"one of several roots, unless heads count from 1; {_ROOTS}")
     if height := limits.get("height"):
         yield Fault("parents", distances >= height, f"in a tree that is deeper than {height=}")
     if "relations" in ids:

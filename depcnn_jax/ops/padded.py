@@ -53,10 +53,16 @@ def padded(op: Callable[_P, _R]) -> Op[_P, _R]:
             refuse_faults(name, limits, ids)
         elif jax.config.values["jax_disable_jit"]:
             jax.debug.callback(functools.partial(refuse_faults, name, limits), ids)
-        arrays |= standardized(xp, name, limits, ids)
+        arrays = jax.tree.map(jnp.asarray, arrays | standardized(xp, name, limits, ids))
+
+        if "vectors" in arrays:
+            vectors = arrays["vectors"] * 1.0  # Integers would be truncated along the way.
+            # Whatever padding holds must not reach a kernel's gradient.
+            is_word = jnp.broadcast_to(arrays.get("mask", True), vectors.shape[:-1])
+            arrays["vectors"] = jnp.where(is_word[..., None], vectors, 0)
 
         def on_one_row(arrays: dict[str, Any]) -> Any:
-            return op(**{key: jnp.asarray(a) for key, a in arrays.items()}, **given)  # type: ignore[call-arg,arg-type]
+            return op(**arrays, **given)  # type: ignore[call-arg,arg-type]
 
         mapped = on_one_row
         axes = {key: 0 if array.ndim > _RANKS[key] else None for key, array in arrays.items()}

@@ -26,9 +26,9 @@ from depcnn_jax.support.storage import read_json, read_json_lines
         ("trecqa", {}, {"map": 75.0, "mrr": 80.9}),
         ("sst5:dtbcnn", {}, {"accuracy": 49.94}),
         ("sst5:ctbcnn", {}, {"accuracy": 48.48}),
-        ("trec:dtbcnn", {"model.embedding": "static"}, {"accuracy": 96.0}),
+        ("trec:dtbcnn", {}, {"accuracy": 96.0}),
         # The papers have nothing like the rest.
-        ("trec:dtbcnn", {}, None),
+        ("sst5", {"data.refit": True}, None),
         ("sst5:dtbcnn", {"data.phrases": False}, None),
         ("sst5", {"data.phrases": True}, None),
         ("sst5", {"parser": "chain"}, None),

@@ -119,14 +119,11 @@ FAULTS = {
     "must be binary": (lambda x, sides: compose(x, TREES[1], sides), LEFT),
     "deeper than height=2": (lambda x, p: compose(x, p, SIDES[1], height=2), TREES[1]),
     "mask must be boolean": (dj.max_pool, [1, 1, 1, 0, 0]),
+    "after a 1": (lambda x, m: dj.dependency_conv(x, *WORDS, m, *WEIGHTS), [1, 1, 1, 0, 0]),
     r"segments\[2\] is True, after a gap": (dj.k_slot_pool, [True, False, True, True, False]),
     r"index\[4\] is 5": (
         lambda x, index: dj.pooled_dependency_conv(x, index, WORDS[1], LEFT, *WEIGHTS),
         [1, 2, 3, 4, 5],
-    ),
-    r"mask\[3\] is -1": (
-        lambda x, m: dj.depth_weights(dj.tree_depths(heads(-1)[0], m), x @ x.T, x[:, 0]),
-        [0, 0, 0, -1, -1],
     ),
 }
 
@@ -137,6 +134,32 @@ def test_a_wrong_id_raises_when_concrete_and_gives_nan_when_traced(message):
     with pytest.raises(dj.UserError, match=message):
         op(jnp.asarray(ROW), np.array(ids))
     assert np.isnan(jax.jit(op)(ROW, np.array(ids))).all()
+
+
+@pytest.mark.parametrize("transform", [lambda op: op, jax.jit])
+def test_segments_are_refused_as_a_mask(transform):
+    with pytest.raises(dj.UserError, match="mask must be boolean"):
+        transform(dj.tree_depths)(np.array([1, -1, -1, 2]), np.array([0, 0, 1, 1]))
+
+
+def test_the_gradient_of_a_compiled_function_that_closes_over_its_mask():
+    gradient = jax.grad(jax.jit(lambda x: dj.max_pool(x, MASK).sum()))(VECTORS)
+    largest = np.where(MASK[..., None], VECTORS, -np.inf).max(1, keepdims=True)
+    assert ((gradient == 1) == (largest == VECTORS)).all()
+
+
+def test_what_padding_holds_reaches_no_gradient():
+    def total(kernel, vectors):
+        return dj.tree_conv(vectors, heads(0), SIDES, kernel, *WEIGHTS, MASK).sum()
+
+    gradient = jax.grad(total)(WEIGHTS[0][0], np.where(MASK[..., None], VECTORS, np.nan))
+    assert_allclose(gradient[:, 0], VECTORS[MASK].sum(0), rtol=1e-5)
+
+
+def test_integer_vectors_are_not_truncated():
+    vectors = np.arange(15).reshape(5, 3) % 2
+    wanted = reference.recursive(vectors.astype("f4"), TREES[1], KERNEL, BIAS)
+    assert_allclose(compose(vectors, TREES[1], SIDES[1]), wanted, atol=1e-5)
 
 
 def test_one_wrong_row_spoils_the_depths_and_the_gradient_of_its_whole_call():

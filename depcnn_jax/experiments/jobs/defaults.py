@@ -14,13 +14,15 @@ from depcnn_jax import migrations
 from depcnn_jax.experiments.config.checks import run_settings
 from depcnn_jax.experiments.config.loading import base_values, flatten, split_name
 from depcnn_jax.experiments.config.tracking import default_origins
-from depcnn_jax.experiments.jobs import provenance, released
+from depcnn_jax.experiments.jobs import released
 from depcnn_jax.models.catalog import ENCODERS, encoder_keys
 from depcnn_jax.settings import RunSettings
 from depcnn_jax.support.storage import digest, read_json
 from depcnn_jax.transformer import hub
 
 log = logging.getLogger(__name__)
+
+VERSION = 4  # Each release raises it by one.
 
 # What a run's files hold as `defaults`: the fields of `Defaults`, or the number of a release.
 StoredDefaults = dict[str, Any] | int
@@ -33,14 +35,14 @@ class Defaults:
     Attributes:
         origin: That `CONFIG:RECIPE`.
         given: The other keys that the config had. One that is in neither was added later.
-        source: The hash of the package's code at the time.
+        version: The value of `VERSION` at the time.
         release: The number of a release that stored no defaults, or else 0.
     """
 
     origin: str
     values: dict[str, Any]
     given: list[str]
-    source: str = ""
+    version: int = 0
     release: int = 0
 
     @classmethod
@@ -51,17 +53,19 @@ class Defaults:
         if (recipe := origin.partition(":")[2]) in ENCODERS.plugins:  # Its fields are the user's.
             keys -= {"model.encoder", *encoder_keys(recipe)}
         own = {key: values[key] for key in sorted(keys)}
-        return cls(origin, own, sorted(values.keys() - keys), provenance.SOURCE)
+        return cls(origin, own, sorted(values.keys() - keys), VERSION)
 
     def earlier(self, stored: StoredDefaults | None) -> "Defaults | None":
         """Returns the defaults that a stored run has in place of these, if it may keep its own.
 
-        Under the same code, only an edit of the config's file changes a value. That is the user's.
+        Within a version, only an edit changes a value. That is the user's, and must be trained.
         """
         if isinstance(stored, dict):
             values = migrations.config_values(stored["values"])
-            theirs = Defaults(stored["origin"], values, stored["given"], stored["source"])
-            return theirs if theirs.origin == self.origin and theirs.source != self.source else None
+            theirs = Defaults(stored["origin"], values, stored["given"], stored["version"])
+            return (
+                theirs if theirs.origin == self.origin and theirs.version < self.version else None
+            )
         if stored not in released.RELEASES:
             return None
         values = released.defaults(stored, self.origin)
@@ -116,7 +120,7 @@ def stored_defaults(workdir: Path) -> StoredDefaults | None:
         # `Workdir.check` refuses what cannot be read.
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AssertionError):
             stored = migrations.workdir_description(read_json(folder / "config.json"))["defaults"]
-            if isinstance(stored, int) or {*stored} >= {"origin", "values", "given", "source"}:
+            if isinstance(stored, int) or {*stored} >= {"origin", "values", "given", "version"}:
                 return stored
     return None
 
@@ -134,10 +138,12 @@ def default_workdir(name: str, config: ConfigDict) -> Path:
         return named([today.origin, {k: values[k] for k in keys if not k.startswith("job.")}])
 
     path = named_by(today.given)
-    if isinstance(stored := stored_defaults(path), dict) and not today.earlier(stored):
+    if isinstance(stored := stored_defaults(path), dict):
         # An edit of the config's file gets the folder that the same values would get as flags.
         before = migrations.config_values(stored["values"])
-        return named_by([*today.given, *(k for k, v in today.values.items() if before.get(k) != v)])
+        edits = [key for key, value in today.values.items() if before.get(key) != value]
+        edited = named_by([*today.given, *edits])
+        return edited if edited.exists() or not today.earlier(stored) else path
     for release in () if path.exists() else released.RELEASES:
         theirs = today.earlier(release) or today
         old = named(theirs.naming_keys(theirs.applied_to(config), "job."))

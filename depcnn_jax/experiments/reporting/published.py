@@ -47,11 +47,13 @@ def beside_the_paper(test_scores: Mapping[str, float], settings: RunSettings) ->
     lines = [f"{found.paper} report for {_NAMES[settings.model.encoder]}, {found.condition}:"]
     for name, theirs in found.scores.items():
         lines.append(f"  test {name} {theirs:.1f}%, where this run has {test_scores[name]:.1%}")
+    if settings.reads_vectors and not settings.vectors.startswith("glove:"):
+        lines.append("  The paper had other word vectors.")
     return lines
 
 
 def published(settings: RunSettings) -> Published | None:
-    """Returns a paper's scores for the same data, protocol, model and embedding mode."""
+    """Returns a paper's scores for the same data, protocol and model, under its own settings."""
     benchmark, model = _benchmark(settings), settings.model
     is_one_network = settings.learner == NETWORK and settings.ensemble == 1
     is_pretrained = settings.init_from or settings.vectors.startswith("hf:")
@@ -73,7 +75,11 @@ def _benchmark(settings: RunSettings) -> str:
     else:
         is_split_alike = data.test == data.train and not data.folds
     is_same_task = settings.task == _TASKS.get(name, "classify")
-    return name if data.train.startswith("tfds:") and is_split_alike and is_same_task else ""
+    return (
+        name
+        if data.train.startswith("tfds:") and is_split_alike and not data.refit and is_same_task
+        else ""
+    )
 
 
 def _in_depcnn_paper(benchmark: str, settings: RunSettings) -> Published | None:
@@ -96,7 +102,7 @@ def _in_tbcnn_paper(benchmark: str, settings: RunSettings) -> Published | None:
     if benchmark == "sst5" and on_sst and settings.data.phrases and model.embedding != "rand":
         condition = f"as the mean of five runs on phrases with {model.pooling} pooling"
         return Published(TBCNN_PAPER, condition, {"accuracy": on_sst})
-    if benchmark == "trec" and model.encoder in _TBCNN_TREC and model.embedding == "static":
+    if benchmark == "trec" and model.encoder in _TBCNN_TREC and model.embedding != "rand":
         scores = {"accuracy": _TBCNN_TREC[model.encoder]}
-        return Published(TBCNN_PAPER, "in one run with static embeddings", scores)
+        return Published(TBCNN_PAPER, "in one run with 30 filters and static embeddings", scores)
     return None
