@@ -64,8 +64,8 @@ def predict_file(
     task = model.fitted_task
     layout = dataclasses.replace(layout, keep_fields=form != "jsonl")
     has_terms = options.terms is not None
-    if has_terms:  # A row's number depends on the line breaks in its cells.
-        layout = dataclasses.replace(layout, keep_fields=True)
+    if has_terms:  # They replace any marks. A row's number depends on its cells' line breaks.
+        layout = dataclasses.replace(layout, has_spans=False, keep_fields=True)
     examples = task.read_labels(read_checked([model.lenient_parser], path, layout), strict=False)
     if task.marked_spans and not has_terms and is_rereadable(path):
         _check_some_marks(path, layout, task.marked_spans)

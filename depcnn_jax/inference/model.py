@@ -86,8 +86,8 @@ class Model(Predictor):
         results = task.results(self.logits(texts))
         attributions = self._attributions(texts)
         explanations = Explanations()
-        for trees, result, (values, overlap) in zip(
-            texts.trees, results, attributions, strict=True
+        for parsed, trees, result, (values, overlap) in zip(
+            examples, texts.trees, results, attributions, strict=True
         ):
             seen = map(self.preprocessor.seen, trees)
             explained = functools.partial(ExplainedText.of, marked_spans=task.marked_spans)
@@ -95,7 +95,7 @@ class Model(Predictor):
             explanation = Explanation(
                 result["prediction"],
                 result["probabilities"] if task.has_probabilities else None,
-                list(map(explained, task.roles, seen, values)) if answered else [],
+                list(map(explained, task.roles, parsed, seen, values)) if answered else [],
                 overlap if answered and self.preprocessor.overlap else None,
                 measure=task.explained_as,
             )

@@ -82,9 +82,12 @@ def untrained(task="classify", vectors="", parser="chain", members=1, transforme
     trees = [question.text for question in questions()[:20]]
     vocabulary = dj.Vocabulary.blank(embedder, 0).extended(trees, 3)
     fitted = TASKS[task](classes=("0", "1"), temperature=0.5)
+    if fitted.marked_spans:
+        fitted = fitted.replace(spans=2)
     preprocessor = fitted.preprocessor(settings, vocabulary, None, options)
     networks = random_networks(fitted, preprocessor, members)
-    return Model(fitted, parser_for(parser, "dependency", settings), preprocessor, [networks])
+    parser = parser_for(parser, "dependency", settings, fitted.marked_spans)
+    return Model(fitted, parser, preprocessor, [networks])
 
 
 @pytest.fixture(scope="module")
@@ -422,3 +425,26 @@ def test_other_refusals_name_the_part_and_lose_nothing(stored, package, registri
     with pytest.raises(dj.UserError, match="cannot export the task mine"):
         dj.export(untrained("mine"), tmp_path / "mine")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("network", "int8"), [("dtbcnn", False), ("pooled", False), ("pooled", True)]
+)
+def test_networks_that_read_marked_spans(network, int8, tmp_path):
+    """test_span_models.py has the blend. Here a tree's features, or a transformer, carry marks."""
+    texts = ["<e1>what</e1> is <e2>it</e2> ?", "<e2>what</e2> is <e1>it</e1> ?"]
+    if network == "pooled":
+        folder = save_tiny(tmp_path / "tiny", window=64, num_hidden_layers=1)
+        model = untrained(
+            "classify_spans", f"hf:{folder}", encoder=network, transformer={"tune": True}
+        )
+    else:
+        model = untrained("classify_spans", parser="given", encoder=network)
+        tree, marks = dj.Tree(["what", "is", "it"], [1, -1, 1]), ([1, 0, 0], [0, 0, 1])
+        texts = [tree.with_features({"span1": a, "span2": b}) for a, b in (marks, marks[::-1])]
+    name = f"spans_{network}_{int8}".lower()
+    assert dj.export(model, tmp_path / name, int8=int8)["examples"] > 50
+    wanted, found = model.predict(texts), imported(tmp_path / name).predict(texts)
+    assert [result["span"] for result in found] == ["what", "it"]
+    assert_allclose(probabilities(found), probabilities(wanted), atol=0.05 if int8 else 1e-4)
+    assert np.ptp(probabilities(found)[:, 0]) > 1e-3

@@ -1,6 +1,7 @@
 """Runs the commands and programs of the manual, and checks its links."""
 
 import csv
+import importlib
 import json
 import re
 import runpy
@@ -237,6 +238,29 @@ def test_other_labels(typed, printed):
     assert column("tagged.csv", "prediction") == ["cat;dog", "bird"]
     tags, rating = printed(*blocks("labels.md", "python")).splitlines()
     assert tags == "['card' 'fee'] [[1 1]]" and float(rating.strip("[]")) > 3
+
+
+def test_marked_spans(typed, printed, monkeypatch):
+    train, predict, terms, ship = blocks("spans.md", "bash")
+    in_the_readme = next(block for block in blocks(README, "sh") if "--terms" in block)
+    assert set(in_the_readme.splitlines()) <= set((train + terms).splitlines())
+    with mock.patch("depcnn_jax.experiments.fitting.blend.trains_a_network", return_value=False):
+        assert "--config.parser=spacy:" in typed(train)[0]  # The network is left out for time.
+    result = json.loads(*typed(predict))
+    assert (result["span"], result["span2"], result["prediction"]) == (
+        "flood",
+        "leak",
+        "is caused by",
+    )
+    typed(terms)
+    assert column("aspects.csv", "prediction") == ["positive", "negative", ""]
+    assert printed(*blocks("spans.md", "python")) == "0 Soup negative\n0 wine positive"
+    typed(ship)
+    assert 'class="edge path"' in Path("why.html").read_text()
+    monkeypatch.syspath_prepend(Path("aspects_model").absolute())
+    export = importlib.import_module("aspects_model")
+    [result] = export.predict(["The wine was poor but the soup was great."], terms=["soup"])
+    assert result["prediction"] == "positive"
 
 
 def test_pairs(typed):

@@ -11,7 +11,8 @@ from unittest import mock
 import jax
 import numpy as np
 import pytest
-from helpers import ROOT, pair_config, python, small_config, write_question_trees
+from example_spans import incidents
+from helpers import ROOT, pair_config, python, small_config, write_csv, write_question_trees
 
 import depcnn_jax as dj
 from depcnn_jax.support import gpus, hosts
@@ -28,7 +29,13 @@ def configs(folder):
     folder.mkdir(exist_ok=True)
     trees = {"data.train": write_question_trees(folder / "a.trees"), "train.pretrain_epochs": 1}
     pairs = EXACT | {"train.epochs": 1}
+    spans = dj.load_config("classify_spans:depcnn")
+    spans.data.train = write_csv(folder / "spans.csv", ["text", "label"], incidents(20))
+    spans.update_from_flattened_dict(EXACT | {"parser": "chain", "train.epochs": 2})
+    spans.model.update(embedding="rand", dim=8, filters=8)
+    spans.review.update(baseline=False, errors=0)
     return {
+        "spans": spans,
         "depcnn": small_config(EXACT | {"train.class_weights": True, "train.average": 0.9}),
         "lazy": small_config(
             EXACT
@@ -98,13 +105,17 @@ def one_device(tmp_path_factory):
 
 def test_four_devices_train_each_kind_of_run_as_one_does_and_resume_its_run(one_device, tmp_path):
     wanted, plan = one_device
-    half = configs(wanted / "data")["depcnn"]
-    half.train.epochs = 1
-    dj.train_and_evaluate(half, tmp_path / "depcnn")
+    for name in ("depcnn", "spans"):
+        half = configs(wanted / "data")[name]
+        half.train.epochs = 1
+        dj.train_and_evaluate(half, tmp_path / name)
     [first_epoch] = read_json_lines(tmp_path / "depcnn" / "history.jsonl")
     script = "import sys, test_devices; test_devices.train_all(*sys.argv[1:])"
     env = {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
-    done = python("-c", script, tmp_path, json.dumps(plan), env=env, cwd=ROOT / "tests")
+    env["PYTHONPATH"] = os.pathsep.join(sys.path)  # As pytest has it, with the tests' helpers.
+    done = python(
+        "-c", script, tmp_path, json.dumps(plan), env=env, cwd=ROOT / "tests" / "training"
+    )
     assert done.stdout == "4\n"
     assert read_json_lines(tmp_path / "depcnn" / "history.jsonl")[0] == first_epoch  # Time and all.
     for name in plan:

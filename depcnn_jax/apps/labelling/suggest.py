@@ -21,6 +21,7 @@ from depcnn_jax.apps.predicting import (
 )
 from depcnn_jax.inference.folder import as_model
 from depcnn_jax.inference.model import Model
+from depcnn_jax.inference.spans.queries import marked_query
 from depcnn_jax.inputs.example import Example, plain
 from depcnn_jax.inputs.files import sheets
 from depcnn_jax.inputs.files.columns import MissingColumn, column_key
@@ -56,8 +57,8 @@ def suggest(
 ) -> list[Record]:
     """Picks rows that a model is unsure of and that are unlike each other.
 
-    It skips empty texts, copies, and rows that the model was trained or tested on. If only some
-    rows have a label, it skips those and their copies too.
+    It skips empty texts, bad marks, copies, and rows that the model was trained or tested on. If
+    only some rows have a label, it skips those and their copies too.
 
     Args:
         model: A model, or its folder. With None, the rows are picked to cover the file.
@@ -87,8 +88,10 @@ def suggest(
             f"the column {label_column or 'label'!r} holds texts; name another --label_column"
         )
 
+    checker = loaded.lenient_parser if loaded else parser_of(None)
+
     def read() -> Iterator[SheetRow]:
-        examples = checked_examples([parser_of(loaded)], path, layout)
+        examples = checked_examples([checker], path, layout)
         return sheets.numbered(examples, layout.format_of(path))
 
     def labels_in(rows: Iterable[SheetRow]) -> list[str]:
@@ -99,6 +102,11 @@ def suggest(
     labels = labels_in(read()) if is_rereadable(path) else []
     total, labelled = _survey(read(), labels) if labels else (None, LearntRows())
     rows = _candidates(loaded, _new_rows(loaded, read(), total, labelled), count)
+    if not rows and loaded and loaded.fitted_task.marked_spans:
+        raise UserError(
+            f"{path} has no new row with the marks that this model reads; mark some, or give it "
+            "the table that `predict --terms=FILE` writes"
+        )
     if not rows:
         raise UserError(f"{path} has no new text to label; give a file with other rows")
     if len(rows) < count:
@@ -113,18 +121,22 @@ def suggest(
 
 
 def _layout_without_a_model(path: str, reading: Mapping[str, str]) -> Layout:
-    """The flags, or else the file's columns, tell whether it holds single texts or pairs."""
+    """The flags, or else the file's columns, tell whether it holds texts, spans or pairs."""
     named = [roles for roles in ROLES if any(f"{role}_column" in reading for role in roles)]
     layout = Layout.of(named[0] if named else ROLES[0], reading, prefix="--")
     check_reading_flags(layout, reading, "the other flags name another kind of row")
-    if not named and is_rereadable(path):
-        try:
-            next(read_examples(path, layout, need_labels=False), None)
-        except MissingColumn as error:
-            keys = set(map(column_key, error.header))
-            roles = next((roles for roles in ROLES if keys.issuperset(roles)), layout.roles)
-            return Layout.of(roles, reading, prefix="--")
-    return layout
+    if not is_rereadable(path):
+        return layout
+    try:
+        whole = dataclasses.replace(layout, keep_fields=True)
+        first = next(read_examples(path, whole, need_labels=False), None)
+    except MissingColumn as error:
+        keys = set() if named else set(map(column_key, error.header))
+        roles = next((roles for roles in ROLES if keys.issuperset(roles)), layout.roles)
+        return Layout.of(roles, reading, prefix="--")
+    keys = {column_key(name) for name, _ in (first.fields if first else ())}
+    has_spans = len(layout.roles) == 1 and ("span" in keys or {"start", "end"} <= keys)
+    return dataclasses.replace(layout, has_spans=has_spans)
 
 
 def _new_rows(
@@ -141,6 +153,10 @@ def _new_rows(
         for chunk in chunks(pool, lambda row: "".join(cell for _, cell in row.example.fields)):
             rows = [row for row in chunk if _has_text(row.example)]
             skipped["with no text"] += len(chunk) - len(rows)
+            if model and model.fitted_task.marked_spans:
+                marked = [row for row in rows if marked_query(row.example.text, model.parser).text]
+                skipped["with bad marks or none"] += len(rows) - len(marked)
+                rows = marked
             keys = row_fingerprints(row.example for row in rows)
             is_free = np.ones(len(rows), bool)
             for reason, record in known.items():

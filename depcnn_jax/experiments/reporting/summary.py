@@ -24,7 +24,7 @@ from depcnn_jax.inputs.labels import SETS
 from depcnn_jax.inputs.text.marks import Marked
 from depcnn_jax.inputs.text.span_fields import marked_by
 from depcnn_jax.models.catalog import ENCODERS
-from depcnn_jax.settings import RunSettings
+from depcnn_jax.settings import POOLED, RunSettings
 from depcnn_jax.support.storage import read_json_lines
 from depcnn_jax.tasks import TASKS, Task
 from depcnn_jax.tasks.evaluation.significance import LEVEL
@@ -60,8 +60,8 @@ def summary(
         if metrics[part]
     ]
     lines += notes(metrics, settings, task)
-    if own_flags and isinstance(task, ClassifySpans) and settings.parser == "chain":
-        lines += _on_adding_a_parser(own_flags)
+    if own_flags and isinstance(task, ClassifySpans):
+        lines += _on_adding_a_parser(settings, own_flags)
     if not metrics["test"]:
         return [*lines, "", *_next_steps(settings, task, workdir, metrics)]
     if settings.data.phrases:
@@ -154,16 +154,23 @@ def _quote_tagged(text: str) -> str:
 
 
 def _shortened(text: str, head: int, tail: int) -> str:
-    return text if len(text) <= head + tail + 3 else f"{text[:head]}...{text[len(text) - tail :]}"
+    """Keeps up to so many characters at each end, in whole words if it has spaces."""
+    if len(text) <= head + tail + 3:
+        return text
+    start, end = text[:head], text[len(text) - tail :]
+    return f"{start.rpartition(' ')[0] or start}...{end.partition(' ')[2] or end}"
 
 
-def _on_adding_a_parser(flags: Sequence[str]) -> list[str]:
-    kept = (flag for flag in flags if not flag.startswith("--config.parser="))
+def _on_adding_a_parser(settings: RunSettings, flags: Sequence[str]) -> list[str]:
+    is_named = any(flag.startswith("--config.parser=") for flag in flags)
+    would_read_trees = settings.model.encoder != POOLED and settings.model.trees == "parsed"
+    if settings.parser != "chain" or is_named or settings.init_from or not would_read_trees:
+        return []
     return [
         "No parser was used, so the model knows how far each word is from a span, but not how it "
         "is joined to it. For English, this adds one:",
         "  pip install spacy && python -m spacy download en_core_web_lg",
-        "  " + shlex.join([*_program(), *kept, "--config.parser=spacy:en_core_web_lg"]),
+        "  " + shlex.join([*_program(), *flags, "--config.parser=spacy:en_core_web_lg"]),
     ]
 
 

@@ -41,9 +41,9 @@ class ExplainedText:
 
     @classmethod
     def of(
-        cls, role: str, tree: Tree, values: Mapping[str, Any], marked_spans: int = 0
+        cls, role: str, parsed: Tree, tree: Tree, values: Mapping[str, Any], marked_spans: int = 0
     ) -> "ExplainedText":
-        """Joins a tree and the arrays of values for its leading nodes."""
+        """Joins what the model saw of a parse, and the arrays of values for its leading nodes."""
         read = len(values["contributions"])
         parents = [head if head < read else -1 for head in tree.parents[:read]]
         spans = [
@@ -56,7 +56,7 @@ class ExplainedText:
             parents,
             list(tree.relations[:read]),
             list(tree.depths[:read]),
-            sum(map(bool, tree.words[read:])),
+            len(parsed.tokens) - sum(map(bool, tree.words[:read])),
             **{name: array.tolist() for name, array in values.items()},
             spans=spans or None,
             path=shortest_path(parents, *spans) if len(spans) == 2 else None,

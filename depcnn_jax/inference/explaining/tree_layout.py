@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 _MAX_NODES = 200
+_WHOLE_WITH_SPANS, _BESIDE_SPANS = 40, 8  # Past so many nodes, the spans would be out of view.
 _MAX_LETTERS = 24
 _LETTER = 8.4  # The width of one.
 _LEVEL = 30  # The most that lies between two depths.
@@ -15,7 +16,7 @@ _MARGIN = 16
 
 def lay_out_tree(text: Mapping[str, Any]) -> dict[str, Any]:
     """Puts each node above its word, and lower the deeper it is."""
-    shown = _drawn_nodes(len(text["words"]), text.get("spans") or ())
+    shown = _drawn_nodes(len(text["words"]), text.get("spans") or (), text.get("path") or ())
     words = [_shortened(text["words"][node]) for node in shown]
     widths = [
         max(_width(word) + 12, 7 * len(text["relations"][node]), 48) if word else 30
@@ -36,10 +37,14 @@ def lay_out_tree(text: Mapping[str, Any]) -> dict[str, Any]:
     return {"nodes": [*nodes.values()], "edges": edges, "width": sum(widths), "floor": floor}
 
 
-def _drawn_nodes(count: int, spans: Sequence[Sequence[int]]) -> Sequence[int]:
+def _drawn_nodes(count: int, spans: Sequence[Sequence[int]], path: Sequence[int]) -> Sequence[int]:
     """Returns the first nodes of a long text, or those that are nearest its marked spans."""
-    ends = [span[end] for span in spans if span for end in (0, -1)] or [0]
-    by_distance = sorted(range(count), key=lambda node: min(abs(node - end) for end in ends))
+    ends = [span[end] for span in spans if span for end in (0, -1)]
+    if not ends or count <= _WHOLE_WITH_SPANS:
+        return range(min(count, _MAX_NODES))
+    first, last = min(*ends, *path) - _BESIDE_SPANS, max(*ends, *path) + _BESIDE_SPANS
+    near = range(max(first, 0), min(last + 1, count))
+    by_distance = sorted(near, key=lambda node: min(abs(node - end) for end in ends))
     return sorted(by_distance[:_MAX_NODES])
 
 
