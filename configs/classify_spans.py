@@ -10,5 +10,9 @@ def get_config(recipe: str = "blend") -> ConfigDict:
     config.task = "classify_spans"
     if recipe == "transformer":
         return config
-    config.model.vector_norm = 6.0
+    # Chosen on the dev parts of SemEval-2010 and MAMS, where trained word vectors soon overfit.
+    config.model.update(embedding="static", vector_norm=6.0, hidden=0, dropout=0.7)
+    config.train.update(optimizer="adam", learning_rate=0.003, l2=0.0, average=0.99, patience=5)
+    if config.model.encoder == "hybrid":
+        config.model.update(filters=64, layers=2, embedding_dropout=0.45, word_dropout=0.05)
     return config
