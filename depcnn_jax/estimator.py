@@ -27,7 +27,9 @@ from sklearn.utils.validation import check_is_fitted
 from depcnn_jax.experiments.config.checks import run_settings
 from depcnn_jax.experiments.config.loading import flatten, load_config
 from depcnn_jax.experiments.fitting.fit import fit_model
-from depcnn_jax.experiments.fitting.inputs import Inputs
+from depcnn_jax.experiments.teaching.inputs import PoolInputs, open_inputs
+from depcnn_jax.experiments.teaching.stages import Stages
+from depcnn_jax.experiments.teaching.teach import teach
 from depcnn_jax.inference.folder import load, save
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inputs.example import Example
@@ -66,6 +68,7 @@ class _TextEstimator(BaseEstimator):
         X: Iterable[Text],
         cells: Sequence[str],
         sample_weight: Any,
+        unlabelled: Iterable[Text] | None,
         observed: Sequence[tuple[str, ...] | None] = (),
     ) -> None:
         """Trains on labels that are spelt as in a file, where "" is none."""
@@ -76,7 +79,7 @@ class _TextEstimator(BaseEstimator):
                     "marked spans take one class each; give classes, or remove the tags"
                 )
             task = "classify_spans"
-        settings = self._settings(task)
+        settings = self._settings(task, has_pool=unlabelled is not None)
         if len(texts) != len(cells):
             counts = f"{len(texts)} texts and {len(cells)} labels"
             raise UserError(f"there are {counts}; give one for each")
@@ -86,9 +89,17 @@ class _TextEstimator(BaseEstimator):
             for n, (text, cell, weight, names) in enumerate(rows, 1)
             if weight
         )
-        inputs = Inputs(settings, Splits(list(complete(given, "X")), [], []))
-        train, dev, _ = inputs.encode(inputs.splitter.with_dev(inputs.given))
-        self.model_ = fit_model(inputs, train, dev).model
+        pool = None
+        if unlabelled is not None:
+            others = enumerate(checked_types(unlabelled, "unlabelled text"), 1)
+            pool = (Example((text,), "", "unlabelled", f"text {n}") for n, text in others)
+        inputs = open_inputs(settings, Splits(list(complete(given, "X")), [], []), pool)
+        splits = inputs.splitter.with_dev(inputs.given)
+        train, dev, _ = inputs.encode(splits)
+        if isinstance(inputs, PoolInputs):
+            self.model_ = teach(inputs, splits, train, dev, Stages()).kept.model
+        else:
+            self.model_ = fit_model(inputs, train, dev).model
 
     def _results(self, X: Iterable[Text]) -> list[Result]:
         """An array has no place for a reason, so wrong marks are not passed over."""
@@ -119,7 +130,7 @@ class _TextEstimator(BaseEstimator):
         if archive := state.get("model_"):
             self.model_ = _unzipped(archive)
 
-    def _settings(self, task: str) -> RunSettings:
+    def _settings(self, task: str, has_pool: bool) -> RunSettings:
         config = load_config(f"{task}:{self.recipe}")
         config.data.train = "X"
         chosen = {key: getattr(self, name, None) for name, key in _KEYS.items()}
@@ -131,6 +142,8 @@ class _TextEstimator(BaseEstimator):
                 config.update_from_flattened_dict({key: plain})
             except TypeError as error:
                 raise UserError(f"{key}: {brief(error)}; use the default's type") from None
+        if has_pool:
+            config.data.unlabelled = "unlabelled"
         return run_settings(config)
 
 
@@ -174,7 +187,14 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
         self.learning_rate, self.l2, self.class_weights = learning_rate, l2, class_weights
         self.seed, self.config = seed, config
 
-    def fit(self, X: Iterable[Text], y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self,
+        X: Iterable[Text],
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        unlabelled: Iterable[Text] | None = None,
+    ) -> Self:
         """Trains on texts and their labels. Rows with no text, label or weight are left out.
 
         Args:
@@ -182,12 +202,13 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
             y: A label for each; or for several, a matrix of 0 and 1, or a list or set of names.
                 NaN, None and "" are no label, and in a matrix NaN is a label that is not known.
             sample_weight: Only their ratios matter.
+            unlabelled: More texts, to learn from through the config's `teacher`.
         """
         if (several := _label_sets(y)) is None:
             labels, cells = _single_labels(y)
             with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of rare classes.
                 check_classification_targets(labels)
-            self._fit("classify", X, cells, sample_weight)
+            self._fit("classify", X, cells, sample_weight, unlabelled)
             self.classes_ = self._with_inherited(np.unique(labels))
         else:
             classes, truth, is_matrix = several
@@ -197,7 +218,9 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
                 json.dumps([*names[r == 1]]) if j else ""
                 for r, j in zip(truth, observed, strict=True)
             ]
-            self._fit("multilabel", X, cells, sample_weight, observed if is_matrix else ())
+            self._fit(
+                "multilabel", X, cells, sample_weight, unlabelled, observed if is_matrix else ()
+            )
             self.classes_ = classes
         return self
 
@@ -311,9 +334,16 @@ class TextRegressor(RegressorMixin, _TextEstimator):
         self.learning_rate, self.l2 = learning_rate, l2
         self.seed, self.config = seed, config
 
-    def fit(self, X: Iterable[Text], y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self,
+        X: Iterable[Text],
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        unlabelled: Iterable[Text] | None = None,
+    ) -> Self:
         """Trains on texts and their numbers. Rows with no text, number or weight are left out."""
-        self._fit("regress", X, _single_labels(y)[1], sample_weight)
+        self._fit("regress", X, _single_labels(y)[1], sample_weight, unlabelled)
         return self
 
     def score(self, X: Iterable[Text], y: Any, sample_weight: Any = None) -> float:

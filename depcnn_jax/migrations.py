@@ -66,7 +66,7 @@ def workdir_description(stored: dict[str, Any]) -> dict[str, Any]:
 
 def per_example_results(stored: dict[str, list]) -> dict[str, list]:
     """Upgrades `evidence.json`."""
-    return {"depths": [], "columns": [], "text_ids": []} | stored
+    return {"depths": [], "columns": [], "text_ids": [], "stage_outcomes": []} | stored
 
 
 def checkpoint_arrays(stored: dict[str, Any], format: int) -> dict[str, Any]:
@@ -88,7 +88,7 @@ def record_defaults(record: Mapping[str, Any]) -> dict[str, Any] | int:
 def model_description(stored: dict[str, Any]) -> dict[str, Any]:
     """Upgrades `model.json`. Format 1 has the task's fields at the top."""
     added: dict[str, Any] = {"knows_all_learnt_rows": False, "transformer": {}, "abstention": None}
-    stored = added | stored
+    stored = added | {"teacher_source": ""} | stored
     if stored["format"] > 1:
         return stored
     names = ("classes", "negative", "positive", "threshold")

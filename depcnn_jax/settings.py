@@ -32,6 +32,7 @@ class DataSettings:
     train: str = ""
     dev: str = ""
     test: str = ""
+    unlabelled: str = ""
     text_column: str = "text"
     text1_column: str = "text1"
     text2_column: str = "text2"
@@ -162,6 +163,7 @@ class RunSettings:
     parser: str = "stanza:en"
     vectors: str = "glove:6B.300d"
     init_from: str = ""
+    teacher: str = "transformer"
     data: DataSettings = dataclasses.field(default_factory=DataSettings)
     model: ModelSettings = dataclasses.field(default_factory=ModelSettings)
     transformer: TransformerSettings = dataclasses.field(default_factory=TransformerSettings)

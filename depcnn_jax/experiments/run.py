@@ -5,6 +5,7 @@ no workdir, and `jobs/` does the keeping and learns nothing.
 """
 
 import contextlib
+import dataclasses
 import functools
 import logging
 import os
@@ -18,16 +19,22 @@ from ml_collections import ConfigDict
 from depcnn_jax.experiments.config.checks import run_settings
 from depcnn_jax.experiments.fitting import results
 from depcnn_jax.experiments.fitting.fit import fit_model
-from depcnn_jax.experiments.fitting.fitted import score
+from depcnn_jax.experiments.fitting.fitted import Fitted, score
 from depcnn_jax.experiments.fitting.inputs import Inputs
 from depcnn_jax.experiments.fitting.networks import TrainingFailed, training_loops, trains_a_network
+from depcnn_jax.experiments.fitting.part import Part
 from depcnn_jax.experiments.fitting.vectorized import max_vmapped_runs, train_together
 from depcnn_jax.experiments.jobs.defaults import Defaults, stored_defaults
 from depcnn_jax.experiments.jobs.lock import start_watching
 from depcnn_jax.experiments.jobs.workdir import Workdir
 from depcnn_jax.experiments.reporting.opening import main_settings
+from depcnn_jax.experiments.teaching.inputs import PoolInputs, open_inputs
+from depcnn_jax.experiments.teaching.scoring import costs, stage_outcomes
+from depcnn_jax.experiments.teaching.stages import WITHOUT_POOL
+from depcnn_jax.experiments.teaching.teach import Lesson, teach
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inputs.example import Example
+from depcnn_jax.inputs.splits import Splits
 from depcnn_jax.support import hosts
 from depcnn_jax.training.loop import TrainingLoop
 
@@ -58,7 +65,7 @@ def train_and_evaluate(config: ConfigDict, workdir: str | os.PathLike) -> dict[s
     folder.check()  # Refuses another run's folder before any data is read.
     defaults.warn_of_changes(config, path)
     with hosts.together():
-        inputs = Inputs(settings)
+        inputs = open_inputs(settings)
     return complete_run(Run(inputs, folder), reading_seconds=time.perf_counter() - start)
 
 
@@ -68,7 +75,7 @@ def prepare(config: ConfigDict) -> dict[str, int]:
     Returns:
         The number of examples in each part that the config gives, phrases included.
     """
-    parts = Inputs(run_settings(config)).prepare()
+    parts = open_inputs(run_settings(config)).prepare()
     return {name: len(part) for name, part in parts._asdict().items()}
 
 
@@ -97,18 +104,21 @@ def _train_and_score(run: Run, part: str, reading_seconds: float) -> None:
 
     # Split, parse and encode the examples.
     with hosts.together():
-        train, dev, test = inputs.encode(inputs.splits(with_test=part == "test"))
+        splits = inputs.splits(with_test=part == "test")
+        train, dev, test = inputs.encode(splits)
     prepare_seconds = time.perf_counter() - start
 
     # Train, with dev choosing the epoch and the calibration, and save the model.
     workdir.start()
     try:
-        fitted = fit_model(inputs, train, dev, workdir.checkpointers())
+        fitted, lesson = _fit(run, splits, train, dev)
     except TrainingFailed as failure:
         if failure.model and workdir.save_model(failure.model):
             log.warning("%s holds the best model from before that", workdir.path)
         raise
     model, task, trainings = fitted.model, fitted.model.fitted_task, fitted.trainings
+    if lesson:  # A student has a vocabulary of its own.
+        train, dev, test = (each.read_by(model) for each in (train, dev, test))
     fit_seconds = time.perf_counter() - start - prepare_seconds
     _save_model(run, model, scored_on=[*dev.examples, *test.examples])
 
@@ -134,6 +144,17 @@ def _train_and_score(run: Run, part: str, reading_seconds: float) -> None:
         if len(trainings) > 1:
             metrics["members"] = results.member_metrics(inputs, fitted, train, dev, test)
         per_example = results.analyse_errors(inputs, fitted, train, dev, scored, logits)
+        history = workdir.history()
+        if lesson:
+            metrics["unlabelled"] = lesson.facts
+            if test.examples and inputs.settings.job.keep_weights:
+                metrics["unlabelled"] |= {"costs": costs(lesson, test.examples)}
+            outcomes = stage_outcomes(lesson, test)
+            per_example = dataclasses.replace(per_example, stage_outcomes=outcomes)
+            if lesson.facts["kept"] == WITHOUT_POOL:
+                history = workdir.stages().history(WITHOUT_POOL)
+        if model.classes:
+            metrics["rows_per_class"] = len(splits.train) / len(model.classes)
         metrics["parameters"] = model.parameter_counts()
         metrics["seconds"] = {
             "prepare": prepare_seconds,
@@ -141,11 +162,18 @@ def _train_and_score(run: Run, part: str, reading_seconds: float) -> None:
             "train": sum(training.train_seconds for training in trainings) or fit_seconds,
             "total": time.perf_counter() - start + sum(t.earlier_seconds for t in trainings),
         }
-        workdir.finish(
-            task, results.RunResults(metrics, workdir.history(), predictions, per_example)
-        )
+        workdir.finish(task, results.RunResults(metrics, history, predictions, per_example))
 
     evaluate()
+
+
+def _fit(run: Run, splits: Splits, train: Part, dev: Part) -> tuple[Fitted, Lesson | None]:
+    """Fits the run's model. With a pool, it also returns what came of that."""
+    inputs, workdir = run
+    if not isinstance(inputs, PoolInputs):
+        return fit_model(inputs, train, dev, workdir.checkpointers()), None
+    lesson = teach(inputs, splits, train, dev, workdir.stages(), workdir.checkpointers())
+    return lesson.kept, lesson
 
 
 def _save_model(run: Run, model: Model, scored_on: Sequence[Example]) -> None:
@@ -168,18 +196,22 @@ def _cross_validate(run: Run, reading_seconds: float) -> None:
         complete_run(fold)
 
     refits = inputs.settings.data.refit and inputs.settings.job.keep_weights
+    lesson = None
     if refits:
         log.info("Training the model to keep, on the rows of every fold")
         with hosts.together():
-            train, dev, _ = inputs.encode(inputs.splitter.with_dev(inputs.given))
-        model = fit_model(inputs, train, dev, workdir.checkpointers()).model
-        _save_model(run, model, scored_on=dev.examples)
+            splits = inputs.splitter.with_dev(inputs.given)
+            train, dev, _ = inputs.encode(splits)
+        fitted, lesson = _fit(run, splits, train, dev)
+        _save_model(run, fitted.model, scored_on=dev.examples)
 
     @hosts.on_first
     def pool() -> None:
         pooled = results.pooled_over_folds(inputs, [fold.workdir.results() for fold in folds])
         for kind in ("prepare", "total"):
             pooled.metrics["seconds"][kind] += reading_seconds
+        if lesson:
+            pooled.metrics["unlabelled"] = pooled.metrics["unlabelled"] | lesson.facts
         if not refits:
             workdir.copy_model(folds[0].workdir)
         workdir.save_scores({p: pooled.metrics[p] for p in ("dev", "test")}, pooled.predictions)
@@ -207,6 +239,8 @@ def with_networks_trained(runs: Sequence[Run]) -> Iterator[Run]:
 
 
 def _unfinished_loops(runs: Sequence[Run], locks: contextlib.ExitStack) -> list[TrainingLoop]:
+    # A student's rows are not known until its teacher is trained.
+    runs = [run for run in runs if not run.inputs.settings.data.unlabelled]
     distinct = {run.workdir.path: run for run in runs if run.inputs.settings.has_network}
     for path in distinct:
         start_watching(path)

@@ -33,7 +33,7 @@ from depcnn_jax.settings import ModelSettings, TransformerSettings
 from depcnn_jax.support.arrays import load_arrays, save_arrays
 from depcnn_jax.support.errors import brief, located
 from depcnn_jax.support.forks import refuse_forked_process
-from depcnn_jax.support.notices import write_notice
+from depcnn_jax.support.notices import teacher_notice, write_notice
 from depcnn_jax.support.programs import release_programs
 from depcnn_jax.support.storage import (
     CHECKSUMS,
@@ -75,6 +75,7 @@ def save(model: Model, folder: Path) -> None:
             "abstention": model.abstention and dataclasses.asdict(model.abstention),
             "settings": preprocessor.settings.to_dict(),
             "transformer": vars(preprocessor.transformer) if preprocessor.pretrained else {},
+            "teacher_source": model.teacher_source,
             "plugins": _plugin_hashes(preprocessor.settings.encoder, model.task),
         }
         write_json(scratch / "model.json", description)
@@ -95,7 +96,8 @@ def save(model: Model, folder: Path) -> None:
         model.dev_rows.save(scratch / "dev_rows.npy")
         for linear in model.linear:
             linear.save(scratch / f"linear-{linear.name}")
-        write_notice(scratch, vocabulary.embedder.notice, [m.features.notice for m in model.linear])
+        notices = [*(m.features.notice for m in model.linear), teacher_notice(model.teacher_source)]
+        write_notice(scratch, vocabulary.embedder.notice, notices)
         write_checksums(scratch)
 
 
@@ -221,6 +223,7 @@ def _read(path: Path, parser_name: str | None) -> Model:
         held_out=held_out,
         dev_rows=dev_rows,
         is_solvable=migrations.model_is_solvable(description),
+        teacher_source=description["teacher_source"],
     )
 
 

@@ -49,6 +49,7 @@ class Model(Predictor):
         dev_rows: Those of a `data.dev` file among them, which chose its epoch and calibration.
         is_solvable: Whether it is from a release whose stored vectors could be solved for the
             training texts. `scrubbed` mends that before it is copied.
+        teacher_source: Where the teacher of its unlabelled rows came from, if it had one.
     """
 
     fitted_task: Task
@@ -56,6 +57,7 @@ class Model(Predictor):
     held_out: LearntRows = dataclasses.field(default_factory=LearntRows, repr=False)
     dev_rows: LearntRows = dataclasses.field(default_factory=LearntRows, repr=False)
     is_solvable: bool = dataclasses.field(default=False, repr=False)
+    teacher_source: str = dataclasses.field(default="", repr=False)
 
     def explain(self, texts: TextsOrPairs) -> Explanations:
         """Shows why each text or pair gets its prediction. The result displays in a notebook."""

@@ -18,6 +18,7 @@ class Example:
     One that is `train_only` is never held out.
     A set of labels says nothing of any that are not `observed_labels`. None stands for all.
     Those with one `group`, other than "", stay in one part of a split.
+    One that is `by_teacher` has a model's label, on which no score or choice may rest.
     """
 
     texts: tuple[Text, ...]
@@ -30,6 +31,7 @@ class Example:
     train_only: bool = False
     observed_labels: tuple[str, ...] | None = None
     group: str = ""
+    by_teacher: bool = False
 
     @property
     def text(self) -> Text:

@@ -183,6 +183,7 @@ def without_learnt_rows(
     drops_repeats: bool,
     by_query: bool = False,
     whole_test: bool = False,
+    source: str = "init_from",
 ) -> Splits:
     """Keeps what a model has learnt, or will learn, out of the parts that it is scored on.
 
@@ -192,6 +193,7 @@ def without_learnt_rows(
             published parts stay whole.
         by_query: Whether a query's candidates are left out together, as ranking needs.
         whole_test: Whether a given test part keeps every row all the same.
+        source: What messages call the model that has learnt the `inherited` rows.
     """
     is_learnt = inherited.has(given.train)
     train = [
@@ -199,7 +201,7 @@ def without_learnt_rows(
         for example, learnt in zip(given.train, is_learnt, strict=True)
     ]
     if is_learnt.any():
-        log.info("Rows that init_from has learnt, which stay in training: %d", is_learnt.sum())
+        log.info("Rows that %s has learnt, which stay in training: %d", source, is_learnt.sum())
     if not (given.dev or given.test):
         return Splits(train, [], [])
 
@@ -214,7 +216,7 @@ def without_learnt_rows(
     in_train = LearntRows().extended(train if drops_repeats else ())
 
     def unlearnt(rows: Sequence[Example]) -> Sequence[Example]:
-        rows = without(rows, inherited, "init_from has learnt them")
+        rows = without(rows, inherited, f"{source} has learnt them")
         return without(rows, in_train, "training has them too")
 
     dev, test = unlearnt(given.dev), given.test if whole_test else unlearnt(given.test)

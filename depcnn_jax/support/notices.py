@@ -63,6 +63,14 @@ model/parser/ holds models that run in Stanza, from the Stanford NLP Group.
 Source: https://stanfordnlp.github.io/stanza/
 They state no licence. Those of the treebanks and vectors that they were trained on may apply."""
 
+_TEACHER = """\
+Teacher
+=======
+
+The model learnt from the labels that another model, its teacher, gave to unlabelled texts. It holds
+none of the teacher's weights.
+"""
+
 UNRECORDED_TABLE = """\
 vectors.sqlite holds a table of word vectors. Its source and licence were not recorded when the
 model was trained; the key `vectors` in that run's config.json names it."""
@@ -79,6 +87,10 @@ def write_export_notice(folder: Path, notices: Iterable[str], int8: bool) -> Non
     sections = list(dict.fromkeys(filter(None, notices))) or [_NOTHING]
     introduction = _EXPORT_INTRODUCTION + (" Weights are rounded to eight bits." if int8 else "")
     write_text(folder / FILE, "\n\n".join([introduction, *sections]) + "\n")
+
+
+def teacher_notice(source: str) -> str:
+    return source and _TEACHER + source
 
 
 def stored_notice(folder: Path) -> str:

@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 from helpers import QUICKSTART, ROOT, blocks, json_lines, made_up, python, questions, write_csv
 from shell import run_script
+from traffic import Traffic, write_pool, write_rows
 
 import depcnn_jax
 from depcnn_jax.experiments.config.loading import flatten
@@ -172,7 +173,7 @@ python tools/data/example_export.py mend audit.csv
 
 
 def three_months_of_releases(cli):
-    [job] = blocks("improve-labels.md", "sh")
+    _, job = blocks("improve-labels.md", "sh")
 
     def call(program, *arguments):
         return run_tool(list(arguments)) if program == "python" else cli(*arguments)[0]
@@ -229,6 +230,21 @@ def test_transformers(typed, printed, tmp_path):
     groups, [answer] = map(json_lines, typed(match))
     assert [row["group"] for row in groups] == [0, 0] and answer["answer"] == "See Tracking."
     assert printed(program) == "True"
+
+
+def test_unlabelled_rows(typed, printed):
+    """A linear teacher stands in for the download."""
+    first, second = blocks("unlabelled.md", "bash")
+    assert first.startswith(blocks("improve-labels.md", "sh")[0])
+    traffic = Traffic()
+    write_rows("labelled.csv", traffic.messages(card=30, refund=30))
+    write_pool("export.csv", pool := traffic.messages(card=50, refund=50))
+    out, _ = typed(first.replace("=classify ", "=classify --config.teacher=svm_chars "))
+    assert "student (kept)" in out
+    assert column("predicted.csv", "prediction") == [label for _, label in pool]
+    assert "student (kept)" in typed(second)[0]
+    [program] = blocks("unlabelled.md", "python")
+    assert printed(program.replace("r()", 'r(config={"teacher": "svm"})')) == "['card']"
 
 
 def test_other_labels(typed, printed):

@@ -378,6 +378,28 @@ def dedupe_thresholds() -> Rows:
 
 
 @table
+def unlabelled() -> Rows:
+    yield "labels", "seeds", "without the pool", "teacher", "student", "its calibration error"
+    for case, name in {
+        "banking77": "BANKING77, ten a class",
+        "mpnet": "the same, taught by MPNet",
+        "skewed": "the same, with a skewed pool",
+        "trec": "TREC, 500",
+        "sst2": "SST-2, 500",
+        "nlupp": "NLU++, 500, micro F1",
+        "semeval2010": "SemEval-2010, 500, F1",
+    }.items():
+        if runs := [run for run in result("unlabelled")["runs"] if run["case"] == case]:
+            models = ("without_pool", "teacher", "student")
+            scores = [points(summarize([run[model] for run in runs])) for model in models]
+            if dropped := sum(run["kept"] != "student" for run in runs):
+                scores[-1] += f", not kept in {dropped}"
+            errors = [run["test"].get("calibration_error") for run in runs]
+            error = "" if dropped or None in errors else f"{statistics.mean(errors):.3f}"
+            yield name, len(runs), *scores, error
+
+
+@table
 def wrong_labels() -> Rows:
     runs = result("labels")["audit"]
     yield "order", "average precision"

@@ -24,7 +24,7 @@ from depcnn_jax.inference.scrubbing import scrubbed
 from depcnn_jax.inference.usage import EXAMPLE_TEXTS
 from depcnn_jax.inputs.parsers.trained import TrainedParser
 from depcnn_jax.inputs.text.normalize import MAX_CHARACTERS
-from depcnn_jax.support.notices import write_export_notice
+from depcnn_jax.support.notices import teacher_notice, write_export_notice
 from depcnn_jax.support.storage import atomic, new_folder, read_json
 from depcnn_jax.trees.errors import UserError
 
@@ -124,6 +124,7 @@ def _write_notice(model: Model, package: Path, int8: bool) -> None:
     subword, parser = files.subword_of(model), model.parser
     notices = [model.preprocessor.vocabulary.embedder.notice, subword.notice if subword else ""]
     notices += (linear.features.notice for linear in model.linear)
+    notices.append(teacher_notice(model.teacher_source))
     write_export_notice(
         package, [*notices, parser.notice if isinstance(parser, TrainedParser) else ""], int8
     )

@@ -21,6 +21,7 @@ from depcnn_jax.experiments.config.loading import (
 )
 from depcnn_jax.experiments.fitting.inputs import Inputs, plugins
 from depcnn_jax.experiments.jobs.defaults import Defaults
+from depcnn_jax.experiments.teaching.inputs import open_inputs
 from depcnn_jax.models.catalog import ENCODERS, encoder_keys
 from depcnn_jax.models.registry import Plugin
 from depcnn_jax.settings import BLEND, NETWORK, ModelSettings, RunSettings
@@ -138,6 +139,8 @@ def _check_effect(keys: Collection[str], configs: Sequence[ConfigDict]) -> None:
     optimizers = (OPTIMIZERS[config.train.optimizer] for config in configs)
     if "train.weight_decay" in keys and not any(map(takes_weight_decay, optimizers)):
         raise UserError("no optimiser in the grid reads train.weight_decay; it is for adamw")
+    if "teacher" in keys and not any(config.data.unlabelled for config in configs):
+        raise UserError("no run in the grid has rows for a teacher; give data.unlabelled")
     for key in keys:
         if key == "model.max_length":  # It cuts the texts of any model.
             continue
@@ -231,7 +234,7 @@ def _runs(
 ) -> list[PlannedRun]:
     """Returns a cell's runs. Cells that read the same inputs find them in `shared`."""
     if (key := Inputs.key(settings)) not in shared:
-        inputs = Inputs(settings)
+        inputs = open_inputs(settings)
         if not all(inputs.splits()):
             raise UserError("too few rows can be held out as dev and test; add rows")
         shared[key] = inputs

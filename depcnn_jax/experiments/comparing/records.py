@@ -179,7 +179,7 @@ def _record(run: PlannedRun, workdir: Workdir) -> Record:
         "config": json.loads(json.dumps(settings.to_dict())),
         "inputs": run.inputs.identities,
         "defaults": json.loads(json.dumps(run.defaults.to_stored())),
-        **{key: metrics[key] for key in _KEPT if key in metrics},
+        **{key: metrics[key] for key in (*_KEPT, "unlabelled") if key in metrics},
         "curves": {name: [round(e[name], 6) for e in epochs] for name in ("loss", *task.goals)},
         "by_length": [[band["shortest"], band["longest"], band["accuracy"]] for band in bands],
         "examples": dict(zip(scores, per_example.identities, strict=False)),

@@ -120,6 +120,7 @@ def run_settings(config: ConfigDict, is_released: bool = False) -> RunSettings:
     _check_transformer(settings, is_released)
     _check_training(settings.train)
     _check_data(settings.data)
+    _check_pool(settings, task)
     return settings
 
 
@@ -190,6 +191,17 @@ def _check_training(train: TrainSettings) -> None:
     is_read = takes_weight_decay(OPTIMIZERS[train.optimizer])
     if train.weight_decay not in (0, TrainSettings.weight_decay) and not is_read:
         log.warning("%s takes no train.weight_decay; adamw does", train.optimizer)
+
+
+def _check_pool(settings: RunSettings, task: type[Task]) -> None:
+    if not settings.data.unlabelled:
+        return
+    if task.labels_nodes or not task.label_kind:
+        raise UserError(f"a teacher cannot label rows for {task.name}; leave out data.unlabelled")
+    if settings.init_from:
+        raise UserError(
+            "data.unlabelled trains a new model; leave out init_from, or name that model as teacher"
+        )
 
 
 def _check_data(data: DataSettings) -> None:

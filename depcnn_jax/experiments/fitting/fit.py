@@ -10,6 +10,7 @@ from depcnn_jax.experiments.fitting.inputs import Inputs
 from depcnn_jax.experiments.fitting.joins import with_joined_rows
 from depcnn_jax.experiments.fitting.networks import fit_networks, refit_networks
 from depcnn_jax.experiments.fitting.part import Part
+from depcnn_jax.experiments.fitting.pool_terms import bounded_features
 from depcnn_jax.inference.linear.model import LinearModel
 from depcnn_jax.inputs.labels import SETS
 from depcnn_jax.settings import BLEND, NETWORK, SVM_CHARS
@@ -42,11 +43,14 @@ def fit_model(
         fitted = fit_svm_chars(inputs.blank_model(train), train, dev, inputs.learns_dev)
     else:
         fitted = fit_baseline(learner, inputs, train, validation_set)
+    train = train.labelled  # A teacher's rows become neither familiar nor closed to scoring.
     fitted = start.finished(fitted, inputs, train, dev)
 
     # Rows that were held out as dev chose the epoch and the calibration, and may be learnt too.
     seen = train.examples if inputs.given.dev else [*train.examples, *dev.examples]
-    return fitted._replace(model=fitted.model.replace(learnt=start.learnt.extended(seen)))
+    source = start.model.teacher_source if start.model else ""
+    model = fitted.model.replace(learnt=start.learnt.extended(seen), teacher_source=source)
+    return fitted._replace(model=model)
 
 
 def fit_baseline(name: str, inputs: Inputs, train: Part, dev: Part) -> Fitted:
@@ -59,6 +63,7 @@ def fit_baseline(name: str, inputs: Inputs, train: Part, dev: Part) -> Fitted:
     task, baseline = blank.fitted_task, baseline_named(name, blank.fitted_task.is_for_pairs())
 
     features = baseline.features(train.texts, task.outputs, inputs.settings.seed)
+    features = bounded_features(features, train)
     targets = task.targets(train.examples)
     weights = task.weights(targets) * train.sample_weights
     rows = Rows(features(train.texts), targets, weights, task.outputs, task.label_kind)

@@ -7,6 +7,7 @@ import logging
 from collections.abc import Sequence
 
 from depcnn_jax.experiments.fitting.part import Part, hash_examples
+from depcnn_jax.experiments.fitting.pool_terms import bounded_vocabulary
 from depcnn_jax.experiments.fitting.warm_start.starts import choose_start
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inputs.augmentation import with_phrases, with_random_negatives
@@ -145,7 +146,7 @@ class Inputs:
         parser = [settings.parser, ENCODERS[settings.model.encoder].trees]
         parser += map(str, (settings.model.plain_spelling, settings.model.lowercase))
         vectors = settings.reads_vectors and settings.vectors
-        start = [vectors, settings.init_from, settings.train.new_head]
+        start = [vectors, settings.init_from, settings.train.new_head, settings.teacher]
         return digest([settings.task, task.to_dict(), vars(settings.data), *parser, start])
 
     def with_settings(self, settings: RunSettings) -> "Inputs":
@@ -163,25 +164,29 @@ class Inputs:
         splits = self.splitter.fill(self.given, data.folds, max(data.fold, 0))
         return splits if with_test else splits._replace(test=[])
 
-    def encode(self, splits: Splits) -> list[Part]:
+    def encode(self, splits: Splits, taught: Sequence[Example] = ()) -> list[Part]:
         """Parses the three parts, and fits a preprocessor on the first.
 
-        That part gains any phrases and random negatives.
+        That part gains any phrases and random negatives, and then the rows that a teacher labelled.
         """
         settings, model, splits = self.settings, self.settings.model, self._with_phrases(splits)
         if rate := settings.data.random_negatives:
             splits = splits._replace(train=with_random_negatives(splits.train, rate, settings.seed))
+        count, splits = len(splits.train), splits._replace(train=[*splits.train, *taught])
         parsed = self.parse(splits)
         log.info("Examples: %s to train on, %s dev, %s test", *(f"{len(p):,}" for p in splits))
 
-        trees = [tree for example in parsed[0] for tree in example]
+        labelled = parsed[0][:count]
+        trees = [tree for example in labelled for tree in example]
+        of_pool = [tree for example in parsed[0][count:] for tree in example]
         if settings.has_network:
             vocabulary = self.start.vocabulary(lambda: self._embedder(trees), settings.seed)
-            vocabulary = vocabulary.extended(trees, model.relations)
+            vocabulary = vocabulary.extended([*trees, *of_pool], model.relations)
+            vocabulary = bounded_vocabulary(vocabulary, trees, of_pool)
         else:
             vocabulary = no_vocabulary(model)
             model = dataclasses.replace(model, overlap_features=False, soft_matches=False)
-        overlap = self.start.overlap or (Overlap.fit(parsed[0]) if model.overlap_features else None)
+        overlap = self.start.overlap or (Overlap.fit(labelled) if model.overlap_features else None)
         preprocessor = self.task.preprocessor(model, vocabulary, overlap, settings.transformer)
         parts = list(map(Part, splits, map(preprocessor.read, parsed)))
         if settings.has_network and (cut := sum(part.texts.dataset.cut for part in parts)):
@@ -199,13 +204,10 @@ class Inputs:
     def prepare(self) -> Splits:
         """Puts all that any run on these inputs reads into the cache. Returns what was parsed."""
         data, given = self.settings.data, self._with_phrases(self.given)
-        parsed = self.parse(given._replace(test=self.whole.test))
+        self.prepare_texts([*given.train, *given.dev, *self.whole.test])
         if embedder_class(self._vectors).reads_training_texts:
             for fold in data.folds_to_run:
                 self.encode(self.with_settings(self.settings.at_fold(fold)).splits())
-        else:
-            everything = [tree for part in parsed for trees in part for tree in trees]
-            self._embedder().prepare(everything)
         if self._vectors:
             prepared_vectors(self._vectors).record(self._identities["vectors"])
         self.parser.record()
@@ -213,6 +215,12 @@ class Inputs:
             if examples:
                 keep_examples(examples, getattr(data, part), part, self._layout)
         return given
+
+    def prepare_texts(self, examples: Sequence[Example]) -> None:
+        """Puts the examples' trees into the cache, with any vectors that no split changes."""
+        parsed, _, _ = self.parse(Splits(examples, [], []))
+        if not embedder_class(self._vectors).reads_training_texts:
+            self._embedder().prepare([tree for trees in parsed for tree in trees])
 
     def _embedder(self, trees: Sequence[Tree] = ()) -> Embedder:
         model, transformer = self.settings.model, self.settings.transformer

@@ -11,6 +11,7 @@ from jaxtyping import Bool, Int
 
 from depcnn_jax.experiments.fitting.joins import with_joined_rows
 from depcnn_jax.experiments.fitting.part import Part
+from depcnn_jax.experiments.fitting.pool_terms import bounded_features
 from depcnn_jax.experiments.fitting.weighting import SMALL_DEV, Targets, fit_weights
 from depcnn_jax.inference.linear.baselines.catalog import NGRAMS, Baseline
 from depcnn_jax.inference.linear.classifiers import (
@@ -83,6 +84,7 @@ def fit_linear_components(
     is_learnable = is_known if refit else is_known & ~is_dev
     held_out = [np.flatnonzero(is_dev & is_known)]
     cross_validates = len(held_out[0]) < SMALL_DEV and is_learnable.sum() < _MAX_CROSS_VALIDATED
+    cross_validates &= not train.has_taught_rows  # The teacher has learnt or labelled them all.
     if cross_validates:
         strata = targets if task.label_kind == CLASSES else np.zeros(len(targets), int)
         held_out = _folds(np.flatnonzero(is_learnable & ~is_name), strata, rows)
@@ -90,18 +92,19 @@ def fit_linear_components(
 
     prior = _prior_weights(task)
     prior = {only: prior[only]} if only else prior
-    learnable_trees = list(itertools.compress(rows.texts.trees, is_learnable))
-    learnable_texts = Texts(learnable_trees, train.texts.preprocessor)
+    learnable = rows.subset(is_learnable)
     readings = Readings.of(task, dev.texts)
 
     def fit(name: str) -> tuple[LinearFit, Logits]:
         """Also returns the component's logits on the held-out rows."""
         component = _COMPONENTS[name]
-        features = component.features(learnable_texts, task.outputs, 0)
+        features = bounded_features(component.features(learnable.texts, task.outputs, 0), learnable)
         as_read = as_learnt = features(rows.texts)
         row_weights = weights
         if isinstance(features, MeanVector | RegionVectors):
-            safe = _for_vectors(rows.texts, targets, is_name, name == "prototypes")
+            # Beside a teacher's rows, a labelled one is too heavy to hide in a crowd.
+            is_averaged = name == "prototypes" and not train.has_taught_rows
+            safe = _for_vectors(rows.texts, targets, is_name, is_averaged)
             as_learnt = features(safe)
             if name == "prototypes":
                 # A text that lost its words would pass for spread within its class, and the class's

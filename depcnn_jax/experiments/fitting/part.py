@@ -1,11 +1,13 @@
 """One part of a split, parsed and ready for a learner."""
 
 import dataclasses
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from jaxtyping import Float
 
+from depcnn_jax.inference.model import Model
 from depcnn_jax.inputs.example import Example
 from depcnn_jax.inputs.labels import SETS, name_as_text
 from depcnn_jax.inputs.parsers import get_parser
@@ -29,6 +31,27 @@ class Part:
     @property
     def sample_weights(self) -> Float[np.ndarray, " examples"]:
         return np.array([example.weight for example in self.examples], np.float32)
+
+    @property
+    def has_taught_rows(self) -> bool:
+        return any(example.by_teacher for example in self.examples)
+
+    @property
+    def labelled(self) -> "Part":
+        """The part without the rows that a teacher labelled."""
+        if not self.has_taught_rows:
+            return self
+        return self.subset([not example.by_teacher for example in self.examples])
+
+    def subset(self, is_kept: Iterable[bool]) -> "Part":
+        rows = list(itertools.compress(range(len(self.examples)), is_kept))
+        texts = Texts([self.texts.trees[row] for row in rows], self.texts.preprocessor)
+        return Part([self.examples[row] for row in rows], texts)
+
+    def read_by(self, model: Model) -> "Part":
+        """Returns the same examples as another model reads them."""
+        trees = model.parser.parse_groups([example.texts for example in self.examples], cache=True)
+        return Part(self.examples, model.preprocessor.read(trees))
 
     def joined(self, other: "Part") -> "Part":
         texts = Texts([*self.texts.trees, *other.texts.trees], self.texts.preprocessor)

@@ -193,6 +193,8 @@ def pooled_over_folds(inputs: Inputs, folds: Sequence[RunResults]) -> RunResults
         "folds": [fold.metrics for fold in folds],
         "seconds": combined("seconds", sum),
     }
+    if "unlabelled" in folds[0].metrics:
+        metrics["unlabelled"] = folds[0].metrics["unlabelled"]
     history = [{"fold": n, **entry} for n, fold in enumerate(folds) for entry in fold.history]
     # Every example that can be held out is in one fold's test part, and each part is in file order.
     remaining = [iter(fold.predictions) for fold in folds]

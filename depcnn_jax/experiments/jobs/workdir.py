@@ -17,6 +17,8 @@ from depcnn_jax.experiments.jobs import provenance, released
 from depcnn_jax.experiments.jobs.checkpoints import REFIT_FOLDER, FolderCheckpointer
 from depcnn_jax.experiments.jobs.defaults import Defaults
 from depcnn_jax.experiments.jobs.lock import locked
+from depcnn_jax.experiments.jobs.stages import STAGES_FOLDER, FolderStages
+from depcnn_jax.experiments.reporting.pool import with_stage_scores
 from depcnn_jax.experiments.reporting.presentation import presentation
 from depcnn_jax.experiments.reporting.report import conclusions, report_page
 from depcnn_jax.inference import folder as model_folder
@@ -110,6 +112,9 @@ class Workdir:
         job = self._settings.job
         return [FolderCheckpointer(path, job, self._check_lock) for path in self._member_folders]
 
+    def stages(self) -> FolderStages:
+        return FolderStages(self.path, self._check_lock)
+
     @hosts.on_first
     def save_model(self, model: Model) -> bool:
         """Saves the model unless the run keeps no weights, and tells whether it did."""
@@ -138,6 +143,7 @@ class Workdir:
         folds = map(self.fold, range(len(metrics.get("folds", ()))))
         origins = [origin for workdir in (*folds, self) for origin in workdir._provenance()]
         metrics = metrics | conclusions(task, per_example) | {"provenance": _distinct(origins)}
+        metrics = with_stage_scores(metrics, task, per_example)
         if (self.path / "model").is_dir():
             metrics["model_id"] = model_folder.model_id(self.path / "model")
         page = report_page(self._settings, task, metrics, results.history, per_example)
@@ -149,6 +155,8 @@ class Workdir:
         for folder, checkpointer in zip(self._member_folders, self.checkpointers(), strict=True):
             checkpointer.prune(keeps_newest=self._settings.job.keep_weights)
             storage.remove(folder / REFIT_FOLDER / "checkpoints")
+        if not self._settings.job.keep_weights:
+            storage.remove(self.path / STAGES_FOLDER)
 
     # Reading.
 
@@ -209,7 +217,7 @@ class Workdir:
 
     def _stored_epochs(self) -> int:
         """Returns the epochs that this run was last given, and refuses a folder with another."""
-        names = ("config.json", *_PROGRESS, "model", *self._result_files)
+        names = ("config.json", *_PROGRESS, STAGES_FOLDER, "model", *self._result_files)
         if not (taken := [name for name in names if (self.path / name).exists()]):
             return 0
         try:

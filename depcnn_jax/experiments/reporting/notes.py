@@ -4,6 +4,7 @@ from typing import Any
 
 from depcnn_jax.experiments.reporting.class_names import class_names, named
 from depcnn_jax.experiments.reporting.pages import shown_score
+from depcnn_jax.experiments.reporting.pool import pool_notes
 from depcnn_jax.settings import RunSettings
 from depcnn_jax.tasks.base import Task
 
@@ -15,6 +16,7 @@ _TREE_READERS = {"depcnn": "depCNN", "dtbcnn": "d-TBCNN", "tree_lstm": "The Tree
 def notes(metrics: dict[str, Any], settings: RunSettings, task: Task) -> list[str]:
     return [
         *unmeasured(metrics),
+        *pool_notes(metrics, task),
         *_on_learnt_rows(metrics, task),
         *_on_stock_message(metrics),
         *_on_copies(metrics),

@@ -10,6 +10,7 @@ import numpy as np
 from depcnn_jax.experiments.reporting.class_names import class_names, named_results
 from depcnn_jax.experiments.reporting.notes import notes, unmeasured
 from depcnn_jax.experiments.reporting.pages import render
+from depcnn_jax.experiments.reporting.pool import pool_table
 from depcnn_jax.experiments.reporting.presentation import presentation
 from depcnn_jax.settings import RunSettings
 from depcnn_jax.tasks.base import Task
@@ -124,6 +125,7 @@ def report_page(
         breakdowns=breakdowns(task, results),
         comparison=metrics["yardstick"],
         notes=notes(metrics, settings, task),
+        pool_table=pool_table(metrics, task),
         task_part=section,
         are_proportions=task.outcomes_are_proportions,
         explained_as=task.explained_as,

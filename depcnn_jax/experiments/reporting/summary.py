@@ -15,6 +15,7 @@ from depcnn_jax.experiments.reporting.advice import MULTILINGUAL, is_mostly_engl
 from depcnn_jax.experiments.reporting.class_names import class_names, named_prediction
 from depcnn_jax.experiments.reporting.notes import notes
 from depcnn_jax.experiments.reporting.pages import shown_score
+from depcnn_jax.experiments.reporting.pool import pool_summary
 from depcnn_jax.experiments.reporting.presentation import presentation
 from depcnn_jax.experiments.reporting.published import beside_the_paper
 from depcnn_jax.inference.explaining.rendering import shown
@@ -89,6 +90,7 @@ def summary(
                 "A pretrained transformer may do better. This downloads one, and fine-tunes it:",
                 "  " + shlex.join([*_program(), *transformer_flags, *multilingual]),
             ]
+    lines += pool_summary(metrics, settings, task)
     if not settings.data.folds and len(rows) < _FEW_ROWS:
         lines.append(
             "The test part is small."

@@ -56,17 +56,17 @@ class Bags(Features):
 
     @classmethod
     def fit(cls, kinds: Sequence[str], texts: Texts, tfidf: bool, **options: int) -> Self:
-        trees = [tree for example in _as_seen(texts, texts.trees) for tree in example]
+        trees = [tree for example in as_seen(texts, texts.trees) for tree in example]
         bags = [dataclasses.asdict(Bag.fit(kind, trees, tfidf, **options)) for kind in kinds]
         return cls(bags, is_ordered(texts))
 
     def rows(self, texts: Texts) -> SparseRows:
         starts = range(0, len(texts), _PAIRS_AT_ONCE)
         chunks = (texts.trees[n : n + _PAIRS_AT_ONCE] for n in starts)
-        return vstack([self._rows(_as_seen(texts, chunk)) for chunk in chunks])
+        return vstack([self._rows(as_seen(texts, chunk)) for chunk in chunks])
 
     def by_node(self, texts: Texts, example: int) -> SparseRows:
-        [trees] = _as_seen(texts, [texts.trees[example]])
+        [trees] = as_seen(texts, [texts.trees[example]])
         proportions = [
             term_proportions(vstack(list(map(bag.occurrences, trees)))) for bag in self._bags
         ]
@@ -188,7 +188,7 @@ def span_kinds(texts: Texts) -> list[str]:
     return ["spans", "around", "path", *["between"] * (count - 1)] if count else []
 
 
-def _as_seen(texts: Texts, examples: Examples) -> Examples:
+def as_seen(texts: Texts, examples: Examples) -> Examples:
     """Finds any spans' path in the tree that a network would get, so that a control holds."""
     preprocessor = texts.preprocessor
     if not preprocessor.marked_spans:

@@ -41,6 +41,7 @@ class PerExampleResults:
         depths: The depth of each example's deepest tree.
         columns: Its cells in the columns that `review.by` names.
         text_ids: A hash of its first text, which the copies of that text share.
+        stage_outcomes: With a pool, its score under each stage's model, by the stage's name.
     """
 
     labels: list[Any]
@@ -55,6 +56,7 @@ class PerExampleResults:
     depths: list[int]
     columns: list[dict[str, str]]
     text_ids: list[int]
+    stage_outcomes: list[dict[str, float]] = dataclasses.field(default_factory=list)
 
     @classmethod
     def join(cls, folds: Sequence[Self]) -> Self:
