@@ -149,3 +149,13 @@ def test_the_linear_probe_alone_reads_one_span(tmp_path):
     still = {"train.epochs": 1, "transformer.tune": False, "transformer.learning_rate": 0.0}
     model = trained(tmp_path, 1, still | {"train.learning_rate": 1e-9})
     assert accuracy(model, rows_of(1, 20, 1)) > 0.9  # Without the marks, 1/3.
+
+
+def test_an_encoder_on_a_tuned_transformer_gets_the_markers_and_the_marks(tmp_path):
+    changes = {"model.encoder": "hybrid", "model.filters": 16, "model.layers": 1}
+    model = trained(tmp_path, 1, changes | {"parser": "chain", "train.learning_rate": 0.01})
+    assert accuracy(model, rows_of(1, 20, 1)) > 0.9
+    sequences = model.preprocessor.encode([[parsed("cat or <e1>dog</e1>", 1)]]).sequences
+    [wanted] = model.preprocessor.pretrained.tokenizer.ids(["cat or @ dog @"])
+    assert sequences.ids[sequences.vector_rows][1:-1].tolist() == wanted
+    assert "marks" in model.networks.members[0]
