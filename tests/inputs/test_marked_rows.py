@@ -95,6 +95,12 @@ def test_offsets_may_count_an_apostrophe_that_was_typed(tmp_path):
     assert texts(path, need_labels=False) == ["@chef the <e1>soup</e1>"]
 
 
+@pytest.mark.parametrize("four", ["4", " 4 ", "4.0", "4,00", "4E+00", "4.000000e+00"])
+def test_offsets_are_read_however_a_program_spelt_them(four):
+    cells = {"start": four, "end": "8", "start2": "NA", "end2": "NaN"}
+    assert tagged_text("hot soup", cells) == "hot <e1>soup</e1>"
+
+
 def test_a_dict_has_the_keys_of_the_columns():
     assert checked_types(records("words")) == checked_types(records("offsets")) == list(TAGGED)
     record = {"text": "hot soup", "span": "soup", "ordinal": float("nan"), "span2": None}

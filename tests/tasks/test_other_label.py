@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 
-from depcnn_jax import UserError
+from depcnn_jax import UserError, compare, evaluate, train_and_evaluate
 from depcnn_jax.apps.release.gate import Gate, on_one_scale
 from depcnn_jax.apps.release.scoring import Scored
 from depcnn_jax.experiments.config.checks import run_settings
@@ -86,3 +86,29 @@ def test_it_must_name_a_class_of_a_task_with_classes():
     for name in ("regress", "multilabel", "duplicates", "rank"):
         with pytest.raises(UserError, match="other_label is only for the task classify"):
             run_settings(changed_config(name, {"data.train": "a.csv", "data.other_label": "x"}))
+
+
+def test_a_run_its_baseline_compare_and_evaluate_all_go_by_f1(tmp_path):
+    for name, count in (("train", 60), ("test", 30)):
+        lines = ["text,label"]
+        for n in range(count):
+            word, label = [("red", "a"), ("blue", "b"), ("grey", "none")][n % 3]
+            is_wrong = name == "test" and n in (2, 5)
+            lines.append(f"{'red' if is_wrong else word} {name} {chr(0x4E00 + n)},{label}")
+        (tmp_path / f"{name}.csv").write_text("\n".join(lines), "utf-8")
+    keys = {f"data.{name}": tmp_path / f"{name}.csv" for name in ("train", "test")}
+    keys["data.other_label"] = "none"
+    f1 = pytest.approx((20 / 22 + 1) / 2)
+
+    metrics = train_and_evaluate(changed_config("classify:naive_bayes", keys), tmp_path / "run")
+    against = metrics["yardstick"]
+    assert against["score"] == "f1"
+    assert against["model"]["value"] == f1 and against["baseline"]["value"] == f1
+    low, high = against["model"]["interval"]
+    assert 0.8 < low < metrics["test"]["f1"] < high <= 1
+    assert evaluate(tmp_path / "run", tmp_path / "test.csv")["f1"] == f1
+
+    vary = {"learner": ["naive_bayes", "svm"]}
+    results = compare("classify:svm", vary=vary, changes=keys, seeds=2, workdir=tmp_path / "grid")
+    assert results["score"] == "f1"
+    assert "bootstrap" in results["cells"][1]["difference"]

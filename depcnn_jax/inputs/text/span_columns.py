@@ -15,7 +15,9 @@ from depcnn_jax.trees.tree import quote
 _SUFFIXES = ("", "2")
 SPAN_COLUMNS = tuple(name + n for n in _SUFFIXES for name in ("span", "ordinal", "start", "end"))
 
-_WHOLE_NUMBER = re.compile(r"(\d{1,9})(?:[.,]00?)?")  # A column with gaps is saved as 4.0.
+# A column with gaps is saved as 4.0, but 4.000 may be four thousand.
+_NUMBER = re.compile(r"\d{1,9}([.,]\d{1,2}|([.,]\d+)?e\+?\d{1,2})?", re.IGNORECASE)
+_NO_NUMBER = ("", "na", "n/a", "nan", "null", "none")
 # These scripts put no space between words, or none before a particle.
 _UNSPACED = ("CJK", "HIRAGANA", "KATAKANA", "HANGUL", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
 _LOOSEST = Cleanup(plain_spelling=True, lowercase=True)
@@ -75,14 +77,14 @@ def is_record(value: object) -> bool:
 
 def _cells(cells: Mapping[str, str], suffix: str) -> _Cells | None:
     def number(name: str) -> int | None:
-        if not (cell := cells.get(name + suffix, "").strip()):
+        if (cell := cells.get(name + suffix, "").strip()).lower() in _NO_NUMBER:
             return None
-        if not (whole := _WHOLE_NUMBER.fullmatch(cell)):
+        if not _NUMBER.fullmatch(cell) or (value := float(cell.replace(",", "."))) % 1:
             raise UserError(
                 f"{name}{suffix} is {quote(cell)}; make it a whole number from 0, or rename that "
                 "column if it marks no span"
             )
-        return int(whole[1])
+        return int(value)
 
     words, start, end = cells.get(f"span{suffix}", "").strip(), number("start"), number("end")
     if start is not None and end is not None:
