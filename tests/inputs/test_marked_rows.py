@@ -271,3 +271,21 @@ def test_a_bad_row_costs_only_its_own_prediction_and_is_left_out_of_a_score(tmp_
     for path in (new, "out.csv"):
         scores = depcnn_jax.evaluate("run", path)
         assert (scores["examples"], scores["accuracy"]) == (2, 0.5)
+
+
+def test_audit_and_suggest_tell_the_rows_of_a_sentence_apart(tmp_path):
+    rows = aspects(15)
+    rows[0]["span"], rows[7]["label"] = "rice", "good"
+    config = changed_config(
+        "classify_spans:svm_chars", {"data.train": write(tmp_path / "a.csv", rows), "data.folds": 2}
+    )
+    findings = depcnn_jax.audit(config)
+    assert not findings["conflicts"]
+    assert [findings["rows"][place]["row"] for place in (0, -1)] == [9, 2]
+    assert findings["rows"][0].items() >= rows[7].items()
+
+    pool = [{"text": "soup and bill", "span": span} for span in ("soup", "bill", "soup")]
+    picked = depcnn_jax.suggest(None, write(tmp_path / "pool.csv", pool), count=3)
+    assert sorted((row["text"], row["span"]) for row in picked) == [
+        ("soup and bill", span) for span in ("bill", "soup")
+    ]
