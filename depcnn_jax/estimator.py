@@ -36,7 +36,7 @@ from depcnn_jax.inputs.example import Example
 from depcnn_jax.inputs.files.reader import complete
 from depcnn_jax.inputs.parsers.base import checked, checked_types
 from depcnn_jax.inputs.splits import Splits
-from depcnn_jax.inputs.text.marks import unmarked
+from depcnn_jax.inputs.text.marks import has_marks
 from depcnn_jax.inputs.text.normalize import normalize
 from depcnn_jax.settings import RunSettings
 from depcnn_jax.support.errors import brief
@@ -73,12 +73,14 @@ class _TextEstimator(BaseEstimator):
     ) -> None:
         """Trains on labels that are spelt as in a file, where "" is none."""
         texts = checked_types(X)
-        if any(map(_has_marks, texts)):
+        if 2 * sum(map(has_marks, texts)) > len(texts):
             if task != "classify":
                 raise UserError(
                     "marked spans take one class each; give classes, or remove the tags"
                 )
             task = "classify_spans"
+        else:
+            _warn_of_tags(texts)
         settings = self._settings(task, has_pool=unlabelled is not None)
         if len(texts) != len(cells):
             counts = f"{len(texts)} texts and {len(cells)} labels"
@@ -106,12 +108,8 @@ class _TextEstimator(BaseEstimator):
         texts = checked_types(X)
         if self.model_.fitted_task.marked_spans:
             checked(texts, self.model_.parser)
-        elif any(map(_has_marks, texts)):
-            warnings.warn(
-                "the model was fitted without marked spans, and reads the tags as words; "
-                "remove them, or fit on texts that have them",
-                stacklevel=3,
-            )
+        else:
+            _warn_of_tags(texts)
         return self.model_.predict(texts)
 
     def __sklearn_tags__(self) -> Any:
@@ -398,8 +396,13 @@ def _remove_folder(folder: str, owner: int) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _has_marks(text: Text) -> bool:
-    return unmarked(text) != text
+def _warn_of_tags(texts: Sequence[Text]) -> None:
+    if any(map(has_marks, texts)):
+        warnings.warn(
+            "some texts mark spans, but a model of whole texts reads the tags as words; "
+            "remove them, or fit on texts that all have them",
+            stacklevel=4,
+        )
 
 
 def _is_missing(label: Any) -> bool:
