@@ -112,9 +112,12 @@ class Splitter:
         names: list[str] = []
         if is_hashed:  # Each unit goes by its first group or key in sorted order, not by its place.
             by_unit: dict[int, str] = {}
-            order = zip(examples, keys, labels, units.tolist(), strict=True)
-            for _, group, key, _, number in sorted((not e.group, e.group, *r) for e, *r in order):
-                by_unit.setdefault(number, group or (" ".join(key) if unit == "row" else key[0]))
+            groups = [example.group for example in examples]
+            for row in sorted(
+                range(len(keys)), key=lambda n: (not groups[n], groups[n], keys[n], labels[n])
+            ):
+                name = " ".join(keys[row]) if unit == "row" else keys[row][0]
+                by_unit.setdefault(int(units[row]), groups[row] or name)
             names = list(by_unit.values())
             units = np.argsort(list(by_unit))[units]
         is_free = ~np.isin(units, units[[example.train_only for example in examples]])

@@ -18,7 +18,6 @@ from depcnn_jax.inputs.parsers.spacy_parser import SpacyParser
 from depcnn_jax.inputs.parsers.stanza_parser import StanzaParser
 from depcnn_jax.inputs.text.brackets import read_brackets
 from depcnn_jax.support.storage import files_digest
-from depcnn_jax.trees import tree as tree_module
 
 
 def test_chain_splits_words_as_treebanks_do():
@@ -211,7 +210,7 @@ def parsed(monkeypatch, cache):
 
 
 def test_an_interrupted_run_goes_on_and_a_second_parses_nothing(stanza_model, parsed, monkeypatch):
-    monkeypatch.setattr(tree_module, "CHUNK_CHARACTERS", 300)
+    monkeypatch.setattr("depcnn_jax.inputs.text.chunks.CHUNK_CHARACTERS", 300)
     texts = [" ".join(question.text.words) for question in questions()[:20]]
     parsed.append(None)
     with pytest.raises(KeyboardInterrupt):

@@ -187,8 +187,8 @@ def _gains(new: Scored, old: Scored, groups: Groups) -> dict[str, Gains]:
     if (
         isinstance(task, Classify) and task.other_label
     ):  # The rows of the rest weigh that much more.
-        labels = (example.label for example in new.examples)
-        counted = class_ids(labels, [task.other_label], task.exact_labels).count(-1)
+        names = (example.label for example in new.examples)
+        counted = class_ids(names, [task.other_label], task.exact_labels).count(-1)
         bound = len(new.examples) / max(counted, 1)
     if not (len(ours) and len(theirs)):  # A user's own task need not have them.
         ours, theirs = _jackknifed(new, groups), _jackknifed(old, groups)

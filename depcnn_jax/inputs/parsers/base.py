@@ -111,7 +111,7 @@ def checked(texts: Iterable[Text], parser: Parser, noun: str = "text") -> list[T
 def checked_types(texts: Iterable[Text], noun: str = "text") -> list[Text]:
     """Lists some texts. A dict of a `text` and its span columns becomes a string with tags."""
     check_collection(texts, noun)
-    texts = [t if isinstance(t, str) or not is_record(t) else from_record(t) for t in texts]
+    texts = [from_record(t) if not isinstance(t, str) and is_record(t) else t for t in texts]
     for number, text in enumerate(texts, 1):
         if not isinstance(text, str):
             with located(f"{noun} {number}"):

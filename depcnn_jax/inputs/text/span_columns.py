@@ -4,7 +4,7 @@ import functools
 import re
 import unicodedata
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from depcnn_jax.inputs.text.alignment import Span
 from depcnn_jax.inputs.text.marks import BadlyMarked, Marked, with_inert_tags, without_tags
@@ -68,7 +68,7 @@ def from_record(record: Mapping[str, Any]) -> str:
     return tagged_text(record["text"], cells)
 
 
-def is_record(value: object) -> bool:
+def is_record(value: object) -> TypeGuard[Mapping[str, Any]]:
     """Tells a dict of a text and its span columns from any other value, such as a tree's dict."""
     if not isinstance(value, Mapping) or "words" in value:
         return False
