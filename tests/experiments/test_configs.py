@@ -26,7 +26,8 @@ REFUSED = {"classify": FOR_PAIRS, "rank": {"blend", "pair_blend", "svm_questions
 REFUSED |= {"duplicates": {"svm_questions"}, "pair_classify": {"svm_questions"}}
 REFUSED |= {"pair_regress": FOR_CLASSES}
 REFUSED |= dict.fromkeys(["multilabel", "regress"], FOR_PAIRS | FOR_CLASSES)
-REFUSED["classify_spans"] = FOR_PAIRS | {"svm_questions"}
+REFUSED["classify_spans"] = FOR_PAIRS | {"svm_questions", "ctbcnn", "recursive", "mv_rnn", "rntn"}
+REFUSED["classify_spans"] |= {"deep_recursive", "binary_tree_lstm", "paragraph_vectors"}
 REFUSED["classify_nodes"] = {*RECIPES} - {"recursive", "mv_rnn", "rntn", "deep_recursive"}
 REFUSED["classify_nodes"] -= {"tree_lstm", "binary_tree_lstm", "transformer"}
 
@@ -44,7 +45,8 @@ def test_every_recipe_of_a_config_is_valid_or_refused_for_its_task(name, monkeyp
         try:
             run_settings(config)
         except UserError as error:
-            assert "only for the task" in str(error) or "no vector for each subtree" in str(error)
+            causes = ("only for the task", "no vector for each subtree", "marked in dependency")
+            assert any(cause in str(error) for cause in causes)
             refused.add(recipe)
     assert refused == REFUSED[config.task]
 
