@@ -127,7 +127,8 @@ def _by_sentence(string: str, found: Sequence[Span]) -> Iterator[tuple[Span, lis
 
 def _pairs(spans: Sequence[Span]) -> tuple[list[tuple[Span, Span]], bool]:
     """Returns the ordered pairs that do not overlap, and whether the limits let in all of them."""
-    starts, pairs, is_whole = [start for start, _ in spans], [], True
+    starts, is_whole = [start for start, _ in spans], True
+    pairs: list[tuple[Span, Span]] = []
     for first in spans:
         after = bisect.bisect_left(starts, first[1])
         near = [s for s in spans[after : after + MAX_PARTNERS] if s[0] - first[1] <= CONTEXT]

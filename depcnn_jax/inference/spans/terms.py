@@ -17,7 +17,7 @@ MAX_TERM_CHARACTERS = 200
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _LETTER = rf"[[{WORD_CHARACTER}\x{{AD}}\x{{2060}}]&&[^{_UNSPACED}]]"
 _WORD = Pattern(rf"{_LETTER}+|\S[\p{{M}}\x{{FF9E}}\x{{FF9F}}]*")
-_folded = functools.lru_cache(maxsize=16_000)(Cleanup(plain_spelling=True, lowercase=True))
+_folded = functools.lru_cache(maxsize=16_000)(Cleanup(plain_spelling=True, lowercase=True).__call__)
 _END = ""  # The key that says that a term ends at this node. No word is empty.
 
 
