@@ -238,7 +238,8 @@ class Predictor:
             yield from self._stream(examples, options, paused)
             return
         terms = None if options.terms is None else as_terms(options.terms)
-        behind, ahead = itertools.tee(queries(examples, self.parser, terms))
+        asked = queries(examples, self.parser, terms, self.fitted_task.knows_either_order)
+        behind, ahead = itertools.tee(asked)
         results = self._stream(((query.text,) for query in ahead), options, paused)
         for result, query in zip(results, behind, strict=True):
             yield {**query.names, **result, **query.refusal}

@@ -33,6 +33,11 @@ class Decoder:
         """The number of marked spans in each text."""
         return 0
 
+    @property
+    def knows_either_order(self) -> bool:
+        """Whether it has learnt from any text whose second span comes before the first."""
+        return True
+
     @classmethod
     def is_for_pairs(cls) -> bool:
         return len(cls.roles) == 2

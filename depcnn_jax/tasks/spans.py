@@ -20,9 +20,11 @@ class ClassifySpans(Classify):
 
     Attributes:
         spans: How many each text marks, as the training file has it.
+        has_reversed: Whether any training row has its second span before its first.
     """
 
     spans: int = 1
+    has_reversed: bool = True
 
     options = tuple(key for key in Classify.options if key != "data.phrases")
     learners = (*SVMS, "naive_bayes", BLEND)  # The others would not read the marks.
@@ -30,6 +32,14 @@ class ClassifySpans(Classify):
     @property
     def marked_spans(self) -> int:
         return self.spans
+
+    @property
+    def knows_either_order(self) -> bool:
+        return self.has_reversed
+
+    def warm_start(self, earlier: Self) -> Self:
+        has_reversed = self.has_reversed or getattr(earlier, "has_reversed", False)
+        return super().warm_start(earlier).replace(has_reversed=has_reversed)
 
     def record(self, example: Example, result: Result) -> Result:
         """Gives the text without tags, since the offsets of its spans count none."""
@@ -51,4 +61,6 @@ class ClassifySpans(Classify):
                 f"{examples[0].source} marks no spans; put each between <e1> and </e1>, or its "
                 "words in a column that is named span"
             )
-        return super().infer_label_format(examples).replace(spans=spans)
+        marked = (as_marked(example.text).spans for example in examples)
+        has_reversed = any(own != tuple(sorted(own)) for own in marked)
+        return super().infer_label_format(examples).replace(spans=spans, has_reversed=has_reversed)

@@ -98,6 +98,18 @@ def test_terms_give_what_tags_would(model):
     assert (first["start"], first["prediction"]) == (len(long) + 4, "causes")
 
 
+def test_a_model_that_has_learnt_one_order_is_asked_about_that_alone(tmp_path):
+    """It would take the later term for the first span, and be confidently wrong."""
+    rows = [row for row in incidents(20) if row[1] != "is caused by"]
+    config = config_for(write_csv(tmp_path / "a.csv", ["text", "label"], rows), "svm_chars")
+    dj.train_and_evaluate(config, tmp_path / "run")
+    [result] = dj.load(tmp_path / "run").predict([PLAIN], terms=["fire", "leak"])
+    assert (result["span"], result["span2"], result["prediction"]) == ("leak", "fire", "causes")
+    dj.export(tmp_path / "run", folder := tmp_path / "in_order")
+    program = f"import in_order; print(len(in_order.predict([{PLAIN!r}], terms=['fire', 'leak'])))"
+    assert python("-c", program, cwd=folder).stdout == "1\n"
+
+
 def test_predicting_files(run, cli):
     write_csv("tags.csv", ["id", "text"], enumerate([FORWARD, "<e1>leak", BACKWARD]))
     status, out, log = cli("predict", f"--model={run}", "--input=tags.csv")

@@ -57,7 +57,7 @@ def test_pairs_lie_within_a_sentence_and_do_not_overlap():
     second = [("a", "ice cream"), ("a", "cream"), ("ice cream", "a"), ("cream", "a")]
     found = pairs_in(text, [*first, "ice cream", "cream"])
     assert found == [*itertools.permutations(first, 2), *second]
-    [query] = term_queries("A is here! So is B.", 2, Terms(first))
+    [query] = term_queries("A isn't. So is B! And A?", 2, Terms(first))
     assert query.refusal == {"reason": "no_terms"}
 
 

@@ -26,7 +26,8 @@ MAX_PARTNERS = 20  # The later occurrences that each one is paired with.
 
 _SENTENCE_END = re.compile(
     r"""(?xi)
-      (?: (?<!\b[a-z]) (?<!\b(?:mr|ms|dr|st|vs)) (?<!\b(?:mrs|fig)) (?<!\bprof) \.
+      (?: (?<![\s.(][a-z]) (?<!^[a-z]) (?<!\b(?:mr|ms|dr|st|vs)) (?<!\b(?:mrs|fig))
+          (?<!\bprof) \.
         | [?!…؟।] ) ["'\u201d\u2019)\]]{0,3} \s
     | [。\uff01\uff1f] | \n [ \t\r]* \n
     """
@@ -60,7 +61,10 @@ def marked_query(text: Text, parser: Parser) -> Query:
 
 
 def queries(
-    examples: Iterable[Sequence[Text]], parser: Parser, terms: Terms | None
+    examples: Iterable[Sequence[Text]],
+    parser: Parser,
+    terms: Terms | None = None,
+    either_order: bool = True,
 ) -> Iterator[Query]:
     """Yields the queries of all rows. With terms, each names its row by its `index`."""
     count = parser.marked_spans
@@ -68,7 +72,7 @@ def queries(
         yield from (marked_query(text, parser) for text in with_some_marks(examples, count))
         return
     for index, [text] in enumerate(examples):
-        for query in term_queries(text, count, terms):
+        for query in term_queries(text, count, terms, either_order):
             yield query._replace(names={"index": index, **query.names})
 
 
@@ -87,8 +91,15 @@ def with_some_marks(examples: Iterable[Sequence[Text]], count: int) -> Iterator[
         )
 
 
-def term_queries(text: Text, count: int, terms: Terms) -> Iterator[Query]:
-    """Yields a query for each occurrence or ordered pair. The text's own marks are dropped."""
+def term_queries(
+    text: Text, count: int, terms: Terms, either_order: bool = True
+) -> Iterator[Query]:
+    """Yields a query for each occurrence or ordered pair. The text's own marks are dropped.
+
+    Args:
+        either_order: If not, the first span is always the earlier. A model that has only learnt
+            that order would answer for the other as if it were that one.
+    """
     string, nothing = without_tags(as_string(text)), span_fields(Marked("", ()), count)
     if not string.strip():
         yield Query("", nothing)
@@ -99,7 +110,8 @@ def term_queries(text: Text, count: int, terms: Terms) -> Iterator[Query]:
     for sentence, occurrences in _by_sentence(string, found):
         choices: Iterable[tuple[Span, ...]] = zip(occurrences)
         if count == 2:
-            choices, is_whole = _pairs(occurrences)
+            pairs, is_whole = _pairs(occurrences)
+            choices = sorted([*pairs, *((b, a) for a, b in pairs if either_order)])
             has_left_out |= not is_whole
         for spans in choices:
             has_query = True
@@ -126,15 +138,15 @@ def _by_sentence(string: str, found: Sequence[Span]) -> Iterator[tuple[Span, lis
 
 
 def _pairs(spans: Sequence[Span]) -> tuple[list[tuple[Span, Span]], bool]:
-    """Returns the ordered pairs that do not overlap, and whether the limits let in all of them."""
+    """Returns the pairs that do not overlap, earlier first, and whether the limits let in all."""
     starts, is_whole = [start for start, _ in spans], True
     pairs: list[tuple[Span, Span]] = []
     for first in spans:
         after = bisect.bisect_left(starts, first[1])
         near = [s for s in spans[after : after + MAX_PARTNERS] if s[0] - first[1] <= CONTEXT]
         is_whole &= after + len(near) == len(spans)
-        pairs += (pair for second in near for pair in ((first, second), (second, first)))
-    return sorted(pairs), is_whole
+        pairs += ((first, second) for second in near)
+    return pairs, is_whole
 
 
 def _context(string: str, sentence: Span, spans: Sequence[Span]) -> Span:
