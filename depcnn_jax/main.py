@@ -22,7 +22,8 @@ from depcnn_jax.trees.errors import UserError, check_choice
 _INTRODUCTION = "Train and use syntax-aware models of sentences and sentence pairs.\n"
 _CONFIGS_AND_RECIPES = """
 Configs for your own files: classify, multilabel, regress, and for pairs of texts duplicates, rank,
-  pair_classify, pair_regress; for trees with a class on every node, classify_nodes.
+  pair_classify, pair_regress; for trees with a class on every node, classify_nodes; for texts with
+  one or two marked spans, classify_spans.
 Others: quickstart, sst5, sst5_nodes, sst2, trec, mr, cr, mpqa, quora, trecqa,
   sick_entailment, sick_relatedness, semeval2010, mams, kuake_qic, covid_pairs.
 Recipes: blend (the default for your own texts), soft_match (for duplicates and rank), pair_blend
