@@ -139,6 +139,25 @@ def tuned_syntax() -> Rows:
         yield *names, *(gains.get((*pair, key), "") for key in _TUNED_SETS)
 
 
+_SPAN_SETS = {"semeval2010": ("SemEval", "f1"), "mams": ("MAMS", "accuracy")}
+
+
+@table
+def span_syntax() -> Rows:
+    yield "set", "rows", "vectors", "parses", "over chains", "over random trees"
+    gains = {(t["condition"], t["against"]): t for t in result("span-syntax")["tests"]}
+    for condition in dict.fromkeys(condition for condition, _ in gains):
+        key, rows, vectors = condition.split("-")
+        (name, kind), study = _SPAN_SETS[key], f"span-syntax-{condition}"
+        yield (
+            name,
+            rows.replace("1000", "1,000"),
+            vectors.replace("minilm", "tuned MiniLM"),
+            link(study, score(cell(study, "parsed"), kind)),
+            *(corrected_gain(gains[condition, control]) for control in ("chain", "random")),
+        )
+
+
 _WITH_MODES = {"trec": "TREC", "sst5": "SST-5", "sst2": "SST-2", "trecqa": "TREC-QA"}
 
 
@@ -298,6 +317,21 @@ def transformers() -> Rows:
         for model, name in models.items():
             if tuned := cell(study := f"transformer-{key}-{model}"):
                 yield title, ours, name, link(study, score(tuned, kind))
+
+
+@table
+def spans() -> Rows:
+    yield "set", "model", "score"
+    for key, part, model, study in [
+        ("semeval2010", "", "default, with spaCy", "spans-semeval2010"),
+        ("semeval2010", "", "default, with no parser or download", "spans-semeval2010_no_parser"),
+        ("semeval2010", "", "`transformer`", "transformer-semeval2010-minilm"),
+        ("semeval2010", ", from 1,000 rows", "default, with spaCy", "spans-semeval2010_1000"),
+        ("mams", "", "default, with spaCy", "spans-mams"),
+        ("mams", "", "`transformer`", "transformer-mams-minilm"),
+    ]:
+        name, kind = _SPAN_SETS[key]
+        yield name + part, model, link(study, score(cell(study), kind))
 
 
 @table
