@@ -25,7 +25,9 @@ Vectors = Float[np.ndarray, "rows width"]
 Probabilities = Float[np.ndarray, "rows classes"]
 Labels = list[tuple[int, Any]]  # The place in the pool of each row that is kept, and its label.
 
-_STRANGEST = 0.02  # A pool row is dropped if it is stranger than all but this share of dev.
+# A pool row must be this close to a training row, as a share of the median closeness of dev. Unlike
+# the least in dev, that does not hang on one row, which may itself be junk.
+_LEAST_CLOSENESS = 0.55
 _NEIGHBOURS, _ROUNDS, _FROM_NEIGHBOURS = 10, 3, 0.5
 _LABELLED_WEIGHT, _MOST_WEIGHT = 5.0, 20.0
 _ROWS_AT_ONCE = 500
@@ -47,7 +49,8 @@ def label_pool(
     of_train, of_dev, of_pool = np.split(vectors, np.cumsum([len(train), len(dev)]))
     logits = logits[len(train) + len(dev) :]
 
-    least = np.quantile(_closeness(of_dev, of_train), _STRANGEST)
+    low, median = np.quantile(_closeness(of_dev, of_train), [0.05, 0.5])
+    least = min(_LEAST_CLOSENESS * median, low)  # However varied the texts are, few are lost.
     kept = np.flatnonzero((_closeness(of_pool, of_train) >= least) & ~np.isnan(logits).any(1))
     if not len(kept):
         return []
