@@ -44,7 +44,7 @@ class Familiarity:
     Attributes:
         centres: Each is the mean of five or more distinct training texts, without the words that
             only one text has. Fewer texts in all have one centre.
-        weights: One over the spread on dev of each of the two signals.
+        weights: Of the two signals, which as a rule are one over their spreads on dev.
         earlier_classes: How many classes the model had each time before it gained some. A new
             class lowers the confidence in its neighbours, whose texts are no stranger for that.
         quantiles: Of their weighted sum on dev, in rising order.
@@ -70,11 +70,13 @@ class Familiarity:
         dev: Texts,
         dev_logits: Logits,
         earlier: Self | None = None,
+        confidence_weight: float = 1.0,
     ) -> Self:
         blank = cls(np.zeros((0, train.preprocessor.vocabulary.dim), np.float16), *np.zeros((3, 0)))
         unscaled = (earlier or blank).extended(train)
         signals = unscaled._signs(task, dev, dev_logits)
         weights = 1 / np.maximum(signals.std(0), 0.1)
+        weights[1:] *= confidence_weight
         # At k / (n + 1), a new example falls below the kth of n with just that probability.
         levels = np.linspace(1, len(dev), min(len(dev), _QUANTILES)) / (len(dev) + 1)
         quantiles = np.quantile(signals @ weights, levels, method="weibull")

@@ -101,11 +101,13 @@ def test_the_baseline_and_the_first_row_are_those_of_a_run_with_no_pool(taught):
 def test_junk_stays_strange_and_a_rare_class_stays(taught):
     learnt = {example.text for example in taught.parts[-1][0] if example.by_teacher}
     shares = {name: np.mean([t in learnt for t, _ in rows]) for name, rows in taught.rows.items()}
-    assert shares["real"] > 0.75 and max(shares["junk"], shares["strays"], shares["stock"]) < 0.05
+    assert shares["real"] > 0.9 and max(shares["junk"], shares["strays"], shares["stock"]) < 0.05
     model = dj.load(taught.folder / "run")
     for name in ("junk", "strays", "stock"):
         results = model.predict(text for text, _ in taught.rows[name])
         assert np.mean([result["familiarity"] < 0.1 for result in results]) > 0.9
+    rows = [example for example in taught.parts[-1][0] if not example.by_teacher]
+    assert len(model.familiarity.centres) <= len(rows) / 5
     without = dj.load(taught.folder / "run/stages/without_pool")
     texts = [text for text, _ in taught.traffic.messages(fraud=100)]
     found = [sum(r["prediction"] == "fraud" for r in m.predict(texts)) for m in (model, without)]
@@ -291,6 +293,16 @@ def test_other_tasks_learn_the_teachers_predictions(tmp_path, task):
     assert len(learnt) > 100
     for example, result in zip(learnt, results, strict=True):
         assert example.label == pytest.approx(result["prediction"], abs=1e-4)
+
+
+def test_a_pool_with_span_columns_skips_bad_marks(tmp_path, caplog):
+    write_rows(tmp_path / "labelled.csv", spans()[:60])
+    rows = [("my card is lost", "card"), ("my card is lost", "lost"), ("no refund", "parcel")]
+    write_csv(tmp_path / "pool.csv", ["text", "span"], rows)
+    inputs = open_inputs(run_settings(config_of(tmp_path, "classify_spans:svm")))
+    texts = {example.text for example in inputs.pool.examples}
+    assert texts == {"my <e1>card</e1> is lost", "my card is <e1>lost</e1>"}
+    assert "Skipped 1 unlabelled rows" in caplog.text and "line 4" in caplog.text
 
 
 def test_an_estimator_takes_a_pool():

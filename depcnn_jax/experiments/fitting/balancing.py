@@ -18,7 +18,7 @@ def favouring_rare_classes(fitted: Fitted, train: Part, dev: Part) -> Fitted:
     """Makes a model decide as if its classes or labels were equally common."""
     task = fitted.model.fitted_task
     if isinstance(task, MultiLabel):
-        lowered = _with_lower_thresholds(task, train)
+        lowered = _with_lower_thresholds(task, train.labelled)
         return fitted._replace(model=fitted.model.replace(fitted_task=lowered))
     if isinstance(task, SoftmaxTask) and any(part.weight for part in fitted.model.linear):
         return _with_equal_priors(fitted, task, train, dev)
@@ -35,7 +35,8 @@ def _with_lower_thresholds(task: MultiLabel, train: Part) -> MultiLabel:
 
 def _with_equal_priors(fitted: Fitted, task: SoftmaxTask, train: Part, dev: Part) -> Fitted:
     """Divides each class's probability by its prior, through a linear component's bias."""
-    counts = np.bincount(task.targets(train.examples), train.sample_weights, task.outputs)
+    weights = None if train.has_taught_rows else train.sample_weights  # Those follow the teacher.
+    counts = np.bincount(task.targets(train.labelled.examples), weights, task.outputs)
     priors = np.maximum(counts, 1) / counts.sum()
     if dev.examples:  # The weighted rows may have raised a rare class's probability already.
         priors = np.maximum(priors, np.nanmean(task.probabilities(fitted.dev_logits), 0))

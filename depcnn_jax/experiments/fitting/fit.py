@@ -43,9 +43,9 @@ def fit_model(
         fitted = fit_svm_chars(inputs.blank_model(train), train, dev, inputs.learns_dev)
     else:
         fitted = fit_baseline(learner, inputs, train, validation_set)
-    train = train.labelled  # A teacher's rows become neither familiar nor closed to scoring.
     fitted = start.finished(fitted, inputs, train, dev)
 
+    train = train.labelled  # A teacher's rows may still be labelled, and scored.
     # Rows that were held out as dev chose the epoch and the calibration, and may be learnt too.
     seen = train.examples if inputs.given.dev else [*train.examples, *dev.examples]
     source = start.model.teacher_source if start.model else ""

@@ -10,6 +10,9 @@ from depcnn_jax.inference.model import Model
 from depcnn_jax.tasks.base import Logits, Scores, Task
 from depcnn_jax.training.loop import TrainResult
 
+# A student is sure of any texts from no class that its pool had, so its confidence says less.
+_CONFIDENCE_OF_A_STUDENT = 0.25
+
 
 class Fitted(NamedTuple):
     """A model, and how it came about.
@@ -41,7 +44,9 @@ def with_familiarity(
     if not dev.examples:  # Beside rows that were learnt, every new one would be strange.
         return fitted
     task = fitted.model.fitted_task
-    familiarity = Familiarity.fit(task, train.texts, dev.texts, fitted.dev_logits, earlier)
+    weight = _CONFIDENCE_OF_A_STUDENT if train.has_taught_rows else 1.0
+    texts = train.labelled.texts
+    familiarity = Familiarity.fit(task, texts, dev.texts, fitted.dev_logits, earlier, weight)
     return fitted._replace(model=fitted.model.replace(familiarity=familiarity))
 
 

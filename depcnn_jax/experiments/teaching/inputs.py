@@ -7,12 +7,11 @@ from collections.abc import Iterable, Sequence
 from depcnn_jax.experiments.fitting.inputs import Inputs
 from depcnn_jax.experiments.fitting.part import hash_examples
 from depcnn_jax.experiments.teaching import teacher
-from depcnn_jax.experiments.teaching.pool import PART, pool_layout, pool_rows, sample_pool
+from depcnn_jax.experiments.teaching.pool import PART, keep_pool, read_pool, sample_pool
 from depcnn_jax.inference import folder
 from depcnn_jax.inputs.example import Example
 from depcnn_jax.inputs.fingerprints import LearntRows
-from depcnn_jax.inputs.sources import keep_examples
-from depcnn_jax.inputs.splits import Splits, without_learnt_rows
+from depcnn_jax.inputs.splits import Splits, copy_groups, without_learnt_rows
 from depcnn_jax.inputs.text.copies import text_key
 from depcnn_jax.inputs.text.marks import unmarked
 from depcnn_jax.settings import RunSettings
@@ -55,8 +54,10 @@ class PoolInputs(Inputs):
         self._check_dev(self.splitter.with_dev(self.given) if given else self.splits())
 
         with located("data.unlabelled"):
-            rows = pool_rows(name, pool_layout(self._layout)) if pool is None else pool
-            self.pool = sample_pool(rows, name, self._check_text)
+            if pool is None:
+                self.pool = read_pool(name, self._layout, self._check_text)
+            else:
+                self.pool = sample_pool(pool, name, self._check_text)
             if not self.new_rows([*self.whole.dev, *self.whole.test]):
                 raise UserError(f"every text of {name} is a copy of a labelled row; add others")
         self._identities[PART] = hash_examples(self.pool.examples)
@@ -95,7 +96,7 @@ class PoolInputs(Inputs):
             has_chosen = self.saved_teacher.dev_rows.has(test, self.task.scores_by_query)
             dev = [*dev, *itertools.compress(test, has_chosen)]
             test = list(itertools.compress(test, ~has_chosen))
-            if 2 * len(dev) < len(test) and len(test) > 1:
+            if not self.given.dev and 2 * len(dev) < len(test) and copy_groups(test).any():
                 halves = self.splitter.assign_folds(test, 2)
                 dev += itertools.compress(test, halves == 1)
                 test = list(itertools.compress(test, halves == 0))
@@ -108,7 +109,7 @@ class PoolInputs(Inputs):
             theirs.prepare()
             theirs.prepare_texts(rows)
         self.prepare_texts(rows)
-        keep_examples(rows, self.settings.data.unlabelled, PART, pool_layout(self._layout))
+        keep_pool(self.pool, self.settings.data.unlabelled, self._layout)
         return super().prepare()
 
     def _without_leaks(self, splits: Splits) -> Splits:

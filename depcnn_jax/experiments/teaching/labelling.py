@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inference.readings import Readings
 from depcnn_jax.inputs.example import Example
-from depcnn_jax.inputs.labels import CLASSES, SETS
+from depcnn_jax.inputs.labels import SETS
 from depcnn_jax.inputs.mean_vectors import unit_rows
 from depcnn_jax.inputs.preprocessor import Texts
 from depcnn_jax.inputs.text.chunks import chunks
@@ -92,7 +92,7 @@ def weighted(
     labelled = [*train, *dev]
     own = np.full(len(labelled), np.clip(len(taught) / len(train), 1, _LABELLED_WEIGHT))
     theirs = np.ones(len(taught))
-    if task.label_kind == CLASSES:
+    if isinstance(task, SoftmaxTask) and not task.class_weights:  # Which even out the classes.
         true, guessed = task.targets(labelled), task.targets(taught)
         rows = np.maximum(np.bincount(true[: len(train)], minlength=task.outputs), 1)
         due, found = len(taught) * rows / rows.sum(), np.bincount(guessed, minlength=task.outputs)

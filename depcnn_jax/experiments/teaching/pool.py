@@ -2,6 +2,7 @@
 
 import dataclasses
 import heapq
+import json
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -10,7 +11,8 @@ from typing import NamedTuple
 from depcnn_jax.inputs.example import Example, plain
 from depcnn_jax.inputs.files.reader import Layout, read_examples
 from depcnn_jax.inputs.fingerprints import row_fingerprints
-from depcnn_jax.inputs.sources import load_examples
+from depcnn_jax.inputs.sources import keep_examples, load_examples
+from depcnn_jax.support.prepared import Source
 from depcnn_jax.support.progress import progress
 from depcnn_jax.trees.errors import UserError
 from depcnn_jax.trees.tree import Text, as_string
@@ -35,21 +37,20 @@ class Pool(NamedTuple):
     is_sample: bool
 
 
-def pool_layout(layout: Layout) -> Layout:
-    """Returns how to read the texts alone of a file like the labelled ones."""
-    renamed = {role: layout.columns[role] for role in layout.roles}
-    return dataclasses.replace(
-        layout, renamed=renamed, decimal_mark="", id_column="", kept_columns=()
-    )
-
-
-def pool_rows(name: str, layout: Layout) -> Iterable[Example]:
-    """Streams a file's rows. Of an absent one, it gives what `prepare` kept, or says it is gone."""
-    if name == "-" or Path(name).expanduser().exists():
-        return read_examples(name, layout, need_labels=False)
+def read_pool(name: str, layout: Layout, check: Callable[[Text], None]) -> Pool:
+    """Reads the texts of a file that is laid out as the labelled ones, or what `prepare` kept."""
     if name.startswith("tfds:"):
         raise UserError(f"{name} is no file; name one that has the texts")
-    return load_examples(name, PART, layout)
+    layout = _for_texts(layout)
+    if not Path(name).expanduser().exists() and (size := _size_of(name).recall()):
+        return Pool(load_examples(name, PART, layout), *json.loads(size))
+    return sample_pool(read_examples(name, layout, need_labels=False), name, check)
+
+
+def keep_pool(pool: Pool, name: str, layout: Layout) -> None:
+    """Keeps what `read_pool` read, for machines that cannot read it."""
+    keep_examples(pool.examples, name, PART, _for_texts(layout))
+    _size_of(name).record(json.dumps([pool.rows, pool.is_sample]))
 
 
 def sample_pool(rows: Iterable[Example], name: str, check: Callable[[Text], None]) -> Pool:
@@ -95,3 +96,14 @@ def sample_pool(rows: Iterable[Example], name: str, check: Callable[[Text], None
 
 def _characters(example: Example) -> int:
     return sum(len(as_string(text)) for text in example.texts)
+
+
+def _for_texts(layout: Layout) -> Layout:
+    renamed = {role: layout.columns[role] for role in layout.roles}
+    return dataclasses.replace(
+        layout, renamed=renamed, decimal_mark="", id_column="", kept_columns=()
+    )
+
+
+def _size_of(name: str) -> Source:
+    return Source(f"the size of {name}", str(Path(name).expanduser().absolute()))
