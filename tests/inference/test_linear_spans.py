@@ -220,7 +220,7 @@ def test_the_estimator_is_cross_validated_and_pickled(aspects):
 
 
 def test_the_estimator_passes_over_no_wrong_marks(aspects):
-    with pytest.raises(dj.UserError, match="text 2: the text marks 0 spans"):
+    with pytest.raises(dj.UserError, match="text 2: the text marks no span"):
         aspects.predict([NEW[0][0], "the soup was good"])
     with pytest.raises(dj.UserError, match="marked spans take one class each"):
         dj.TextRegressor().fit([text for text, _ in NEW], [1.0, 2.0])
