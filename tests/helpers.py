@@ -186,6 +186,15 @@ def awkward_trees(kind, seed=0):
     return list(map(read_brackets, strings))
 
 
+def marked_trees():
+    """The awkward dependency trees, whose first word is one span and whose last two are another."""
+    trees = []
+    for tree in awkward_trees("dependency"):
+        places = np.arange(len(tree.words))
+        trees.append(tree.with_features({"span1": places == 0, "span2": places[::-1] < 2}))
+    return trees
+
+
 def write_question_trees(path):
     """Writes the quickstart's questions with random brackets."""
     rng = np.random.default_rng(0)

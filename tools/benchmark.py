@@ -55,6 +55,7 @@ ROWS = {
     "ctbcnn": Row("sst5:ctbcnn"),
     "tree_lstm": Row("sst5:tree_lstm"),
     "best": Row("sst5:best"),
+    "semeval": Row("semeval2010:best"),
     "quora": Row("quora"),
     "predict": Row("sst5", work="predict"),
     "transformer": Row("classify:transformer", _BANKING77, examples=1600),
@@ -91,8 +92,7 @@ def write_task(row: Row, arguments: argparse.Namespace, folder: Path) -> list[st
         config.vectors = arguments.vectors
         config.parser = "given" if config.parser == "given" else arguments.parser
         preprocessor, sample, _ = sides.training_sample(config, most)
-    dataset, labels = sample.dataset, sample.targets
-    data = {**vars(dataset.corpora[0]), "features": dataset.features, "labels": labels}
+    data = sides.as_arrays(sample.dataset, sample.targets)
     (folder / "jax").write_bytes(pickle.dumps((config.to_dict(), preprocessor, sample)))
     (folder / "torch").write_bytes(pickle.dumps((config.to_dict(), data)))
     return (

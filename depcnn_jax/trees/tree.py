@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
@@ -114,8 +115,14 @@ class Tree:
         return ends[:max_words][-1]
 
     def _checked_features(self, features: Mapping[str, Sequence[float]]) -> dict[str, tuple]:
-        checked = {name: tuple(map(float, values)) for name, values in features.items()}
-        for name, values in checked.items():
+        checked = {}
+        for name, given in features.items():
+            try:
+                values = checked[name] = tuple(map(float, given))
+            except (TypeError, ValueError):
+                values = (math.nan,)
+            if not all(map(math.isfinite, values)):
+                raise self._error(f"a value of {name} that is no finite number")
             if len(values) != len(self.words):
                 raise self._error(f"{len(values)} values of {name} for {len(self.words)} words")
         return checked

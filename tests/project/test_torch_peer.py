@@ -1,10 +1,14 @@
 """The benchmark is fair only if its PyTorch side is the same model."""
 
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
 import torch
-from helpers import awkward_trees, fit_preprocessor, network_for
+from helpers import awkward_trees, fit_preprocessor, marked_trees, network_for
+from sides import as_arrays
+from torch_encoders import PLACES
 from torch_peer import Peer
 
 import depcnn_jax as dj
@@ -44,6 +48,10 @@ def in_torch_layout(params):
         arrays |= {f"convs.{n}.bias": encoder[f"conv{n}"]["bias"] for n in range(2)}
     if words := encoder.get("words"):
         arrays |= {"words.weight": words["kernel"].T, "words.bias": words["bias"]}
+    if marks := params.get("marks"):
+        arrays = {f"hybrid.{name}": array for name, array in arrays.items()}
+        tables = [np.column_stack([marks[name], marks[f"{name}_logits"]]) for name in PLACES]
+        arrays["table"] = np.vstack(tables)
     weights |= {f"encoder.{name}": array for name, array in arrays.items()}
     return {name: torch.tensor(array) for name, array in weights.items()}
 
@@ -57,6 +65,7 @@ def in_torch_layout(params):
         ("classify", {"encoder": "ctbcnn"}, {}),
         ("classify", {"encoder": "tree_lstm", "dropout_by_word": True}, {}),
         ("classify", {"encoder": "hybrid", "layers": 2}, {}),
+        ("classify_spans", {"encoder": "hybrid", "layers": 2, "vector_norm": 6.0}, {}),
         ("duplicates", {"overlap_features": True}, {}),
     ],
     ids=str,
@@ -64,12 +73,15 @@ def in_torch_layout(params):
 def test_both_sides_have_the_same_losses_from_the_same_weights(task, model, train):
     kind = "constituency" if model.get("encoder") == "ctbcnn" else "dependency"
     sides = [awkward_trees(kind, seed) for seed in range(1 + (task == "duplicates"))]
+    sides = [marked_trees()] if task == "classify_spans" else sides
     examples, labels = (
         list(zip(*sides, strict=True)),
         np.resize([0, 1, 1, 0, 1, 0, 0], len(sides[0])),
     )
     preprocessor = fit_preprocessor(examples, task, dim=5, filters=4, max_length=50, **model)
     fitted = TASKS[task](classes=("0", "1"))
+    if task == "classify_spans":
+        preprocessor = dataclasses.replace(preprocessor, marked_spans=2)
     dataset, network = preprocessor.encode(examples), network_for(preprocessor, fitted)
     params = jax.device_get(init_params(network, preprocessor, jax.random.key(0)))
     train = {**dj.default_config().train, "learning_rate": 0.01, **train}
@@ -77,7 +89,7 @@ def test_both_sides_have_the_same_losses_from_the_same_weights(task, model, trai
     ours = Trainer(
         network, params, TrainingSet(dataset, labels, fitted), TrainSettings(**train), seed=0
     )
-    data = {**vars(dataset.corpora[0]), "features": dataset.features, "labels": labels}
+    data = as_arrays(dataset, labels)
     theirs = Peer({"task": task, "model": preprocessor.settings.to_dict(), "train": train}, data)
     theirs.network.load_state_dict(in_torch_layout(params), strict=False)
     for epoch in range(5):

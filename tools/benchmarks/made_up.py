@@ -20,6 +20,7 @@ from depcnn_jax.settings import ModelSettings
 from depcnn_jax.tasks.base import Task
 from depcnn_jax.tasks.classify import Classify
 from depcnn_jax.tasks.matching import Duplicates
+from depcnn_jax.tasks.spans import ClassifySpans
 from depcnn_jax.training.objective import TrainingSet
 from depcnn_jax.training.settings import TrainSettings
 from depcnn_jax.training.trainer import Trainer
@@ -40,6 +41,7 @@ class Shape(NamedTuple):
 TREC = Shape(4907, 10, 37, 12_000, 6)
 SHAPES = {"trec": TREC, "sst5": Shape(8544, 19, 52, 20_000, 5)}
 SHAPES["quora"] = Shape(10_000, 13, 60, 30_000, 2)
+SHAPES["semeval2010"] = Shape(7200, 19, 97, 22_000, 19)
 PHRASES = Shape(10_000, 8, 52, 20_000, 5)  # Those of SST.
 
 
@@ -51,12 +53,15 @@ def training_set(config: ConfigDict, shape: Shape = TREC) -> tuple[Preprocessor,
     """Texts have words that are drawn by Zipf's law, and random trees."""
     rng, settings = np.random.default_rng(0), ModelSettings.from_dict(config.model.to_dict())
     are_pairs = config.task == "duplicates"
-    task = (Duplicates if are_pairs else Classify)(classes=tuple(map(str, range(shape.classes))))
+    classes = tuple(map(str, range(shape.classes)))
+    task: Task = (Duplicates if are_pairs else Classify)(classes=classes)
     lengths = rng.gamma(7, shape.length / 7, shape.examples * (2 if are_pairs else 1))
     lengths = np.clip(lengths.round().astype(int), 3, shape.longest)
     drawn = np.split(_zipf(rng, shape.words, lengths.sum()), np.cumsum(lengths)[:-1])
     make = _dependencies if ENCODERS[settings.encoder].trees == "dependency" else _constituents
     trees = [make(rng, [f"w{word}" for word in words]) for words in drawn]
+    if config.task == "classify_spans":
+        task, trees = ClassifySpans(classes=classes, spans=2), [_marked(rng, t) for t in trees]
     examples: list[tuple] = (
         [*zip(trees[::2], trees[1::2], strict=True)] if are_pairs else [*zip(trees)]
     )
@@ -116,6 +121,11 @@ def _zipf(rng: np.random.Generator, kinds: int, count: int) -> np.ndarray:
 def _dependencies(rng: np.random.Generator, words: list[str]) -> dj.Tree:
     parents = [-1, *(int(rng.integers(node)) for node in range(1, len(words)))]
     return dj.Tree(words, parents, [f"r{n}" for n in _zipf(rng, RELATIONS, len(words))])
+
+
+def _marked(rng: np.random.Generator, tree: dj.Tree) -> dj.Tree:
+    order = rng.permutation(len(tree.words))
+    return tree.with_features({"span1": (order == 0).tolist(), "span2": (order == 1).tolist()})
 
 
 def _constituents(rng: np.random.Generator, words: list[str]) -> dj.Tree:

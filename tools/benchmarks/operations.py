@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from depcnn_jax.models.marks import Marks
 from depcnn_jax.trees.batch import Batch
 from depcnn_jax.trees.dataset import Dataset, shuffled_batches
 
@@ -22,9 +23,8 @@ def in_a_round(work: str, config: Mapping[str, Any], dataset: Dataset) -> float:
         return 2.0 * words * dim * model["filters"] * sum(model["windows"])
     [picks] = shuffled_batches(dataset.lengths, size, 1, np.random.default_rng(0))
     [batches] = dataset.pack(picks, dataset.usual_capacity(size, 1)).batches
-    return 2.0 * MULTIPLICATIONS[model["encoder"]](
-        model, batches, dim, model["embedding"] != "static"
-    )
+    count = _marked_hybrid if "span1" in batches.features else MULTIPLICATIONS[model["encoder"]]
+    return 2.0 * count(model, batches, dim, model["embedding"] != "static")
 
 
 def _distinct(chosen: Any, *keys: Any) -> int:
@@ -83,6 +83,13 @@ def _hybrid(model: Mapping[str, Any], batches: Batch, dim: int, trained: bool) -
     width = model["filters"]
     rows = int(batches.lengths.sum()) * (3 * model["layers"] - 1) + _texts(batches)
     return _words(batches) * (2 + trained) * dim * width + rows * 5 * width * 2 * width
+
+
+def _marked_hybrid(model: Mapping[str, Any], batches: Batch, dim: int, trained: bool) -> int:
+    """Each node has a row of its own, whose weight needs a gradient."""
+    width = model["filters"]
+    per_node = (dim + Marks.width) * width + model["layers"] * 5 * width * 2 * width
+    return 3 * int(batches.lengths.sum()) * per_node
 
 
 MULTIPLICATIONS = {"depcnn": _depcnn, "dtbcnn": _dtbcnn, "ctbcnn": _ctbcnn}

@@ -35,6 +35,13 @@ def training_sample(config: Any, most: int) -> tuple[Any, Any, list[str]]:
     return preprocessor, TrainingSet(dataset, task.targets(train.examples)[picks], task), texts
 
 
+def as_arrays(dataset: Any, labels: np.ndarray) -> dict[str, Any]:
+    """Returns a dataset as PyTorch's side reads it."""
+    [corpus] = dataset.corpora
+    of_examples = {"features": dataset.features, "labels": labels}
+    return {**vars(corpus), "node_features": corpus.features, **of_examples}
+
+
 def serve(name: str, work: str, folder: Path, pipe: Connection) -> None:
     """Answers questions until the pipe closes."""
     os.environ |= {

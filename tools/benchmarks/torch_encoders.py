@@ -16,6 +16,11 @@ from torch import Tensor, nn
 Data = Mapping[str, np.ndarray]
 Places = Int[np.ndarray, " nodes"]
 
+# The range of each of a word's places beside two marked spans, and the width of their embeddings.
+PLACES = {"path_distance": (0, 5), "span1_distance": (0, 8), "span2_distance": (0, 8)}
+PLACES |= {"span1_offset": (-10, 10), "span2_offset": (-10, 10)}
+_EMBEDDED = 32
+
 
 class DepCNN(nn.Module):
     """Reads batches that are padded to their longest text."""
@@ -216,11 +221,15 @@ class Hybrid(OnForests):
         ]
 
     def forward(self, vectors: Float[Tensor, "distinct dim"], *rest: Any) -> Tensor:
-        index, joined, heads, relations, segments, texts = rest
+        index, *forest, segments, texts = rest
         features = self.words(self.dropout(vectors)).index_select(0, index)
+        return pool(self.convolve(features, forest), segments, texts, relu=False)
+
+    def convolve(self, features: Tensor, forest: list[Tensor], weights: Any = None) -> Tensor:
+        joined, heads, relations = forest
         features = F.dropout1d(features, self.word_dropout, self.training)
         for norm, conv, (down, up) in zip(self.norms, self.convs, self.scales, strict=True):
-            normed = norm(features)
+            normed = norm(features) if weights is None else weights * norm(features)
             sent = up.index_select(0, relations) * normed / 2
             seen = [
                 normed,
@@ -231,7 +240,51 @@ class Hybrid(OnForests):
                 normed.new_zeros(len(normed) + 1, self.width).index_add(0, heads, sent)[:-1],
             ]
             features = features + F.glu(conv(torch.cat(seen, 1)))
-        return pool(features, segments, texts, relu=False)
+        return features
+
+
+class MarkedHybrid(nn.Module):
+    """That encoder on two marked spans. As in this package, their distances are taken beforehand.
+
+    One table holds each place's embedding, and in its last column the logit of its weight.
+    """
+
+    def __init__(self, model: Mapping[str, Any], data: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.hybrid, features = Hybrid(model, data), data["node_features"]
+        self.hybrid.words = nn.Linear(self.hybrid.dim + _EMBEDDED, self.hybrid.width)
+        self.width = 3 * self.hybrid.width + 2 * self.hybrid.dim
+        columns, rows = [], 0
+        for name, (low, high) in PLACES.items():
+            columns.append(features[name].clip(low, high) - low + rows)
+            rows += high - low + 1
+        self.places = np.stack(columns, 1).astype(np.int64)
+        self.marks = np.stack([features["span1"], features["span2"]], 1)
+        self.table = nn.Parameter(0.2 * torch.randn(rows, _EMBEDDED + 1))
+
+    def penalized(self) -> list[nn.Parameter]:
+        return self.hybrid.penalized()
+
+    def batch(self, texts: Int[np.ndarray, " texts"]) -> list[Any]:
+        nodes, _, _, segments = self.hybrid.forest(texts)
+        marked, span = self.marks[nodes].nonzero()
+        cells = 2 * segments[marked] + span
+        shares = (1 / np.bincount(cells)[cells, None]).astype("f")
+        return [*self.hybrid.batch(texts), self.places[nodes], marked, cells, shares]
+
+    def forward(self, vectors: Float[Tensor, "distinct dim"], *rest: Any) -> Tensor:
+        (index, *forest, segments, texts, places, marked, cells, shares), hybrid = rest, self.hybrid
+
+        def span_means(rows: Tensor) -> Tensor:
+            means = rows.new_zeros(2 * texts, rows.shape[1])
+            return means.index_add(0, cells, shares * rows.index_select(0, marked)).view(texts, -1)
+
+        embedded, logits = F.embedding_bag(places, self.table, mode="sum").split(_EMBEDDED, 1)
+        words, weights = vectors.index_select(0, index), torch.sigmoid(logits)
+        features = hybrid.words(hybrid.dropout(weights * torch.cat([words, embedded], 1)))
+        features = hybrid.convolve(features, forest, weights)
+        pooled = pool(weights * features, segments, texts, relu=False)
+        return torch.cat([pooled, span_means(words), span_means(features)], 1)
 
 
 ENCODERS: dict[str, Any] = {"depcnn": DepCNN, "dtbcnn": DTBCNN, "ctbcnn": CTBCNN}

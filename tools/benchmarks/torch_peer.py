@@ -1,7 +1,7 @@
 """The network and its training as a good PyTorch user would write them: the benchmark's other side.
 
 This imports no JAX, so that its time and memory are its own. `data` holds the arrays of a `Corpus`,
-with the examples' `features` and `labels`, and `config` is a config as a dict.
+with its `node_features` and the examples' `features` and `labels`. `config` is a config as a dict.
 """
 
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from jaxtyping import Float, Int
 from torch import Tensor, nn
-from torch_encoders import ENCODERS
+from torch_encoders import ENCODERS, MarkedHybrid
 
 _TEXTS_PER_PREDICTION = 128
 
@@ -25,12 +25,15 @@ class Network(nn.Module):
         model, self.pairs = config["model"], config["task"] == "duplicates"
         table = torch.zeros(int(data["words"].max()) + 1, data["vectors"].shape[1])
         table[data["words"]] = torch.tensor(data["vectors"])
+        if model["vector_norm"]:
+            table = model["vector_norm"] * F.normalize(table)
         frozen, sparse = model["embedding"] == "static", config["train"]["optimizer"] == "lazy_adam"
         self.embedding = nn.Embedding.from_pretrained(table, frozen, padding_idx=0, sparse=sparse)
         self.second = None
         if model["embedding"] == "multi":
             self.second = nn.Embedding.from_pretrained(table.clone())
-        self.encoder = ENCODERS[model["encoder"]](model, data)
+        has_spans = config["task"] == "classify_spans"
+        self.encoder = (MarkedHybrid if has_spans else ENCODERS[model["encoder"]])(model, data)
         self.dropout, width = nn.Dropout(model["dropout"]), self.encoder.width
         if self.pairs:
             self.similarity = nn.Parameter(torch.zeros(width, width))
