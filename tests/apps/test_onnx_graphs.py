@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 from depcnn_jax.apps.exporting.onnx_graphs.builder import Untranslatable
 from depcnn_jax.apps.exporting.onnx_graphs.writer import GraphWriter
 from depcnn_jax.inference.runtime.graphs import Graph
+from depcnn_jax.ops.distance import path_distances, tree_distances
 from depcnn_jax.ops.pooling import k_slot_pool, max_pool, three_slot_pool
 from depcnn_jax.transformer.architecture import ACTIVATIONS
 
@@ -43,6 +44,8 @@ GROUPS = {
     "checked_ops": lambda x, n: [
         k_slot_pool(ROWS, n == n),
         three_slot_pool(ROWS, 0 * n, n == n),
+        tree_distances(n // 99 + jnp.arange(8) // 2, n == 9),
+        path_distances(n // 99 + jnp.arange(8) // 2, n == 9, n == -5),
         max_pool(ROWS, n, 5),  # Out of range, and so NaN.
     ],
     "integers": lambda x, n: [n // 2, n % 3, -n // 4, n & 6, n**2, jnp.cumsum(n), (n > 0).any()],

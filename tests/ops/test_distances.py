@@ -47,7 +47,8 @@ def random_texts(count=150):
     rng = np.random.default_rng(0)
     for size in rng.integers(1, 17, count):
         parents = random_parents(rng, size, roots=rng.choice([1, 1, 3]))
-        yield (parents if rng.random() < 0.8 else np.arange(-1, size - 1)), *rng.random((2, size)) < 0.2
+        span1, span2 = rng.random((2, size)) < 0.2
+        yield (parents if rng.random() < 0.8 else np.arange(-1, size - 1)), span1, span2
 
 
 def test_padded_rows_under_jit_and_vmap():

@@ -297,7 +297,7 @@ def test_pairs(typed):
 
 
 def test_writing_an_encoder(typed, printed, cli, registries, monkeypatch):
-    encoder, check, inspect, _ = blocks("encoders.md", "python")
+    encoder, check, inspect, *_ = blocks("encoders.md", "python")
     compare, train = blocks("encoders.md", "bash")
     Path("attend.py").write_text(encoder)
     monkeypatch.syspath_prepend(Path.cwd())
@@ -320,6 +320,10 @@ def test_writing_an_encoder(typed, printed, cli, registries, monkeypatch):
     assert "The file of the encoder has changed" in log
     with pytest.raises(AssertionError, match=r"differs in inputs\.encoder"):
         typed(train)
+
+
+def test_your_own_features(printed, registries):
+    assert printed(blocks("encoders.md", "python")[3]) == "[[0.75]]"
 
 
 def test_using_the_parts(printed):
