@@ -17,7 +17,8 @@ from depcnn_jax.inputs.vocabulary import Vocabulary
 from depcnn_jax.settings import ModelSettings, TransformerSettings
 from depcnn_jax.trees.corpus import Corpus
 from depcnn_jax.trees.dataset import Dataset
-from depcnn_jax.trees.distances import with_span_distances
+from depcnn_jax.trees.distances import DISTANCES, OFFSETS, PATH_DISTANCE, with_span_distances
+from depcnn_jax.trees.errors import UserError
 from depcnn_jax.trees.tree import SPAN_FEATURES, Tree
 
 if TYPE_CHECKING:
@@ -69,6 +70,18 @@ class Preprocessor:
         if self.encoders == 1:
             return [longest]
         return [self.settings.query_length or longest, longest]
+
+    def check_features(self, trees: Sequence[Tree]) -> None:
+        """Refuses training trees that all lack a feature which the encoder reads."""
+        known = {name for tree in trees for name in tree.features}
+        if spans := self.marked_spans:
+            known.update(OFFSETS[:spans], DISTANCES[:spans], [PATH_DISTANCE])
+        for name in self.node_features:
+            if name not in known:
+                raise UserError(
+                    f"{self.settings.encoder} reads the feature {name}, which no training text "
+                    f"has; put {name}=NUMBER in CoNLL-U's last column, or in Tree.features"
+                )
 
     def read(self, examples: Sequence[Sequence[Tree]]) -> "Texts":
         """Returns parsed examples as a model reads them, cut around any spans and without typos."""

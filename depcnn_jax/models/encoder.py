@@ -10,7 +10,8 @@ from depcnn_jax.trees.batch import Batch
 from depcnn_jax.trees.groups import Products
 from depcnn_jax.trees.tree import TreeKind
 
-SPAN_WEIGHT = "span_weight"  # The feature in which `Marks` gives each node's learnt weight.
+# The feature in which `Marks` gives each node's learnt weight. The space keeps it from any user's.
+SPAN_WEIGHT = "span weight"
 
 
 class Encoder(nn.Module):

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 import pytest
-from helpers import marked_trees, network_for, network_logits
+from helpers import marked_trees, network_for, network_logits, small_config
 
 import depcnn_jax as dj
 from depcnn_jax.experiments.config.checks import run_settings
@@ -161,6 +161,28 @@ def test_an_encoder_gets_the_features_that_it_names_and_no_others(monkeypatch):
     assert once.all() and not none.any()
     unnamed = preprocessor_for(task, trees, encoder="hybrid").encode(list(zip(trees)))
     assert not unnamed.corpora[0].features
+
+
+def test_vmapped_runs_learn_from_a_feature_of_conllus_last_column(registries, tmp_path):
+    dj.register_encoder("weighted")(Weighted)
+
+    def config_for(name):
+        sentences = (
+            f"# label = c{n % 2}\n1\tword\t_\t_\t_\t_\t0\troot\t_\t{name}={n % 2 * 2 - 1}\n"
+            f"2\tw{n}\t_\t_\t_\t_\t1\tdep\t_\t_\n\n"
+            for n in range(60)
+        )
+        (path := tmp_path / f"{name}.conllu").write_text("".join(sentences))
+        changes = {"data.train": str(path), "model.encoder": "weighted", "model.dropout": 0.0}
+        changes |= {"train.epochs": 8, "train.learning_rate": 0.1, "train.goal": "likelihood"}
+        return small_config(changes | {"ensemble": 2, "job.together": 2})
+
+    with pytest.raises(dj.UserError, match="reads the feature weight, which no training text has"):
+        dj.train_and_evaluate(config_for("Weight"), tmp_path / "misspelt")
+    assert dj.train_and_evaluate(config_for("weight"), tmp_path / "run")["test"]["accuracy"] == 1
+    trees = [dj.Tree(["word", "new"], [-1, 0], features={"weight": [n, 0]}) for n in (-1, 1)]
+    results = dj.load(tmp_path / "run").predict(trees)
+    assert [result["prediction"] for result in results] == ["c0", "c1"]
 
 
 def test_rebuilt_trees_keep_their_features():

@@ -188,6 +188,8 @@ class Inputs:
             model = dataclasses.replace(model, overlap_features=False, soft_matches=False)
         overlap = self.start.overlap or (Overlap.fit(labelled) if model.overlap_features else None)
         preprocessor = self.task.preprocessor(model, vocabulary, overlap, settings.transformer)
+        if settings.has_network:
+            preprocessor.check_features(trees)
         parts = list(map(Part, splits, map(preprocessor.read, parsed)))
         if settings.has_network and (cut := sum(part.texts.dataset.cut for part in parts)):
             log.warning(preprocessor.describe_cut(cut))
