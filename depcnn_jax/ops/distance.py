@@ -1,7 +1,7 @@
 """Distances in the tree from marked nodes, and from the path between two spans."""
 
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Int
+from jaxtyping import Array, ArrayLike, Int, Shaped
 
 from depcnn_jax.ops.padded import padded
 from depcnn_jax.trees.distances import Forest
@@ -10,7 +10,7 @@ from depcnn_jax.trees.distances import Forest
 @padded
 def tree_distances(
     parents: Int[ArrayLike, " nodes"],
-    marked: Bool[ArrayLike, " nodes"],
+    marked: Shaped[ArrayLike, " nodes"],
     segments: Int[ArrayLike, " nodes"] | None = None,
     texts: int = 1,
 ) -> Int[Array, " nodes"]:
@@ -36,8 +36,8 @@ def tree_distances(
 @padded
 def path_distances(
     parents: Int[ArrayLike, " nodes"],
-    span1: Bool[ArrayLike, " nodes"],
-    span2: Bool[ArrayLike, " nodes"],
+    span1: Shaped[ArrayLike, " nodes"],
+    span2: Shaped[ArrayLike, " nodes"],
     segments: Int[ArrayLike, " nodes"] | None = None,
     texts: int = 1,
 ) -> Int[Array, " nodes"]:

@@ -24,7 +24,7 @@ from depcnn_jax.trees.tree import forest
 PAIRS = ClassifySpans(classes=("a", "b"), spans=2)
 
 
-def preprocessor_for(task, trees, **changes):
+def preprocessor_for(task, trees, /, **changes):
     settings = ModelSettings(**{"filters": 4, "dropout": 0.0, **changes})
     return task.preprocessor(settings, dj.Vocabulary.fit(trees, dim=5))
 
@@ -100,7 +100,7 @@ def test_every_encoder_of_dependency_trees_takes_the_marks():
     trees = marked_trees()
     for name, encoder in ENCODERS.items():
         if encoder.trees == "dependency":
-            preprocessor = preprocessor_for(PAIRS, trees, encoder=name)
+            preprocessor = preprocessor_for(PAIRS, trees, encoder=name, filters=8)
             dataset = preprocessor.encode(list(zip(trees)))
             packed = dataset.pack(np.arange(7))
             inputs = jax.random.key(0), packed.distinct_vectors(dataset.vectors), packed
