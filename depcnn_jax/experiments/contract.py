@@ -74,7 +74,7 @@ class _Trial:
         ]
         trees = [
             tree.with_features(
-                {name: rng.random(len(tree.words)) for name in encoder.node_features}
+                {name: [*rng.random(len(tree.words))] for name in encoder.node_features}
             )
             for tree in trees
         ]

@@ -62,7 +62,7 @@ def padded(op: Callable[_P, _R]) -> Op[_P, _R]:
             arrays["vectors"] = jnp.where(is_word[..., None], vectors, 0)
 
         def on_one_row(arrays: dict[str, Any]) -> Any:
-            return op(**arrays, **given)  # type: ignore[call-arg,arg-type]
+            return op(**arrays, **given)  # type: ignore[call-arg]
 
         mapped = on_one_row
         axes = {key: 0 if array.ndim > _RANKS[key] else None for key, array in arrays.items()}
