@@ -34,12 +34,14 @@ from depcnn_jax.inference.folder import load, save
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inputs.example import Example
 from depcnn_jax.inputs.files.reader import complete
+from depcnn_jax.inputs.labels import CLASSES
 from depcnn_jax.inputs.parsers.base import checked, checked_types
 from depcnn_jax.inputs.splits import Splits
 from depcnn_jax.inputs.text.marks import has_marks
 from depcnn_jax.inputs.text.normalize import normalize
 from depcnn_jax.settings import RunSettings
 from depcnn_jax.support.errors import brief
+from depcnn_jax.tasks import TASKS
 from depcnn_jax.tasks.decoding import Result
 from depcnn_jax.tasks.evaluation.label_sets import Truth
 from depcnn_jax.tasks.multilabel import MultiLabel
@@ -74,7 +76,7 @@ class _TextEstimator(BaseEstimator):
         """Trains on labels that are spelt as in a file, where "" is none."""
         texts = checked_types(X)
         if 2 * sum(map(has_marks, texts)) > len(texts):
-            if task != "classify":
+            if TASKS[task].label_kind != CLASSES:
                 raise UserError(
                     "marked spans take one class each; give classes, or remove the tags"
                 )

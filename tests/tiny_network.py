@@ -30,5 +30,6 @@ def train(settings, epochs, task=TASK, **changes):
     """Returns the starting weights, and the loss and weights of each epoch."""
     network, preprocessor, dataset = setup(**changes)
     params = init_params(network, preprocessor, jax.random.key(0))
-    trainer = Trainer(network, params, TrainingSet(dataset, LABELS, task), settings, seed=0)
+    data = TrainingSet(dataset, LABELS, task, task.weights(LABELS))
+    trainer = Trainer(network, params, data, settings, seed=0)
     return params, [(trainer.run_epoch(epoch), trainer.params()) for epoch in range(epochs)]

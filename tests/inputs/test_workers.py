@@ -11,7 +11,6 @@ from helpers import questions
 from depcnn_jax import UserError, parse
 from depcnn_jax.inputs.parsers import workers
 from depcnn_jax.inputs.parsers.spacy_parser import SpacyParser
-from depcnn_jax.trees import tree
 
 
 def test_workers_give_the_trees_that_one_process_gives(spacy_model, tmp_path, monkeypatch):
@@ -29,7 +28,7 @@ def test_workers_give_the_trees_that_one_process_gives(spacy_model, tmp_path, mo
         return parse(texts, spacy_model), len(here)
 
     monkeypatch.setattr(SpacyParser, "_parse_batch", spy)
-    monkeypatch.setattr(tree, "CHUNK_CHARACTERS", 400)
+    monkeypatch.setattr("depcnn_jax.inputs.text.chunks.CHUNK_CHARACTERS", 400)
     monkeypatch.setattr(workers, "_BYTES_PER_WORKER", 1)
     (alone, parsed_alone), (shared, parsed_here) = parse_on(1), parse_on(2)
     assert shared == alone and parsed_alone == 80 and parsed_here < 10

@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from depcnn_jax.settings import NETWORK, RunSettings
+from depcnn_jax.tasks import TASKS
+from depcnn_jax.tasks.classify import Classify
+from depcnn_jax.tasks.matching import Duplicates, Rank
 
 DEPCNN_PAPER, TBCNN_PAPER = "Zhang, Zhang and Niu (2018)", "Mou et al. (2015)"
 
@@ -28,7 +31,7 @@ _TBCNN_SST5 = {
 }
 _TBCNN_TREC = {"dtbcnn": 96.0, "ctbcnn": 94.8}
 _NAMES = {"depcnn": "depCNN", "cnn": "the plain CNN", "dtbcnn": "d-TBCNN", "ctbcnn": "c-TBCNN"}
-_TASKS = {"quora": "duplicates", "trecqa": "rank"}
+_TASKS = {"quora": Duplicates, "trecqa": Rank}
 _CROSS_VALIDATED = ("mr", "quora")
 
 
@@ -74,7 +77,7 @@ def _benchmark(settings: RunSettings) -> str:
         is_split_alike = (data.folds, data.fold, data.split) == (10, -1, "row")
     else:
         is_split_alike = data.test == data.train and not data.folds
-    is_same_task = settings.task == _TASKS.get(name, "classify")
+    is_same_task = TASKS[settings.task] is _TASKS.get(name, Classify)
     return (
         name
         if data.train.startswith("tfds:") and is_split_alike and not data.refit and is_same_task
