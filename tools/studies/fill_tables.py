@@ -434,6 +434,19 @@ def unlabelled() -> Rows:
 
 
 @table
+def unlabelled_costs() -> Rows:
+    yield "on BANKING77", "measured"
+    measured = result("unlabelled")
+    if sizes := [run["export_megabytes"] for run in measured["runs"] if "export_megabytes" in run]:
+        yield "the student's export with `--int8`, at most", f"{max(sizes):.1f} MB"
+    if speed := measured.get("speed"):
+        yield f"the whole run, on {speed['cores']} cores", f"{speed['seconds']:.0f} s"
+        for key in ("without_pool", "teacher", "student"):
+            name = "the model without the pool" if key == "without_pool" else f"the {key}"
+            yield f"texts a second, of {name} so exported", f"{speed[key]['texts_a_second']:,.0f}"
+
+
+@table
 def wrong_labels() -> Rows:
     runs = result("labels")["audit"]
     yield "order", "average precision"

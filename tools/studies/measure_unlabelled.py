@@ -10,6 +10,7 @@ runs only if it is named, and needs an idle machine.
 import argparse
 import csv
 import json
+import logging
 import os
 import random
 import shutil
@@ -155,6 +156,8 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := {*options.cases} - {*CASES, "speed"}:
         parser.error(f"{unknown.pop()} is none of {', '.join(CASES)} or speed")
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("depcnn_jax").setLevel(logging.INFO)
     results = read_json(options.result) if options.result.exists() else {"runs": []}
     # Every case gets a first seed before any gets a second. The large teacher comes last.
     todo = [(case, seed) for seed in SEEDS for case in CASES if case in options.cases]
