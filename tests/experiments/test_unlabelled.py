@@ -329,6 +329,12 @@ def test_a_large_pool_is_sampled_whatever_its_order(monkeypatch, caplog):
     assert 120 < sum(len(example.text) for example in few) <= 200
 
 
+def test_a_remark_on_the_labels_is_made_once(files, caplog):
+    write_rows(files / "labelled.csv", Traffic(1).messages(card=30, refund=30, fraud=3))
+    dj.train_and_evaluate(config_of(files), files / "run")
+    assert caplog.text.count("hard to learn") == 1
+
+
 def test_a_pool_needs_no_column_but_the_texts(files):
     rows = [(n, *row) for n, row in enumerate(Traffic().messages(**each(20)))]
     write_csv(files / "labelled.csv", ["key", "body", "topic"], rows)

@@ -39,6 +39,7 @@ def plan(monkeypatch, tmp_path):
     write_stored.write_wordnet(tmp_path / "dict")
     monkeypatch.setenv("WNSEARCHDIR", str(tmp_path / "dict"))
     monkeypatch.setattr(grid, "Inputs", UnreadInputs)
+    monkeypatch.setattr(grid, "open_inputs", UnreadInputs)
     monkeypatch.setattr(grid, "PlannedRun", SimpleNamespace(of=lambda _, run, __: run.settings))
 
     def planned(study):

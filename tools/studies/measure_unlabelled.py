@@ -84,6 +84,8 @@ def skewed(rows: Rows, rng: random.Random) -> Rows:
 def plan(case: str, seed: int) -> tuple[str, dict[str, Any]]:
     """Writes a case's files, and returns its config and keys. A seed also draws the rows."""
     rng = random.Random(seed)
+    labelled: Rows
+    pool: Rows
     if case in SETS:
         config, train, test, keys = SETS[case]
         rows = rng.sample(rows := read(train), len(rows))

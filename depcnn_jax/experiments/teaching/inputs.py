@@ -1,8 +1,9 @@
 """The inputs of a run that has a pool, with every quick check of the pool and the teacher."""
 
+import contextlib
 import itertools
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from depcnn_jax.experiments.fitting.inputs import Inputs
 from depcnn_jax.experiments.fitting.part import hash_examples
@@ -74,7 +75,8 @@ class PoolInputs(Inputs):
             self._identities["teacher"] = theirs["encoder"]
 
     def teacher_inputs(self, settings: RunSettings) -> Inputs:
-        return Inputs(settings, self._as_read)
+        with _without_remarks():
+            return Inputs(settings, self._as_read)
 
     def new_rows(self, scored: Sequence[Example]) -> list[Example]:
         """Returns the pool without copies of labelled rows.
@@ -137,3 +139,14 @@ class PoolInputs(Inputs):
         self.parser.check_text(text)
         if self.saved_teacher:
             self.saved_teacher.parser.check_text(text)
+
+
+@contextlib.contextmanager
+def _without_remarks() -> Iterator[None]:
+    """Silences what is logged of the labelled rows, which the student's inputs have said."""
+    names = ("inputs.labels", "inputs.splits", "tasks")
+    with contextlib.ExitStack() as stack:
+        for logger in (logging.getLogger(f"depcnn_jax.{name}") for name in names):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.ERROR)
+        yield
