@@ -168,6 +168,17 @@ def test_the_claims_about_depth_and_parsers_follow_from_the_verdicts():
     assert gains == [("roles", "parsed", "chain"), ("roles", "true", "chain")]
 
 
+def test_the_claims_about_marked_spans_follow_from_the_tests():
+    tests = fill_tables.result("span-syntax")["tests"]
+    assert len(tests) == 16 and min(row["p_holm"] for row in tests) > 0.05
+    ahead = [row for row in tests if row["against"] == "chain" and row["interval"][0] > 0]
+    gains = {row["condition"]: round(100 * row["mean"], 1) for row in ahead}
+    assert gains == {"semeval2010-1000-static": 3.1, "semeval2010-all-static": 1.6}
+    for study in (f"span-syntax-{condition}" for condition in gains):
+        parsed, chain = (fill_tables.cell(study, trees)["runs"] for trees in ("parsed", "chain"))
+        assert all(p["test"]["f1"] > c["test"]["f1"] for p, c in zip(parsed, chain, strict=True))
+
+
 def test_the_generated_label_follows_from_the_tree():
     kinds = {noun: kind for kind, nouns in derived_sets.NOUNS.items() for noun in nouns}
     rng = random.Random(0)
