@@ -124,6 +124,8 @@ class NetworkStep:
 
     @jax.jit(static_argnums=0)
     def first_state(self, params: Params, values: Hyperparameters) -> LazyState:
+        # A weakly typed parameter would change its type in the first call, and compile a second.
+        params = jax.tree.map(lambda array: array.astype(array.dtype), params)
         state = LazyState.create(params, self._optimizer(values, 1.0), self.average)
         return state.with_averages_current() if self._has_lazy_rows(params) else state
 

@@ -152,6 +152,7 @@ def test_an_epoch_of_several_calls_takes_each_step_once_in_one_program(caplog):
     network, preprocessor, _ = setup()
     dataset = preprocessor.encode(list(zip(awkward_trees("dependency") * 19)))  # 133 texts
     params = init_params(network, preprocessor, jax.random.key(0))
+    params["head"]["output"]["bias"] = jnp.full(3, 0.0)  # Weakly typed, as a user's may be.
     settings = dataclasses.replace(SGD, batch_size=1, optimizer="adam", learning_rate=0.01)
     trainer = Trainer(
         network, params, TrainingSet(dataset, np.tile(LABELS, 19), TASK), settings, seed=0
