@@ -35,7 +35,7 @@ from depcnn_jax.inference.model import Model
 from depcnn_jax.inputs.example import Example
 from depcnn_jax.inputs.files.reader import complete
 from depcnn_jax.inputs.labels import CLASSES
-from depcnn_jax.inputs.parsers.base import checked, checked_types
+from depcnn_jax.inputs.parsers.base import checked_types
 from depcnn_jax.inputs.splits import Splits
 from depcnn_jax.inputs.text.marks import has_marks
 from depcnn_jax.inputs.text.normalize import normalize
@@ -108,11 +108,13 @@ class _TextEstimator(BaseEstimator):
     def _results(self, X: Iterable[Text]) -> list[Result]:
         """An array has no place for a reason, so wrong marks are not passed over."""
         texts = checked_types(X)
-        if self.model_.fitted_task.marked_spans:
-            checked(texts, self.model_.parser)
-        else:
+        if not self.model_.fitted_task.marked_spans:
             _warn_of_tags(texts)
-        return self.model_.predict(texts)
+        results = self.model_.predict(texts)
+        for number, result in enumerate(results, 1):
+            if "marks_error" in result:  # An array of labels has no null.
+                raise UserError(f"text {number}: {result['marks_error']}")
+        return results
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -70,7 +70,7 @@ class Model(Predictor):
             raise UserError(f"the limit is {MAX_EXPLAINED:,} texts or pairs; explain fewer at once")
         if not self.fitted_task.marked_spans:
             return self.explain_trees(self.parser.parse_groups(examples))
-        asked = list(queries(examples, self.parser))
+        asked = list(queries(examples, self.parser, order=self.fitted_task.span_order))
         explanations = self.explain_trees(self.parser.parse_groups([(q.text,) for q in asked]))
         return Explanations(
             dataclasses.replace(explanation, marks_error=query.refusal.get("marks_error"))

@@ -1,5 +1,6 @@
 """From texts to results: the part of a trained model that needs no JAX, which an export ships."""
 
+import collections
 import copy
 import dataclasses
 import functools
@@ -15,7 +16,7 @@ from depcnn_jax.inference.abstention import Abstention
 from depcnn_jax.inference.component import Component
 from depcnn_jax.inference.familiarity import DriftCheck, Familiarity
 from depcnn_jax.inference.readings import Readings
-from depcnn_jax.inference.spans.queries import queries
+from depcnn_jax.inference.spans.queries import order_fault, queries
 from depcnn_jax.inference.spans.terms import Terms, as_terms
 from depcnn_jax.inputs.parsers.base import Parser, checked
 from depcnn_jax.inputs.preprocessor import Preprocessor, Texts
@@ -238,7 +239,7 @@ class Predictor:
             yield from self._stream(examples, options, paused)
             return
         terms = None if options.terms is None else as_terms(options.terms)
-        asked = queries(examples, self.parser, terms, self.fitted_task.knows_either_order)
+        asked = queries(examples, self.parser, terms, self.fitted_task.span_order)
         behind, ahead = itertools.tee(asked)
         results = self._stream(((query.text,) for query in ahead), options, paused)
         for result, query in zip(results, behind, strict=True):
@@ -259,9 +260,12 @@ class Predictor:
     ) -> Iterator[tuple[Texts, Logits]]:
         """Yields the examples as they were read, and their logits, a chunk at a time.
 
-        While `paused` says that the next example would be waited for, none is held back.
+        While `paused` says that the next example would be waited for, none is held back. A pair of
+        spans in an order that the model has not learnt is read as an empty text.
         """
         cut = 0
+        if order := self.fitted_task.span_order:
+            examples = _in_order(examples, order)
         running: list[tuple[Texts, Callable[[], Logits]]] = []
         for chunk in chunks(examples, _spelt, paused, self._chunk_characters):
             texts = self.preprocessor.read(self.parser.parse_groups(chunk))
@@ -296,6 +300,15 @@ class Predictor:
         with located(f"pair {number}"):
             check_pair(pair)
             return checked(pair, self.parser)
+
+
+def _in_order(examples: Iterable[Sequence[Text]], order: int) -> Iterator[Sequence[Text]]:
+    faults = collections.Counter[str]()
+    for [text] in examples:
+        faults[fault := order_fault(text, order)] += 1
+        yield ("" if fault else text,)
+    for fault in filter(None, faults):
+        log.warning("%d rows get no prediction, as %s", faults[fault], fault)
 
 
 def _spelt(texts: Sequence[Text]) -> str:

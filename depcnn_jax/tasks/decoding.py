@@ -34,9 +34,9 @@ class Decoder:
         return 0
 
     @property
-    def knows_either_order(self) -> bool:
-        """Whether it has learnt from any text whose second span comes before the first."""
-        return True
+    def span_order(self) -> int:
+        """1 if it has learnt only pairs with e1 before e2, -1 if only the reverse, or else 0."""
+        return 0
 
     @classmethod
     def is_for_pairs(cls) -> bool:

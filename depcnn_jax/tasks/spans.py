@@ -13,6 +13,9 @@ from depcnn_jax.tasks.base import Result, register_task
 from depcnn_jax.tasks.classify import Classify
 from depcnn_jax.trees.errors import UserError
 
+# Fewer rows than both, such as a few whose tags were swapped by mistake, do not teach an order.
+_ROWS_OF_AN_ORDER, _SHARE_OF_AN_ORDER = 50, 0.05
+
 
 @register_task("classify_spans")
 class ClassifySpans(Classify):
@@ -20,10 +23,12 @@ class ClassifySpans(Classify):
 
     Attributes:
         spans: How many each text marks, as the training file has it.
-        has_reversed: Whether any training row has its second span before its first.
+        has_in_order: Whether it has learnt enough rows with the first span before the second.
+        has_reversed: Likewise with the second before the first.
     """
 
     spans: int = 1
+    has_in_order: bool = True
     has_reversed: bool = True
 
     options = tuple(key for key in Classify.options if key != "data.phrases")
@@ -34,12 +39,13 @@ class ClassifySpans(Classify):
         return self.spans
 
     @property
-    def knows_either_order(self) -> bool:
-        return self.has_reversed
+    def span_order(self) -> int:
+        return self.has_in_order - self.has_reversed
 
     def warm_start(self, earlier: Self) -> Self:
-        has_reversed = self.has_reversed or getattr(earlier, "has_reversed", False)
-        return super().warm_start(earlier).replace(has_reversed=has_reversed)
+        names = ("has_in_order", "has_reversed")
+        known = {name: getattr(self, name) or getattr(earlier, name, False) for name in names}
+        return super().warm_start(earlier).replace(**known)
 
     def record(self, example: Example, result: Result) -> Result:
         """Gives the text without tags, since the offsets of its spans count none."""
@@ -61,6 +67,7 @@ class ClassifySpans(Classify):
                 f"{examples[0].source} marks no spans; put each between <e1> and </e1>, or its "
                 "words in a column that is named span"
             )
-        marked = (as_marked(example.text).spans for example in examples)
-        has_reversed = any(own != tuple(sorted(own)) for own in marked)
-        return super().infer_label_format(examples).replace(spans=spans, has_reversed=has_reversed)
+        orders = collections.Counter(as_marked(example.text).order for example in examples)
+        least = min(_ROWS_OF_AN_ORDER, _SHARE_OF_AN_ORDER * len(examples))
+        known = {"has_in_order": orders[1] >= least, "has_reversed": orders[-1] >= least}
+        return super().infer_label_format(examples).replace(spans=spans, **known)

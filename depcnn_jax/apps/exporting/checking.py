@@ -92,7 +92,8 @@ def check(model: Model, package: Path, examples: Examples, int8: bool) -> Agreem
     if not isinstance(model.parser, GivenParser):  # The model parses again what comes as a tree.
         examples = [[_without_tree(text) for text in texts] for texts in examples]
     if model.fitted_task.marked_spans:  # An empty text stands for one with bad marks.
-        examples = [(marked_query(text, model.parser).text,) for [text] in examples]
+        order = model.fitted_task.span_order
+        examples = [(marked_query(text, model.parser, order).text,) for [text] in examples]
     found = _predicted(package, examples)
     texts = model.preprocessor.read(model.parser.parse_groups(examples))
     wanted = model.results(texts, model.logits(texts))

@@ -78,7 +78,7 @@ def write_model(model: Model, folder: Path, int8: bool) -> None:
         "decoder": decoder,
         "decoding": {field.name: getattr(task, field.name) for field in fields},
         "threshold": model.threshold,
-        "knows_either_order": task.knows_either_order,
+        "span_order": task.span_order,
         "abstention": model.abstention and dataclasses.asdict(model.abstention),
         "familiarity": model.familiarity and _write_familiarity(model.familiarity, writer),
         "parser": _write_parser(model.parser, folder),

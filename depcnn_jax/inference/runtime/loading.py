@@ -123,7 +123,7 @@ def _read(path: Path) -> Any:
 def _decoder(stored: Mapping[str, Any]) -> decoding.Decoder:
     members = {"name": stored["task"], "roles": tuple(stored["roles"])}
     members |= {"threshold": stored["threshold"], "marked_spans": _marked_spans(stored)}
-    members["knows_either_order"] = stored["knows_either_order"]
+    members["span_order"] = stored["span_order"]
     kind = type("Task", (DECODERS[stored["decoder"]],), members)
     return kind(**{name: as_tuples(value) for name, value in stored["decoding"].items()})
 

@@ -14,7 +14,7 @@ from depcnn_jax.inference.spans.terms import Terms
 from depcnn_jax.inputs.parsers.base import Parser
 from depcnn_jax.inputs.text.alignment import Span
 from depcnn_jax.inputs.text.excerpts import stretch
-from depcnn_jax.inputs.text.marks import Marked, has_marks, without_tags
+from depcnn_jax.inputs.text.marks import Marked, has_marks, with_inert_tags, without_tags
 from depcnn_jax.inputs.text.span_fields import as_marked, span_features, span_fields, word_offsets
 from depcnn_jax.tasks.decoding import Result
 from depcnn_jax.trees.errors import UserError
@@ -47,7 +47,21 @@ class Query(NamedTuple):
     refusal: Mapping[str, str] = {}
 
 
-def marked_query(text: Text, parser: Parser) -> Query:
+def order_fault(text: Text, order: int) -> str:
+    """Objects to a pair that is not in a model's `span_order`, or returns "".
+
+    The model would answer as if the tags were swapped, and be confidently wrong.
+    """
+    if not order or as_marked(text).order != -order:
+        return ""
+    earlier, later = ("e1", "e2")[::order]
+    return (
+        f"the model has learnt only pairs with {earlier} before {later}; swap the two spans, or "
+        "train it on rows in both orders"
+    )
+
+
+def marked_query(text: Text, parser: Parser, order: int = 0) -> Query:
     """Returns the query of a text that should mark its spans itself."""
     count = parser.marked_spans
     nothing = span_fields(Marked("", ()), count)
@@ -57,22 +71,25 @@ def marked_query(text: Text, parser: Parser) -> Query:
         parser.check_text(text)
     except UserError as error:
         return Query("", nothing, {"reason": "bad_marks", "marks_error": str(error)})
-    return Query(text, span_fields(as_marked(text), count))
+    names = span_fields(as_marked(text), count)
+    if fault := order_fault(text, order):
+        return Query("", names, {"reason": "bad_marks", "marks_error": fault})
+    return Query(text, names)
 
 
 def queries(
     examples: Iterable[Sequence[Text]],
     parser: Parser,
     terms: Terms | None = None,
-    either_order: bool = True,
+    order: int = 0,
 ) -> Iterator[Query]:
     """Yields the queries of all rows. With terms, each names its row by its `index`."""
     count = parser.marked_spans
     if not terms:
-        yield from (marked_query(text, parser) for text in with_some_marks(examples, count))
+        yield from (marked_query(text, parser, order) for text in with_some_marks(examples, count))
         return
     for index, [text] in enumerate(examples):
-        for query in term_queries(text, count, terms, either_order):
+        for query in term_queries(text, count, terms, order):
             yield query._replace(names={"index": index, **query.names})
 
 
@@ -91,14 +108,11 @@ def with_some_marks(examples: Iterable[Sequence[Text]], count: int) -> Iterator[
         )
 
 
-def term_queries(
-    text: Text, count: int, terms: Terms, either_order: bool = True
-) -> Iterator[Query]:
+def term_queries(text: Text, count: int, terms: Terms, order: int = 0) -> Iterator[Query]:
     """Yields a query for each occurrence or ordered pair. The text's own marks are dropped.
 
     Args:
-        either_order: If not, the first span is always the earlier. A model that has only learnt
-            that order would answer for the other as if it were that one.
+        order: The model's `span_order`. Unless it is 0, each pair comes in that order alone.
     """
     string, nothing = without_tags(as_string(text)), span_fields(Marked("", ()), count)
     if not string.strip():
@@ -111,7 +125,7 @@ def term_queries(
         choices: Iterable[tuple[Span, ...]] = zip(occurrences)
         if count == 2:
             pairs, is_whole = _pairs(occurrences)
-            choices = sorted([*pairs, *((b, a) for a, b in pairs if either_order)])
+            choices = sorted(pair[::way] for pair in pairs for way in (1, -1) if way != -order)
             has_left_out |= not is_whole
         for spans in choices:
             has_query = True
@@ -120,7 +134,7 @@ def term_queries(
                 read: Text = _marked_tree(text, offsets, (start, end), spans)
             else:
                 within = tuple((first - start, last - start) for first, last in spans)
-                read = Marked(string[start:end], within).tagged
+                read = Marked(with_inert_tags(string[start:end]), within).tagged
             yield Query(read, span_fields(Marked(string, spans), count))
     if has_left_out or not has_query:
         yield Query("", nothing, {"reason": "pairs_left_out" if has_left_out else "no_terms"})

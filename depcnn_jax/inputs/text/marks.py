@@ -59,6 +59,12 @@ class Marked(NamedTuple):
         return cls(text, tuple(spans))
 
     @property
+    def order(self) -> int:
+        """1 if the first span starts before the second, -1 if after it, and otherwise 0."""
+        starts = [start for start, _ in self.spans] or [0]
+        return (starts[0] < starts[-1]) - (starts[0] > starts[-1])
+
+    @property
     def tagged(self) -> str:
         """The string with its spans between tags. Where two spans touch, the end comes first."""
         ends = [(end, 0, f"</e{n}>") for n, (_, end) in enumerate(self.spans, 1)]
