@@ -78,6 +78,7 @@ FLAGS: dict[str, tuple[type, str]] = {
     "against": (str, "the saved model that --model is to replace"),
     "margin": (float, "how much lower the new model's score may be (default: 0.02; for R2, 0.05)"),
     "accept_class": (list, "a class that the new model may lack, or be worse on"),
+    "group_column": (str, "the column whose rows of one value count as one piece of evidence"),
     "int8": (bool, "stores the weights in eight bits, for a smaller export"),
     "plugin": (list, "a Python file to run first, with your own encoder, task, loss or optimiser"),
     **{
@@ -211,7 +212,7 @@ def predict(
     predict_file(loaded, input, layout, options, output, output_format)
 
 
-@_command(*_GATE, "output", "output_format", *_FOR_A_MODEL, "decimal_mark")
+@_command(*_GATE, "output", "output_format", *_FOR_A_MODEL, "decimal_mark", "group_column")
 def evaluate(model: str, input: str, **options: Any) -> int | None:
     """depcnn evaluate --model=DIR --input=FILE [--against=OLD [--margin=D] [--output=FILE.html]]
     Score a labelled file. With --against, exit with 3 unless the model is shown to be no worse.
@@ -224,7 +225,7 @@ def evaluate(model: str, input: str, **options: Any) -> int | None:
     return NOT_PASSED if "against" in options and not result["passed"] else None
 
 
-@_command("out_of_scope", *_FOR_A_MODEL)
+@_command("out_of_scope", *_FOR_A_MODEL, "group_column")
 def calibrate(model: str, input: str, max_error: float, output: str, **options: Any) -> None:
     """depcnn calibrate --model=DIR --input=FILE --max_error=E [--out_of_scope=LABEL] --output=DIR
     Save a copy of the model that abstains by itself, to keep the error of its answers within E.

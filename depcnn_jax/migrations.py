@@ -66,7 +66,8 @@ def workdir_description(stored: dict[str, Any]) -> dict[str, Any]:
 
 def per_example_results(stored: dict[str, list]) -> dict[str, list]:
     """Upgrades `evidence.json`."""
-    return {"depths": [], "columns": [], "text_ids": [], "stage_outcomes": []} | stored
+    stored = {"depths": [], "columns": [], "text_ids": [], "stage_outcomes": []} | stored
+    return {"cluster_ids": stored["text_ids"]} | stored
 
 
 def checkpoint_arrays(stored: dict[str, Any], format: int) -> dict[str, Any]:

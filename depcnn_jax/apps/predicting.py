@@ -181,11 +181,11 @@ def layout_for(model: Model, reading: Mapping[str, str]) -> Layout:
     use = f"this model {usage(model.fitted_task)}"
     layout = model.fitted_task.layout(reading, prefix="--", hint=f"; {use}")
     check_reading_flags(layout, reading, use)
-    return layout
+    return dataclasses.replace(layout, needs_group="group_column" in reading)
 
 
 def check_reading_flags(layout: Layout, reading: Mapping[str, str], reason: str) -> None:
-    columns = [f"{role}_column" for role in (*layout.columns, "id")]
+    columns = [f"{role}_column" for role in (*layout.columns, "id", "group")]
     for flag in reading:
         if flag.endswith("_column") and flag not in columns:
             taken = " and ".join(f"--{role}_column" for role in layout.roles)

@@ -260,6 +260,19 @@ def copy_groups(examples: Sequence[Example]) -> Int[np.ndarray, " examples"]:
     return _units([tuple(map(text_key, example.texts)) for example in examples], "text")
 
 
+def clusters(examples: Sequence[Example]) -> Int[np.ndarray, " examples"]:
+    """Numbers the examples from 0, alike if they err together: by copy, sentence or `group`."""
+    keys = [tuple(text_key(unmarked(text)) for text in example.texts) for example in examples]
+    return join_groups(_units(keys, "text"), examples)
+
+
+def cluster_ids(examples: Sequence[Example]) -> list[int]:
+    """Gives the rows of one sentence or `group` one hash, which no other fold gives to others."""
+    keys = [text_key(unmarked(example.text)) for example in examples]
+    units = join_groups(number_texts(keys), examples)
+    return fingerprints(keys)[np.unique(units, return_index=True)[1][units]].tolist()
+
+
 def join_groups(
     units: Int[np.ndarray, " examples"], examples: Sequence[Example]
 ) -> Int[np.ndarray, " examples"]:

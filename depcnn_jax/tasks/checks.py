@@ -68,9 +68,9 @@ def check_label_kind(
     task: Task, examples: Sequence[Example], strict: bool, is_continued: bool = False
 ) -> None:
     """Refuses labels, as the file spells them, that suit another task. Unless `strict`, warns."""
+    _check_for_spans(task, examples, strict)
     if any(example.observed_labels for example in examples):  # Only sets are read from 0s and 1s.
         return
-    _check_for_spans(task, examples, strict)
     cells = collections.Counter(example.label for example in examples)
     kind, cell, reason = _kind_of(cells, task.label_kind)
     config = _CONFIGS[("text1", "text2") if task.is_for_pairs() else ("text",)].get(kind)
@@ -88,16 +88,17 @@ def check_label_kind(
 
 
 def _check_for_spans(task: Task, examples: Sequence[Example], strict: bool) -> None:
-    """Objects to classes of whole texts, if the file's labels seem to be about their parts."""
-    if task.label_kind != CLASSES or task.is_for_pairs() or task.marked_spans:
+    """Objects to a task of whole texts, if the file's labels seem to be about their parts."""
+    if not task.label_kind or task.is_for_pairs() or task.marked_spans:
         return
     marked = [example for example in examples if has_marks(example.text)]
     labels = collections.defaultdict(set)
-    for example in examples:
+    for example in examples if task.label_kind == CLASSES else ():  # Raters' numbers may differ.
         labels[as_string(example.text)].add(example.label.casefold())
     recurring = {text for text, names in labels.items() if len(names) > 1}
     if 2 * len(marked) > len(examples):
         message = f"{marked[0].where}: the text marks spans; use --config=classify_spans"
+        message += "" if task.label_kind == CLASSES else " with one class on each row"
     elif len(recurring) >= _LEAST_RECURRING and 2 * len(recurring) > len(labels):
         where = next(e.where for e in examples if as_string(e.text) in recurring)
         message = (

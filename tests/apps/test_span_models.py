@@ -98,16 +98,51 @@ def test_terms_give_what_tags_would(model):
     assert (first["start"], first["prediction"]) == (len(long) + 4, "causes")
 
 
-def test_a_model_that_has_learnt_one_order_is_asked_about_that_alone(tmp_path):
-    """It would take the later term for the first span, and be confidently wrong."""
+def test_a_model_that_has_learnt_one_order_is_asked_about_that_alone(tmp_path, caplog):
+    """It would take the later span for the first, and be confidently wrong."""
     rows = [row for row in incidents(20) if row[1] != "is caused by"]
+    rows.append(("A <e2>storm</e2> caused <e1>this</e1>.", "causes"))  # Tagged by mistake.
     config = config_for(write_csv(tmp_path / "a.csv", ["text", "label"], rows), "svm_chars")
     dj.train_and_evaluate(config, tmp_path / "run")
-    [result] = dj.load(tmp_path / "run").predict([PLAIN], terms=["fire", "leak"])
+    model = dj.load(tmp_path / "run")
+    [result] = model.predict([PLAIN], terms=["fire", "leak"])
     assert (result["span"], result["span2"], result["prediction"]) == ("leak", "fire", "causes")
+    [result], [explanation] = model.predict([BACKWARD]), model.explain([BACKWARD])
+    assert (result["span"], result["prediction"], result["reason"]) == ("fire", None, "bad_marks")
+    assert "e1 before e2" in result["marks_error"] == explanation.marks_error
+    both = [(f"Then {text}", "causes") for text in (FORWARD, BACKWARD)]
+    scores = dj.evaluate(model, write_csv(tmp_path / "b.csv", ["text", "label"], both))
+    assert scores["accuracy"] == 0.5 and "1 rows get no prediction" in caplog.text
+
     dj.export(tmp_path / "run", folder := tmp_path / "in_order")
     program = f"import in_order; print(len(in_order.predict([{PLAIN!r}], terms=['fire', 'leak'])))"
     assert python("-c", program, cwd=folder).stdout == "1\n"
+
+
+def test_the_only_order_may_be_the_reverse():
+    texts, labels = [f"{word} {BACKWARD}" for word in "abcdefgh"], ["x", "y"] * 4
+    estimator = dj.TextClassifier("svm").fit(texts, labels)
+    [result] = estimator.model_.predict([PLAIN + " <e<e1>1>"], terms=["fire", "leak"])
+    assert (result["span"], result["span2"]) == ("fire", "leak")
+    with pytest.raises(dj.UserError, match=r"text 2: .*e2 before e1"):
+        estimator.predict([BACKWARD, FORWARD])
+
+
+def test_suggest_reads_span_columns_from_a_pipe(cli):
+    write_csv("pool.csv", ["text", "span"], [(PLAIN, span) for span in ("leak", "fire", "leak")])
+    with Path("pool.csv").open() as stdin, mock.patch("sys.stdin", stdin):
+        cli("suggest", "--input=-", "--format=csv", "--count=3", "--output=next.csv")
+    assert sorted(row["span"] for row in rows_of("next.csv")) == ["fire", "leak"]
+
+
+def test_a_task_of_whole_texts_does_not_pass_over_marks_in_silence(cli):
+    for config, label in (("regress", "1.5"), ("multilabel", "a;b")):
+        write_csv("tags.csv", ["text", "label"], [(FORWARD, label)] * 9)
+        status, _, log = cli(f"--config={config}:svm", "--config.data.train=tags.csv")
+        assert status == 1 and "classify_spans" in log
+    write_csv("words.csv", ["text", "Span", "label"], [(PLAIN, "leak", "causes")])
+    _, _, log = cli("--config=classify:svm", "--config.data.train=words.csv")
+    assert "'Span' is not read" in log
 
 
 def test_predicting_files(run, cli):

@@ -108,7 +108,7 @@ def test_a_lead_on_one_stock_message_could_be_chance():
         fields = dict.fromkeys(PerExampleResults.__dataclass_fields__, ())
         fields |= {"labels": ["a"] * 500, "guesses": ["a"] * 500, "confidence": [1.0] * 500}
         fields |= {"outcomes": [1.0] * 500, "baseline": [1.0] * 400 + [0.0] * 100}
-        results = PerExampleResults(**fields | {"text_ids": text_ids})
+        results = PerExampleResults(**fields | {"text_ids": text_ids, "cluster_ids": text_ids})
         return conclusions(TASKS["classify"](), results)["yardstick"]
 
     distinct, stock = verdict([*range(500)]), verdict([*range(400), *[400] * 100])

@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 import pytest
 
-from depcnn_jax import Tree, UserError
+from depcnn_jax import Tree, UserError, evaluate, train_and_evaluate
 from depcnn_jax.apps.labelling import audit
 from depcnn_jax.experiments.config.checks import run_settings
 from depcnn_jax.experiments.config.loading import changed_config
@@ -15,7 +15,7 @@ from depcnn_jax.experiments.fitting.linear_components import _folds
 from depcnn_jax.inputs.example import Example
 from depcnn_jax.inputs.files.reader import Layout
 from depcnn_jax.inputs.sources import load_examples
-from depcnn_jax.inputs.splits import ASSIGNMENTS, UNITS, Splits, Splitter
+from depcnn_jax.inputs.splits import ASSIGNMENTS, UNITS, Splits, Splitter, cluster_ids, clusters
 
 WORDS = ["".join(letters) for letters in itertools.product("bdfgk", "aeiou", "lmnr", "stz")]
 
@@ -84,6 +84,31 @@ def test_the_column_reaches_the_audit_and_the_inner_folds_of_a_blend(settings):
 
 def test_other_groups_make_another_run(settings):
     assert Inputs(settings()).identities != Inputs(settings(**{"data.group_column": ""})).identities
+
+
+@pytest.mark.parametrize("rows", [customers(), sentences(False), sentences(True)])
+def test_rows_that_belong_together_are_one_cluster(rows):
+    for ids in (clusters(rows), np.array(cluster_ids(rows))):
+        assert len(set(ids)) == 40 and not np.ptp(ids.reshape(-1, 3), axis=1).any()
+
+
+def test_a_few_groups_give_wide_intervals_in_a_run_and_in_the_gate(tmp_path):
+    def written(name, words):
+        lines = [f"{'xy'[n % 2]} {w},{'ab'[n % 2]},c{n // 25}\n" for n, w in enumerate(words)]
+        (tmp_path / name).write_text("".join(["text,label,customer\n", *lines]))
+        return tmp_path / name
+
+    train, test = written("train.csv", WORDS[:200]), written("test.csv", WORDS[200:])
+    keys = {"data.train": train, "data.test": test, "data.group_column": "customer"}
+    keys |= {"review.baseline": False, "review.errors": 0}
+    metrics = train_and_evaluate(changed_config("classify:svm", keys), run := tmp_path / "run")
+    wilson = [4 / (4 + 1.96**2), 1]  # Of four groups that are all right, and not of 100 rows.
+    assert metrics["yardstick"]["model"]["interval"] == pytest.approx(wilson, abs=1e-3)
+    assert evaluate(run, test, against=run, margin=0.1)["passed"]
+    grouped = evaluate(run, test, against=run, margin=0.1, group_column="customer")
+    assert not grouped["passed"] and "4 sentences or groups" in grouped["summary"]
+    with pytest.raises(UserError, match="no column 'shop'"):
+        evaluate(run, test, against=run, group_column="shop")
 
 
 def test_a_column_that_is_not_there_is_refused(settings):

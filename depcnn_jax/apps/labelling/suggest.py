@@ -125,18 +125,15 @@ def _layout_without_a_model(path: str, reading: Mapping[str, str]) -> Layout:
     named = [roles for roles in ROLES if any(f"{role}_column" in reading for role in roles)]
     layout = Layout.of(named[0] if named else ROLES[0], reading, prefix="--")
     check_reading_flags(layout, reading, "the other flags name another kind of row")
-    if not is_rereadable(path):
-        return layout
     try:
-        whole = dataclasses.replace(layout, keep_fields=True)
-        first = next(read_examples(path, whole, need_labels=False), None)
+        if is_rereadable(path):
+            next(read_examples(path, layout, need_labels=False), None)
     except MissingColumn as error:
         keys = set() if named else set(map(column_key, error.header))
         roles = next((roles for roles in ROLES if keys.issuperset(roles)), layout.roles)
-        return Layout.of(roles, reading, prefix="--")
-    keys = {column_key(name) for name, _ in (first.fields if first else ())}
-    has_spans = len(layout.roles) == 1 and ("span" in keys or {"start", "end"} <= keys)
-    return dataclasses.replace(layout, has_spans=has_spans)
+        layout = Layout.of(roles, reading, prefix="--")
+    # A row with no span columns, or with some that mark nothing, keeps its text as it is.
+    return dataclasses.replace(layout, has_spans=len(layout.roles) == 1)
 
 
 def _new_rows(

@@ -22,7 +22,7 @@ from depcnn_jax.inference.model import Model
 from depcnn_jax.inference.scrubbing import scrubbed
 from depcnn_jax.inputs.example import Example
 from depcnn_jax.inputs.labels import class_ids
-from depcnn_jax.inputs.splits import copy_groups
+from depcnn_jax.inputs.splits import clusters, copy_groups
 from depcnn_jax.inputs.text.normalize import normalize
 from depcnn_jax.support.storage import new_folder
 from depcnn_jax.tasks.base import Task
@@ -142,7 +142,7 @@ def answers_of(
         confidence=np.where(is_never_answered, -1, confidence(task, logits)),
         familiarity=np.ones(len(examples)) if familiarity is None else familiarity,
         is_wrong=~task.is_right(examples, logits) | is_out_of_scope,
-        is_distinct=_one_of_each(np.where(is_learnt, -1, copy_groups(examples))),
+        is_distinct=_one_of_each(np.where(is_learnt, -1, clusters(examples))),
         is_learnt=is_learnt,
     )
 

@@ -10,7 +10,7 @@ from jaxtyping import Bool
 from depcnn_jax.apps.release.changes import change_signs, worse_classes
 from depcnn_jax.apps.release.scoring import Scored, score_name
 from depcnn_jax.inputs.labels import class_ids
-from depcnn_jax.inputs.splits import copy_groups
+from depcnn_jax.inputs.splits import clusters, copy_groups
 from depcnn_jax.tasks.base import Task
 from depcnn_jax.tasks.classify import Classify
 from depcnn_jax.tasks.evaluation.noninferiority import Gains, Groups, f1_bound, jackknife, r2_gains
@@ -59,9 +59,11 @@ class Gate(NamedTuple):
         return other, is_kept
 
     def _decision(self, new: Scored, old: Scored) -> dict[str, Any]:
-        groups = copy_groups(new.examples)
+        groups = clusters(new.examples)
+        are_copies = groups.max() == copy_groups(new.examples).max()
+        distinctly = "without copies" if are_copies else "sentences or groups"
         by_score = [
-            _on_score(gains, groups, score, self.margin)
+            _on_score(gains, groups, score, self.margin, distinctly)
             for score, gains in _gains(new, old, groups).items()
         ]
         decision = min(by_score, key=lambda each: _VERDICTS.index(each["verdict"]))
@@ -100,11 +102,14 @@ def _order(decision: dict[str, Any]) -> tuple[int, int, float]:
     return verdict, -len(decision["failed_classes"]), loss
 
 
-def _on_score(gains: Gains, groups: Groups, score: str, margin: float) -> dict[str, Any]:
+def _on_score(
+    gains: Gains, groups: Groups, score: str, margin: float, distinctly: str
+) -> dict[str, Any]:
     """Holds one score to the margin, both over the rows and with each group of copies as one.
 
     A message that is often sent weighs more in the score, but rows that were pasted twice are no
-    more evidence. The `reason` is the rest of the `summary`, which a class may yet change.
+    more evidence, and nor are those of one sentence or `group`, which count as copies here.
+    The `reason` is the rest of the `summary`, which a class may yet change.
     """
     rows, deciding, (low, high) = len(groups), gains, gains.interval()
     if len(gains.values) == rows > groups.max() + 1:  # Otherwise they are by query or by block.
@@ -119,7 +124,7 @@ def _on_score(gains: Gains, groups: Groups, score: str, margin: float) -> dict[s
     elif verdict == "worse":
         reason = f"It fails, as it is worse by more than {margin:g}."
     else:
-        copies = "" if deciding is gains else f", or {len(deciding.values):,} without copies,"
+        copies = "" if deciding is gains else f", or {len(deciding.values):,} {distinctly},"
         reason = (
             f"{'It is worse, and it fails' if high < 0 else 'It fails'}, as {rows:,} rows{copies} "
             f"are too few to decide whether it loses more than {margin:g}."

@@ -168,7 +168,7 @@ def _record(run: PlannedRun, workdir: Workdir) -> Record:
     scores = {"dev": per_example.dev_outcomes}
     if "test" in metrics:
         scores["test"] = per_example.outcomes
-    scored, numbers = "test" if "test" in metrics else "dev", numbered(per_example.text_ids)
+    scored, numbers = "test" if "test" in metrics else "dev", numbered(per_example.cluster_ids)
     epochs = [entry["dev"] | {"loss": entry["loss"]} for entry in workdir.history()]
     bands = presentation(task).by_length(per_example)
     return {

@@ -21,7 +21,7 @@ from depcnn_jax.inference.predictor import ResultOptions
 from depcnn_jax.inputs.example import Example
 from depcnn_jax.inputs.fingerprints import fingerprints
 from depcnn_jax.inputs.labels import CLASSES, SETS
-from depcnn_jax.inputs.splits import HOLD_OUT, copy_groups
+from depcnn_jax.inputs.splits import HOLD_OUT, cluster_ids, copy_groups
 from depcnn_jax.inputs.text.copies import text_key
 from depcnn_jax.settings import SVM_CHARS
 from depcnn_jax.tasks.base import Logits, Result, Scores
@@ -162,6 +162,7 @@ def analyse_errors(
         depths=[size["depth"] for size in sizes],
         columns=[dict(example.fields) for example in scored.examples if review.columns],
         text_ids=fingerprints(text_key(example.text) for example in scored.examples).tolist(),
+        cluster_ids=cluster_ids(scored.examples),
         outcomes=list(map(float, task.outcomes(scored.examples, logits))),
         dev_outcomes=list(map(float, dev_scores)),
         identities=[dev.identity, scored.identity],

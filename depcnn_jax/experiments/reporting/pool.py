@@ -25,7 +25,7 @@ def with_stage_scores(
     score_range, scores = presentation(task).score_range(task.goals[0]), {}
     for name in _NAMES:
         outcomes = [row[name] for row in results.stage_outcomes]
-        if interval := clustered_interval(outcomes, results.text_ids, score_range):
+        if interval := clustered_interval(outcomes, results.cluster_ids, score_range):
             value = float(np.clip(np.mean(outcomes), *score_range))
             scores[name] = {"value": value, "interval": interval}
     return metrics | {"unlabelled": metrics["unlabelled"] | {"test": scores}}

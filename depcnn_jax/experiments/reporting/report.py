@@ -27,11 +27,13 @@ def conclusions(task: Task, results: PerExampleResults) -> dict[str, Any]:
     score_range = presentation(task).score_range(task.goals[0])
     comparison: dict[str, Any] = {"score": task.goals[0]}
     for name, scores in {"model": results.outcomes, "baseline": results.baseline}.items():
-        if interval := clustered_interval(scores, results.text_ids, score_range):
+        if interval := clustered_interval(scores, results.cluster_ids, score_range):
             value = float(np.clip(np.mean(scores), *score_range))  # Against rounding.
             comparison[name] = {"value": value, "interval": interval}
     if "model" in comparison and "baseline" in comparison:
-        sides = (cluster_totals(s, results.text_ids) for s in (results.outcomes, results.baseline))
+        sides = (
+            cluster_totals(s, results.cluster_ids) for s in (results.outcomes, results.baseline)
+        )
         p_value = test(*(totals.tolist() for totals in sides))
         lead = comparison["model"]["value"] - comparison["baseline"]["value"]
         comparison |= {"p_value": p_value, "verdict": verdict(lead, p_value)}
@@ -124,6 +126,7 @@ def report_page(
         part="test" if "test" in metrics else "dev",
         breakdowns=breakdowns(task, results),
         comparison=metrics["yardstick"],
+        has_spans=task.marked_spans > 0,
         notes=notes(metrics, settings, task),
         pool_table=pool_table(metrics, task),
         task_part=section,

@@ -179,7 +179,8 @@ def _on_adding_a_parser(settings: RunSettings, flags: Sequence[str]) -> list[str
 def _against_baseline(comparison: dict[str, Any], encoder: str, task: Task) -> list[str]:
     lines = [f"Test {comparison['score']}, with its 95% interval:"]
     width = max(len(encoder) + 2, 24)
-    for key, name in {"model": encoder, "baseline": "TF-IDF with characters"}.items():
+    baseline = "TF-IDF with the spans" if task.marked_spans else "TF-IDF with characters"
+    for key, name in {"model": encoder, "baseline": baseline}.items():
         if result := comparison.get(key):
             values = result["value"], *result["interval"]
             value, low, high = (shown_score(v, task.outcomes_are_proportions) for v in values)

@@ -18,7 +18,7 @@ from depcnn_jax.experiments.teaching.teacher import source_of, teacher_settings
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inputs.example import Example
 from depcnn_jax.inputs.fingerprints import LearntRows
-from depcnn_jax.inputs.splits import Splits, copy_groups
+from depcnn_jax.inputs.splits import Splits, clusters
 from depcnn_jax.settings import RunSettings
 from depcnn_jax.support import hosts
 from depcnn_jax.tasks.evaluation import significance
@@ -109,7 +109,7 @@ def teach(
 def dev_verdict(plain: Fitted | None, student: Fitted, dev: Sequence[Example]) -> dict[str, Any]:
     """Keeps the student, unless dev shows that it is worse by more than chance would explain."""
     assert plain
-    task, groups = student.model.fitted_task, copy_groups(dev).tolist()
+    task, groups = student.model.fitted_task, clusters(dev).tolist()
     without, taught = (f.model.fitted_task.outcomes(dev, f.dev_logits) for f in (plain, student))
     totals = [cluster_totals(outcomes, groups).tolist() for outcomes in (without, taught)]
     if len(totals[0]) < 2:

@@ -7,7 +7,7 @@ import logging
 from collections.abc import Iterable, Iterator
 
 from depcnn_jax.inputs.example import Example
-from depcnn_jax.inputs.files.columns import Row, escaped, find_columns, is_null
+from depcnn_jax.inputs.files.columns import Row, column_key, escaped, find_columns, is_null
 from depcnn_jax.inputs.text.marks import BadlyMarked, check_spans, count_spans
 from depcnn_jax.inputs.text.span_columns import SPAN_COLUMNS, tagged_text
 from depcnn_jax.trees.errors import UserError
@@ -32,6 +32,17 @@ def marked_text(row: Row, name: str, text_column: str, has_escapes: bool) -> str
         return row.wanted[0]
     text = row.cells[place]  # Which has the leading spaces that offsets count.
     return tagged_text(text, cells, has_escapes and escaped(text) != text)
+
+
+def warn_of_span_column(row: Row, name: str) -> None:
+    """For a task of whole texts, points out a column that quotes a part of the row's text."""
+    for column, cell in zip(row.header, row.cells, strict=False):
+        if column_key(column) in ("span", "aspect") and cell and cell in row.wanted[0]:
+            message = (
+                "%s: the column %r is not read; if each label is about those words, name it span "
+                "and use --config=classify_spans"
+            )
+            log.warning(message, name, column)
 
 
 def with_checked_marks(examples: Iterable[Example]) -> Iterator[Example]:

@@ -36,6 +36,7 @@ from depcnn_jax.inputs.files.label_numbers import (
 from depcnn_jax.inputs.files.marked_rows import (
     is_badly_marked,
     marked_text,
+    warn_of_span_column,
     with_checked_marks,
     without_bad_marks,
 )
@@ -94,7 +95,8 @@ class Layout:
         decimal_mark: That of those numbers, or "" to go by the file.
         train_only_column: The column that marks the rows which are never held out, if any.
         group_column: The column whose rows of one value stay in one part of a split, if any.
-        is_for_training: Whether those two columns are read. In other files they are passed over.
+        is_for_training: Whether the first of those is read. Other files may lack the second.
+        needs_group: Whether this one may not, as the column was named for it.
         id_column: The column of ids, or "" for any that is called `id` or `sent_id`.
         kept_columns: Those that examples keep as their `fields`.
         needs_extras: Whether a file that lacks one of those columns is refused.
@@ -115,6 +117,7 @@ class Layout:
     train_only_column: str = ""
     group_column: str = ""
     is_for_training: bool = False
+    needs_group: bool = False
     id_column: str = ""
     kept_columns: tuple[str, ...] = ()
     needs_extras: bool = True
@@ -193,7 +196,7 @@ def read_examples(path: str, layout: Layout, *, need_labels: bool) -> Iterator[E
         records = read(file, name, form, layout, need_labels)
         if layout.train_only_column and layout.is_for_training:
             records = _with_column(records, name, layout, "train_only_column", _with_train_only)
-        if layout.group_column and layout.is_for_training:
+        if layout.group_column and (need_labels or layout.is_for_training):
             records = _with_column(records, name, layout, "group_column", _with_group)
         examples = _with_ids(records, name, layout)
         if layout.has_spans and need_labels:
@@ -238,7 +241,7 @@ def _with_column(
         has_column |= bool(places)
         cell = next((cells[n].strip() for _, n in places if n < len(cells)), "")
         yield with_cell(example, column, cell), header, cells
-    if header is not None and not has_column:
+    if (layout.is_for_training or layout.needs_group) and header is not None and not has_column:
         remedy = f"add it, or name another with {layout.prefix}{key}"
         raise MissingColumn(name, [column], header).with_remedy(remedy)
 
@@ -309,6 +312,7 @@ def _table_examples(
     if may_be_spread:
         others = [*columns, layout.train_only_column, layout.group_column]
         rows = with_label_sets(rows, name, unit, columns[-1], others)
+    is_first = True
     try:
         for row in rows:
             number, (*texts, label), header, cells, observed, _ = row
@@ -320,6 +324,9 @@ def _table_examples(
                 raise UserError(
                     f"{name}, {unit} {number}: the label is a list or an object; {FOR_SETS}"
                 )
+            if is_first and layout.is_for_training and not layout.has_spans and len(texts) == 1:
+                warn_of_span_column(row, name)
+            is_first = False
             if layout.has_spans:
                 texts = [marked_text(row, name, columns[0], form in ("csv", "raw_tsv", "xlsx"))]
             is_unknown = layout.label_sets and label is NULL and observed is None

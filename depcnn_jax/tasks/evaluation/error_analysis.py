@@ -41,6 +41,7 @@ class PerExampleResults:
         depths: The depth of each example's deepest tree.
         columns: Its cells in the columns that `review.by` names.
         text_ids: A hash of its first text, which the copies of that text share.
+        cluster_ids: A hash that it shares with those, and the rows of its sentence or its group.
         stage_outcomes: With a pool, its score under each stage's model, by the stage's name.
     """
 
@@ -56,6 +57,7 @@ class PerExampleResults:
     depths: list[int]
     columns: list[dict[str, str]]
     text_ids: list[int]
+    cluster_ids: list[int]
     stage_outcomes: list[dict[str, float]] = dataclasses.field(default_factory=list)
 
     @classmethod
