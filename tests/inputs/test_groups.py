@@ -104,6 +104,7 @@ def test_a_few_groups_give_wide_intervals_in_a_run_and_in_the_gate(tmp_path):
     metrics = train_and_evaluate(changed_config("classify:svm", keys), run := tmp_path / "run")
     wilson = [4 / (4 + 1.96**2), 1]  # Of four groups that are all right, and not of 100 rows.
     assert metrics["yardstick"]["model"]["interval"] == pytest.approx(wilson, abs=1e-3)
+    assert metrics["coverage"][0]["accuracy_interval"] == pytest.approx(wilson, abs=1e-3)
     assert evaluate(run, test, against=run, margin=0.1)["passed"]
     grouped = evaluate(run, test, against=run, margin=0.1, group_column="customer")
     assert not grouped["passed"] and "4 sentences or groups" in grouped["summary"]

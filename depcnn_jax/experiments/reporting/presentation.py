@@ -137,7 +137,7 @@ class _Classes(_Probabilities):
         classes = error_analysis.by_class(results.labels, results.guesses)
         known = [row for row in classes if row["name"] in self.task.classes]
         return {
-            "coverage": coverage(np.array(results.confidence), results.right),
+            "coverage": coverage(np.array(results.confidence), results.right, results.cluster_ids),
             "seldom_predicted": error_analysis.seldom_predicted(known),
         }
 
@@ -150,7 +150,7 @@ class _Classes(_Probabilities):
         ]
         for row in metrics["coverage"]:
             right = round(row["accuracy"] * row["rows"])
-            low, high = wilson_interval(right, row["rows"])
+            low, high = row.get("accuracy_interval") or wilson_interval(right, row["rows"])
             counts = f"{right:,} of {row['rows']:,}"
             lines.append(
                 f"{row['min_confidence']:>16}  {row['coverage']:8.1%}  {counts:>17}  "

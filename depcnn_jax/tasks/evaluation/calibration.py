@@ -1,12 +1,15 @@
 """Making probabilities match how often they come true, and measuring how well they do."""
 
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import scipy  # It loads its optimisers on first use, which spares prediction 0.4 s.
 from jaxtyping import Bool, Float, Int
 
-from depcnn_jax.tasks.evaluation.significance import wilson_interval
+from depcnn_jax.tasks.evaluation.clusters import clustered_interval
+from depcnn_jax.tasks.evaluation.significance import PROPORTION
 
 _BINS = 10
 _LEAST = 1e-8  # Probabilities are written to eight places.
@@ -85,7 +88,9 @@ class ProbabilityScorer:
 
 
 def coverage(
-    confidence: Float[np.ndarray, " examples"], right: Bool[np.ndarray, " examples"]
+    confidence: Float[np.ndarray, " examples"],
+    right: Bool[np.ndarray, " examples"],
+    cluster_ids: Sequence[int] = (),
 ) -> list[dict[str, Any]]:
     """Gives the proportion of rows that reach each level of confidence, and their accuracy.
 
@@ -98,8 +103,10 @@ def coverage(
             "coverage": float(kept.mean()),
             "accuracy": float(right[kept].mean()),
             "right": int(right[kept].sum()),
-            "coverage_interval": wilson_interval(kept.sum(), len(kept)),
-            "accuracy_interval": wilson_interval(right[kept].sum(), kept.sum()),
+            "coverage_interval": clustered_interval(kept, cluster_ids, PROPORTION),
+            "accuracy_interval": clustered_interval(
+                right[kept], [*itertools.compress(cluster_ids, kept)], PROPORTION
+            ),
         }
         for level in _LEVELS
         if (kept := confidence >= level).any()
