@@ -1,5 +1,6 @@
 """A run with a pool: what the student learns, what it may not rest on, and what it keeps."""
 
+import dataclasses
 import json
 import pickle
 from pathlib import Path
@@ -137,6 +138,26 @@ def test_no_word_of_one_pool_row_is_kept(files):
     assert not [s for s in [*secrets, *(hashed(s)[1:].lower() for s in secrets)] if s in stored]
     found = check_recovery.recover(files / "run/model", [text for text, _ in rows], set(TOPICS))
     assert found and not {word for each in found.values() for word in each.words} & set(secrets)
+
+
+@pytest.mark.parametrize("recipe", ["svm_chars", "paragraph_vectors", "average"])
+def test_no_word_of_one_pool_pair_is_kept(tmp_path, recipe):
+    if recipe == "paragraph_vectors":
+        pytest.importorskip("gensim")
+    traffic = Traffic()
+    write_rows(tmp_path / "labelled.csv", traffic.pairs(40, TOPICS))
+    again = "the debit card is rejected, Orsolya Brandvold"
+    write_pool(tmp_path / "pool.csv", [*traffic.pairs(10, TOPICS), (PRIVATE, again, "")])
+    config = config_of(tmp_path, f"pair_classify:{recipe}", teacher="svm")
+    inputs = open_inputs(run_settings(config))
+    taught = [dataclasses.replace(e, label="1", by_teacher=True) for e in inputs.pool.examples]
+    train, dev, _ = inputs.encode(inputs.splits(), taught)
+    terms = train.texts.preprocessor.vocabulary.words
+    if recipe != "average":
+        terms = teach.fit_model(inputs, train, dev).model.linear[0].features
+    stored = str(terms)
+    assert "card" in stored
+    assert not [s for s in ("orsolya", "rsoly", hashed("sarcoidosis")[1:]) if s in stored]
 
 
 def test_a_pool_adds_only_its_commonest_terms():

@@ -62,8 +62,8 @@ def fit_baseline(name: str, inputs: Inputs, train: Part, dev: Part) -> Fitted:
     blank = inputs.blank_model(train)
     task, baseline = blank.fitted_task, baseline_named(name, blank.fitted_task.is_for_pairs())
 
-    features = baseline.features(train.texts, task.outputs, inputs.settings.seed)
-    features = bounded_features(features, train)
+    seed = inputs.settings.seed
+    features = bounded_features(lambda texts: baseline.features(texts, task.outputs, seed), train)
     targets = task.targets(train.examples)
     weights = task.weights(targets) * train.sample_weights
     rows = Rows(features(train.texts), targets, weights, task.outputs, task.label_kind)

@@ -176,13 +176,13 @@ class Inputs:
         parsed = self.parse(splits)
         log.info("Examples: %s to train on, %s dev, %s test", *(f"{len(p):,}" for p in splits))
 
-        labelled = parsed[0][:count]
+        labelled, taught_trees = parsed[0][:count], parsed[0][count:]
         trees = [tree for example in labelled for tree in example]
-        of_pool = [tree for example in parsed[0][count:] for tree in example]
+        of_pool = [tree for example in taught_trees for tree in example]
         if settings.has_network:
             vocabulary = self.start.vocabulary(lambda: self._embedder(trees), settings.seed)
             vocabulary = vocabulary.extended([*trees, *of_pool], model.relations)
-            vocabulary = bounded_vocabulary(vocabulary, trees, of_pool)
+            vocabulary = bounded_vocabulary(vocabulary, labelled, taught_trees)
         else:
             vocabulary = no_vocabulary(model)
             model = dataclasses.replace(model, overlap_features=False, soft_matches=False)

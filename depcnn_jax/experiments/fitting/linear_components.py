@@ -98,7 +98,9 @@ def fit_linear_components(
     def fit(name: str) -> tuple[LinearFit, Logits]:
         """Also returns the component's logits on the held-out rows."""
         component = _COMPONENTS[name]
-        features = bounded_features(component.features(learnable.texts, task.outputs, 0), learnable)
+        features = bounded_features(
+            lambda texts: component.features(texts, task.outputs, 0), learnable
+        )
         as_read = as_learnt = features(rows.texts)
         row_weights = weights
         if isinstance(features, MeanVector | RegionVectors):
