@@ -199,14 +199,15 @@ def test_a_pool_that_does_harm_is_not_used(files, cli):
 
 
 @pytest.mark.parametrize(
-    ("lost", "won", "kept"), [(3, 0, "student"), (5, 3, "student"), (7, 1, "without_pool")]
+    ("rows", "lost", "won", "is_kept"),
+    [(50, 3, 0, True), (50, 5, 3, True), (50, 7, 1, False), (6, 1, 0, True), (6, 3, 0, False)],
 )
-def test_noise_on_fifty_dev_rows_keeps_the_student(lost, won, kept):
-    dev = [Example((f"text {'x' * n}",), "a") for n in range(50)]
+def test_noise_on_dev_keeps_the_student_and_a_great_loss_does_not(rows, lost, won, is_kept):
+    dev = [Example((f"text {'x' * n}",), "a") for n in range(rows)]
     model = mock.Mock(fitted_task=TASKS["classify"](classes=("a", "b")))
-    wrong = [(np.arange(50) >= 50 - won), (np.arange(50) < lost)]
+    wrong = [(np.arange(rows) >= rows - won), (np.arange(rows) < lost)]
     fits = [Fitted(model, np.eye(2)[errors.astype(int)], {}) for errors in wrong]
-    assert teach.dev_verdict(*fits, dev)["kept"] == kept
+    assert teach.dev_verdict(*fits, dev)["kept"] == ("student" if is_kept else "without_pool")
 
 
 def test_a_saved_teachers_rows_score_nothing(files):

@@ -31,6 +31,8 @@ log = logging.getLogger(__name__)
 # Two-sided. A student that is as good is thrown away one time in ten at most, and a better one
 # hardly ever, however few rows dev has.
 _HARM_LEVEL = 0.2
+# A small dev part can show no harm to be more than chance. There, losing this share of it is enough.
+_GREAT_LOSS = 0.1
 
 
 class Lesson(NamedTuple):
@@ -107,16 +109,16 @@ def teach(
 
 
 def dev_verdict(plain: Fitted | None, student: Fitted, dev: Sequence[Example]) -> dict[str, Any]:
-    """Keeps the student, unless dev shows that it is worse by more than chance would explain."""
+    """Keeps the student, unless on dev it is far worse, or worse than chance would explain."""
     assert plain
     task, groups = student.model.fitted_task, clusters(dev).tolist()
     without, taught = (f.model.fitted_task.outcomes(dev, f.dev_logits) for f in (plain, student))
     totals = [cluster_totals(outcomes, groups).tolist() for outcomes in (without, taught)]
-    if len(totals[0]) < 2:
-        return {"kept": STUDENT}
     test = significance.sign_test if task.outcomes_are_proportions else significance.t_test
     scores = {WITHOUT_POOL: float(np.mean(without)), STUDENT: float(np.mean(taught))}
-    did_harm = scores[STUDENT] < scores[WITHOUT_POOL] and test(*totals) < _HARM_LEVEL
+    rows_lost = np.sum(without) - np.sum(taught)
+    is_significant = rows_lost > 0 and len(totals[0]) > 1 and test(*totals) < _HARM_LEVEL
+    did_harm = is_significant or rows_lost > max(_GREAT_LOSS * len(dev), 1)
     return {"kept": WITHOUT_POOL if did_harm else STUDENT, "dev": scores}
 
 
