@@ -98,7 +98,7 @@ class _TextEstimator(BaseEstimator):
             others = enumerate(checked_types(unlabelled, "unlabelled text"), 1)
             pool = (Example((text,), "", "unlabelled", f"text {n}") for n, text in others)
         inputs = open_inputs(settings, Splits(list(complete(given, "X")), [], []), pool)
-        splits = inputs.splitter.with_dev(inputs.given)
+        splits = inputs.splits_for_no_test()
         train, dev, _ = inputs.encode(splits)
         if isinstance(inputs, PoolInputs):
             self.model_ = teach(inputs, splits, train, dev, Stages()).kept.model

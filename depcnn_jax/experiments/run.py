@@ -200,7 +200,7 @@ def _cross_validate(run: Run, reading_seconds: float) -> None:
     if refits:
         log.info("Training the model to keep, on the rows of every fold")
         with hosts.together():
-            splits = inputs.splitter.with_dev(inputs.given)
+            splits = inputs.splits_for_no_test()
             train, dev, _ = inputs.encode(splits)
         fitted, lesson = _fit(run, splits, train, dev)
         _save_model(run, fitted.model, scored_on=dev.examples)

@@ -79,11 +79,14 @@ class Splitter:
         else:
             candidates = groups.shuffled_tenths(self.seed)
         for taken in candidates:
-            is_lost_class = ~np.isin(groups.strata, groups.strata[~taken])
-            taken &= ~np.isin(groups.units, groups.units[is_lost_class])
-            if taken.any():
-                return _divide(examples, taken)
+            if (spared := groups.keeping_every_class(taken)).any():
+                return _divide(examples, spared)
         return [list(examples), []]
+
+    def hold_out_all(self, examples: Sequence[Example]) -> list[list[Example]]:
+        """Returns the rows that must stay in training, and all the others."""
+        groups = self._groups(examples)
+        return _divide(examples, groups.keeping_every_class(groups.is_free))
 
     def assign_folds(self, examples: Sequence[Example], folds: int) -> Int[np.ndarray, " examples"]:
         """Gives each example its fold in cross-validation, or -1 if it stays in training."""
@@ -137,6 +140,11 @@ class _Groups:
     is_free: Bool[np.ndarray, " examples"]
     names: Sequence[str]
     class_names: Sequence[str]
+
+    def keeping_every_class(self, taken: Bool[np.ndarray, " rows"]) -> Bool[np.ndarray, " rows"]:
+        """Puts back the units of any class that would be left with no row."""
+        is_lost_class = ~np.isin(self.strata, self.strata[~taken])
+        return taken & ~np.isin(self.units, self.units[is_lost_class])
 
     def shuffled(self, folds: int, seed: int) -> Int[np.ndarray, " examples"]:
         strata = self._unit_strata[self.units] if self.names else self.strata

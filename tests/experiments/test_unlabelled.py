@@ -218,6 +218,12 @@ def test_a_saved_teachers_rows_score_nothing(files):
     assert (len(dev), len(test)) == (6, 6) and not learnt.has([*dev, *test]).any()
 
     given = {"data.test": write_rows(files / "test.csv", Traffic(1).messages(**each(5)))}
+    for other_split in ({"data.seed": 5}, {"data.assignment": "dealt"}, given):
+        config = config_of(files, teacher=files / "teacher", **other_split)
+        train, dev, test = open_inputs(run_settings(config)).splits()
+        assert learnt.has(train).all() and not learnt.has([*dev, *test]).any()
+        assert min(len(dev), len(test)) >= 5
+
     dj.train_and_evaluate(config_of(files, **alone, **given), files / "of_all")
     with pytest.raises(dj.UserError, match="as the teacher has learnt them; add labelled rows"):
         dj.prepare(config_of(files, teacher=files / "of_all", **given))
@@ -269,6 +275,34 @@ def test_a_run_goes_on_from_any_stage(files, stopped_in):
     assert (fit.call_count, label.call_count) == (4, 1)
     dj.train_and_evaluate(config, files / "whole/run")
     assert predictions(files) == predictions(files / "whole")
+
+
+def test_the_pool_loses_the_groups_of_scored_rows(files):
+    traffic = Traffic()
+    for name in ("labelled.csv", "pool.csv"):
+        rows = [(*row, n % 10) for n, row in enumerate(traffic.messages(**each(40)))]
+        write_csv(files / name, ["text", "label", "customer"], rows)
+    grouped = {"data.group_column": "customer"}
+    with mock.patch.object(teach, "fit_model", wraps=teach.fit_model) as fit:
+        dj.train_and_evaluate(config_of(files, **grouped), files / "run")
+    train = fit.call_args.args[1]
+    groups = {row.group for row in train.examples if row.by_teacher}
+    assert len(groups) == 8 and groups == {row.group for row in train.labelled.examples}
+
+    # This teacher leaves one group, which dev and test cannot share.
+    with pytest.raises(dj.UserError, match="as the teacher has learnt them"):
+        dj.prepare(config_of(files, **grouped, teacher=files / "run"))
+
+
+def test_a_split_by_component_keeps_scored_texts_out_of_either_side(tmp_path):
+    labelled, others = (traffic.pairs(40, TOPICS) for traffic in [Traffic()] * 2)
+    write_rows(tmp_path / "labelled.csv", labelled)
+    shared = [(new[0], old[1], "") for new, old in zip(others, labelled, strict=True)]
+    write_pool(tmp_path / "pool.csv", shared)
+    config = config_of(tmp_path, "duplicates:svm", **{"data.split": "component", "teacher": "svm"})
+    inputs = open_inputs(run_settings(config))
+    test = inputs.splits().test
+    assert len(inputs.new_rows(test)) == 40 - len(test) < 40
 
 
 def test_prepare_keeps_the_pool_and_another_pool_is_another_run(files, cache):

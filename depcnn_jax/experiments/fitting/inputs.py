@@ -164,6 +164,10 @@ class Inputs:
         splits = self.splitter.fill(self.given, data.folds, max(data.fold, 0))
         return splits if with_test else splits._replace(test=[])
 
+    def splits_for_no_test(self) -> Splits:
+        """Returns the parts for a model that is only to be kept, which holds out dev alone."""
+        return self.splitter.with_dev(self.given)
+
     def encode(self, splits: Splits, taught: Sequence[Example] = ()) -> list[Part]:
         """Parses the three parts, and fits a preprocessor on the first.
 

@@ -12,11 +12,12 @@ from depcnn_jax.experiments.teaching.pool import PART, keep_pool, read_pool, sam
 from depcnn_jax.inference import folder
 from depcnn_jax.inputs.example import Example
 from depcnn_jax.inputs.fingerprints import LearntRows
-from depcnn_jax.inputs.splits import Splits, copy_groups, without_learnt_rows
+from depcnn_jax.inputs.splits import HOLD_OUT, Splits, clusters, without_learnt_rows
 from depcnn_jax.inputs.text.copies import text_key
 from depcnn_jax.inputs.text.marks import unmarked
 from depcnn_jax.settings import RunSettings
 from depcnn_jax.support.errors import located
+from depcnn_jax.support.storage import digest
 from depcnn_jax.tasks import Task
 from depcnn_jax.transformer import hub
 from depcnn_jax.trees.errors import UserError
@@ -52,7 +53,7 @@ class PoolInputs(Inputs):
         if self.saved_teacher:
             with located(f"the teacher {settings.teacher}"):
                 teacher.check_same_labels(self.saved_teacher, self.task)
-        self._check_dev(self.splitter.with_dev(self.given) if given else self.splits())
+        self._check_dev(self.splits_for_no_test() if given else self.splits())
 
         with located("data.unlabelled"):
             if pool is None:
@@ -62,6 +63,8 @@ class PoolInputs(Inputs):
             if not self.new_rows([*self.whole.dev, *self.whole.test]):
                 raise UserError(f"every text of {name} is a copy of a labelled row; add others")
         self._identities[PART] = hash_examples(self.pool.examples)
+        if any(groups := [row.group for row in self.pool.examples]):
+            self._identities[f"groups of {PART}"] = digest(groups)
 
         if self.saved_teacher:
             self._identities["teacher"] = folder.identify(settings.teacher)
@@ -81,28 +84,54 @@ class PoolInputs(Inputs):
     def new_rows(self, scored: Sequence[Example]) -> list[Example]:
         """Returns the pool without copies of labelled rows.
 
-        As in a split, pairs and spans that share their first text with a `scored` row go with it.
+        Rows that a split would keep with a `scored` row, by a text or a group, go with it.
         """
+
+        def ties(row: Example) -> set[tuple[str, str]]:
+            texts = row.texts if self.settings.data.split == "component" else row.texts[:1]
+            return {("text", text_key(unmarked(text))) for text in texts} | {("group", row.group)}
+
         labelled = LearntRows().extended(itertools.chain(*self.whole))
-        sentences = {text_key(unmarked(example.text)) for example in scored}
+        taken = {tie for row in scored for tie in ties(row)} - {("group", "")}
         rows = itertools.compress(self.pool.examples, ~labelled.has(self.pool.examples))
-        return [row for row in rows if text_key(unmarked(row.text)) not in sentences]
+        return [row for row in rows if taken.isdisjoint(ties(row))]
 
     def fit_task(self, train: Sequence[Example]) -> Task:
         return super().fit_task([example for example in train if not example.by_teacher])
 
     def splits(self, with_test: bool = True) -> Splits:
         """A saved teacher may have learnt all but its own test rows, which dev then shares."""
+        if not self.saved_teacher or self.settings.data.folds:
+            return super().splits(with_test)
+        if self.given.test:
+            train, dev, test = self.splits_for_no_test()
+            return Splits(train, dev, test if with_test else [])
         train, dev, test = super().splits()
-        if self.saved_teacher and not (self.given.test or self.settings.data.folds):
-            has_chosen = self.saved_teacher.dev_rows.has(test, self.task.scores_by_query)
-            dev = [*dev, *itertools.compress(test, has_chosen)]
-            test = list(itertools.compress(test, ~has_chosen))
-            if not self.given.dev and 2 * len(dev) < len(test) and copy_groups(test).any():
-                halves = self.splitter.assign_folds(test, 2)
-                dev += itertools.compress(test, halves == 1)
-                test = list(itertools.compress(test, halves == 0))
+        train, test = self._with_enough(train, test)
+        has_chosen = self.saved_teacher.dev_rows.has(test, self.task.scores_by_query)
+        dev = [*dev, *itertools.compress(test, has_chosen)]
+        test = list(itertools.compress(test, ~has_chosen))
+        if not self.given.dev and 2 * len(dev) < len(test) and clusters(test).any():
+            halves = self.splitter.assign_folds(test, 2)
+            dev += itertools.compress(test, halves == 1)
+            test = list(itertools.compress(test, halves == 0))
         return Splits(train, dev, test if with_test else [])
+
+    def splits_for_no_test(self) -> Splits:
+        train, dev, test = super().splits_for_no_test()
+        if self.saved_teacher and not self.given.dev:
+            train, dev = self._with_enough(train, dev)
+        return Splits(train, dev, test)
+
+    def _with_enough(
+        self, train: Sequence[Example], part: Sequence[Example]
+    ) -> tuple[Sequence[Example], Sequence[Example]]:
+        """Where a saved teacher has left few rows, a part takes them all, not a tenth of them."""
+        is_short = 2 * HOLD_OUT * len(part) < len(self.given.train)
+        if not (is_short and sum(not row.train_only for row in train) < len(train) / 4):
+            return train, part
+        train, spare = self.splitter.hold_out_all(train)
+        return train, [*part, *spare]
 
     def prepare(self) -> Splits:
         rows = self.pool.examples

@@ -78,7 +78,7 @@ def sample_pool(rows: Iterable[Example], name: str, check: Callable[[Text], None
                 continue
             if (key := int(row_fingerprints([row])[0])) >= ceiling or key in kept:
                 continue
-            kept[key] = Example(row.texts, "", row.source, row.place)
+            kept[key] = Example(row.texts, "", row.source, row.place, group=row.group)
             heapq.heappush(highest_first, -key)
             characters += _characters(row)
             while len(kept) > MAX_ROWS or characters > MAX_CHARACTERS:

@@ -196,7 +196,7 @@ def read_examples(path: str, layout: Layout, *, need_labels: bool) -> Iterator[E
         records = read(file, name, form, layout, need_labels)
         if layout.train_only_column and layout.is_for_training:
             records = _with_column(records, name, layout, "train_only_column", _with_train_only)
-        if layout.group_column and (need_labels or layout.is_for_training):
+        if layout.group_column:
             records = _with_column(records, name, layout, "group_column", _with_group)
         examples = _with_ids(records, name, layout)
         if layout.has_spans and need_labels:
