@@ -148,7 +148,8 @@ def _train_and_score(run: Run, part: str, reading_seconds: float) -> None:
         if lesson:
             metrics["unlabelled"] = lesson.facts
             if test.examples and inputs.settings.job.keep_weights:
-                metrics["unlabelled"] |= {"costs": costs(lesson, test.examples)}
+                timed = [*test.examples, *splits.train]  # A few rows would time only the overhead.
+                metrics["unlabelled"] |= {"costs": costs(lesson, timed)}
             outcomes = stage_outcomes(lesson, test)
             per_example = dataclasses.replace(per_example, stage_outcomes=outcomes)
             if lesson.facts["kept"] == WITHOUT_POOL:

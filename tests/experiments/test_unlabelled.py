@@ -178,6 +178,7 @@ def test_the_summary_the_report_and_the_notice(files, cli):
         speed = f"{facts['costs'][key]['rows_per_second']:,.0f}"
         assert f"{facts['test'][key]['interval'][0]:.1%} to" in line and line.endswith(speed)
     assert "unlabelled=FILE" not in out and "student (kept)" in Path("run/report.html").read_text()
+    assert "--config=classify:transformer" not in out
     assert dj.load("run").teacher_source.endswith("svm_chars.")
     assert "the components svm_chars" in Path("run/model/NOTICE.txt").read_text()
 

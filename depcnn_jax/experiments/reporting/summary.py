@@ -189,7 +189,8 @@ def _against_baseline(comparison: dict[str, Any], encoder: str, task: Task) -> l
 
 
 def _needs_a_stronger_model(comparison: dict[str, Any], settings: RunSettings) -> bool:
-    if "p_value" not in comparison or settings.transformer.tune:
+    has_tried = settings.transformer.tune or settings.data.unlabelled  # As a teacher, by default.
+    if "p_value" not in comparison or has_tried:
         return False
     is_ahead = comparison["model"]["value"] > comparison["baseline"]["value"]
     return not (is_ahead and comparison["p_value"] < LEVEL)
