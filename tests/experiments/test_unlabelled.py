@@ -234,6 +234,15 @@ def test_a_saved_teachers_rows_score_nothing(files):
         dj.prepare(config_of(files, teacher=files / "teacher"))
 
 
+def test_a_saved_teachers_dev_rows_do_not_score_its_student(files):
+    dev = Traffic(1).messages(**each(5))
+    alone = {"data.unlabelled": "", "data.dev": write_rows(files / "dev.csv", dev)}
+    dj.train_and_evaluate(config_of(files, **alone), files / "teacher")
+    dj.train_and_evaluate(config_of(files, teacher=files / "teacher"), files / "run")
+    with pytest.raises(dj.UserError, match=r"dev\.csv"):
+        dj.evaluate(dj.load(files / "run"), files / "dev.csv")
+
+
 @pytest.mark.parametrize(
     ("content", "changes", "message"),
     [

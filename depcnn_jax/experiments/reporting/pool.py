@@ -52,8 +52,8 @@ def pool_notes(metrics: dict[str, Any], task: Task) -> list[str]:
     texts = f"a random {texts} stand for them" if facts["is_sample"] else texts
     lines = [
         f"The pool has {facts['rows']:,} rows, and {texts}. The teacher labelled "
-        f"{facts['learnt']:,}, leaving out {facts['distinct'] - facts['new']:,} as copies of "
-        f"labelled rows and {facts['new'] - facts['learnt']:,} as unlike them."
+        f"{facts['learnt']:,}, leaving out {facts['distinct'] - facts['new']:,} that share a "
+        f"text or a group with labelled rows, and {facts['new'] - facts['learnt']:,} unlike them."
     ]
     folds = [fold["unlabelled"]["kept"] for fold in metrics.get("folds", ())]
     if harmed := folds.count("without_pool"):

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 # Two-sided. A student that is as good is thrown away one time in ten at most, and a better one
 # hardly ever, however few rows dev has.
 _HARM_LEVEL = 0.2
-# A small dev part can show no harm to be more than chance. There, losing this share of it is enough.
+# On a small dev part hardly any loss is significant, so losing this share of it is harm too.
 _GREAT_LOSS = 0.1
 
 
@@ -138,6 +138,10 @@ def _fit_teacher(
 
 
 def _as_taught_by(student: Model, teacher: Model) -> Model:
-    """What the teacher has learnt reaches the student, and so may not score it either."""
-    learnt = LearntRows(np.union1d(student.learnt.hashes, teacher.learnt.hashes))
-    return student.replace(learnt=learnt, teacher_source=source_of(teacher))
+    """What the teacher learnt or was chosen on reaches the student, and may not score it either."""
+    return student.replace(
+        learnt=LearntRows(np.union1d(student.learnt.hashes, teacher.learnt.hashes)),
+        held_out=teacher.dev_rows,
+        dev_rows=teacher.dev_rows,
+        teacher_source=source_of(teacher),
+    )
