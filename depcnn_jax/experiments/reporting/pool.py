@@ -38,7 +38,7 @@ def pool_table(metrics: dict[str, Any], task: Task) -> list[Sequence[str]]:
         values = result["value"], *result["interval"]
         value, low, high = (shown_score(v, task.outcomes_are_proportions) for v in values)
         cost = facts.get("costs", {}).get(name)
-        costs = [f"{cost['megabytes']:,.1f}", f"{cost['rows_per_second']:,.0f}"] if cost else []
+        costs = [f"{cost['megabytes']:,.2f}", f"{cost['rows_per_second']:,.0f}"] if cost else []
         label = _NAMES[name] + " (kept)" * (name == facts["kept"])
         rows.append([label, value, f"{low} to {high}", *costs])
     header = ["", f"test {task.goals[0]}", "95% interval", "MB", "rows a second"]
