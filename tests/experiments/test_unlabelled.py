@@ -395,6 +395,12 @@ def test_a_large_pool_is_sampled_whatever_its_order(monkeypatch, caplog):
     assert 120 < sum(len(example.text) for example in few) <= 200
 
 
+def test_short_order_numbers_do_not_flood_a_pool():
+    stock = [(f"where is my card, order {number}", "") for number in range(900, 1200)]
+    rows = pool.sample_pool(examples(stock + Traffic().messages(card=20)), "x", lambda _: None)
+    assert (len(rows.examples), sum("order" in e.text for e in rows.examples)) == (25, 5)
+
+
 def test_a_remark_on_the_labels_is_made_once(files, caplog):
     write_rows(files / "labelled.csv", Traffic(1).messages(card=30, refund=30, fraud=3))
     dj.train_and_evaluate(config_of(files), files / "run")

@@ -1,10 +1,12 @@
 """The pool: the distinct unlabelled rows of a file, or a sample of them, in bounded memory."""
 
+import collections
 import dataclasses
 import heapq
 import json
 import logging
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +14,7 @@ from depcnn_jax.inputs.example import Example, plain
 from depcnn_jax.inputs.files.reader import Layout, read_examples
 from depcnn_jax.inputs.fingerprints import row_fingerprints
 from depcnn_jax.inputs.sources import keep_examples, load_examples
+from depcnn_jax.inputs.text.copies import text_key
 from depcnn_jax.support.prepared import Source
 from depcnn_jax.support.progress import progress
 from depcnn_jax.trees.errors import UserError
@@ -21,6 +24,7 @@ log = logging.getLogger(__name__)
 
 MAX_ROWS = 20_000
 MAX_CHARACTERS = 4_000_000
+_MOST_VARIANTS = 5
 PART = "unlabelled"
 
 
@@ -91,7 +95,20 @@ def sample_pool(rows: Iterable[Example], name: str, check: Callable[[Text], None
     if is_sample := ceiling < 2**64:
         message = "%s has %s rows, and a random %s of its distinct texts stand for them"
         log.warning(message, name, f"{count:,}", f"{len(kept):,}")
-    return Pool([kept[key] for key in sorted(kept)], count, is_sample)
+    return Pool([*_without_floods(kept[key] for key in sorted(kept))], count, is_sample)
+
+
+def _without_floods(rows: Iterable[Example]) -> Iterator[Example]:
+    """Yields only the first few of the rows that differ in nothing but numbers.
+
+    Short numbers may carry meaning, so these are no copies. But a stock message can have them too.
+    """
+    seen = collections.Counter[tuple[str, ...]]()
+    for row in rows:
+        key = tuple(re.sub(r"\d+", "#", text_key(text)) for text in row.texts)
+        seen[key] += 1
+        if seen[key] <= _MOST_VARIANTS:
+            yield row
 
 
 def _characters(example: Example) -> int:
