@@ -206,7 +206,9 @@ def test_tree_convolution_costs_the_same_for_any_number_of_relations(count, plat
     vectors, *weights = (jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes)
     indices = jax.ShapeDtypeStruct((nodes,), jnp.int32)
     lowered = jax.jit(dj.tree_conv).lower(vectors, indices, indices, *weights)
-    rows_multiplied = lowered.cost_analysis()["flops"] / (2 * dim * dim)
+    if not (costs := lowered.cost_analysis()):
+        pytest.skip("this backend counts no operations")
+    rows_multiplied = costs["flops"] / (2 * dim * dim)
     assert nodes < rows_multiplied < 3.5 * nodes
 
 
