@@ -43,7 +43,6 @@ import made_up
 from sides import training_sample
 
 TOLERANCE = 2e-3  # Of a difference's norm, over that of the CPU's array.
-DTYPES = ("float32", "bfloat16")
 HAS_PYTORCH = importlib.util.find_spec("torch") is not None
 Outcome = dict[str, Any]
 
@@ -115,7 +114,7 @@ def papers_config(encoder: str) -> ConfigDict:
     return config
 
 
-def speed(encoder: str, examples: int) -> Outcome:
+def speed(encoder: str, examples: int, dtypes: Sequence[str]) -> Outcome:
     config, theirs = papers_config(encoder), {}
     preprocessor, data = made_up.training_set(config, made_up.TREC._replace(examples=examples))
     ours = {"float32": timed(made_up.trainer(config, preprocessor, data).run_epoch)}
@@ -124,14 +123,14 @@ def speed(encoder: str, examples: int) -> Outcome:
         from torch_peer import Peer
 
         arrays = {**vars(data.dataset.corpora[0]), "features": data.dataset.features}
-        for dtype in DTYPES:
+        for dtype in dtypes:
             peer = Peer(config.to_dict(), arrays | {"labels": data.targets})
             with torch.autocast(peer.device.type, torch.bfloat16, dtype == "bfloat16", False):
                 theirs[dtype] = timed(peer.run_epoch)
     return side_by_side(ours, theirs)
 
 
-def transformer_speed(examples: int, layers: int) -> Outcome:
+def transformer_speed(examples: int, layers: int, dtypes: Sequence[str]) -> Outcome:
     if not (HAS_PYTORCH and importlib.util.find_spec("transformers")):
         return {"skipped": "it needs the extra `hf`"}
     from torch_transformer import TransformerPeer
@@ -140,7 +139,7 @@ def transformer_speed(examples: int, layers: int) -> Outcome:
     with tempfile.TemporaryDirectory() as folder:
         config = made_up.transformer_config(Path(folder), examples, layers)
         preprocessor, data, texts = training_sample(config, examples)
-        for dtype in DTYPES:
+        for dtype in dtypes:
             config.train.dtype = dtype
             rates = part_rates(preprocessor)
             trainer = made_up.trainer(config, preprocessor, data, part_rates=rates)
@@ -169,12 +168,13 @@ def vmapped_speed(encoder: str, examples: int, seeds: int) -> Outcome:
 def planned_checks(is_tiny: bool) -> dict[str, Callable[[], Outcome]]:
     """Returns the checks by name, the most important first."""
     examples, layers, seeds = (30, 1, 2) if is_tiny else (made_up.TREC.examples, 6, 32)
+    dtypes = ["float32"] if is_tiny else ["float32", "bfloat16"]
     papers = ["depcnn"] if is_tiny else ["depcnn", "dtbcnn"]
     others = [] if is_tiny else [name for name in ENCODERS if name not in (*papers, POOLED)]
     checks: list[Any] = [
         *[(f"agreement {name}", values_and_gradients, name) for name in papers],
-        *[(f"speed {name}", speed, name, examples) for name in papers],
-        ("speed transformer", transformer_speed, examples, layers),
+        *[(f"speed {name}", speed, name, examples, dtypes) for name in papers],
+        ("speed transformer", transformer_speed, examples, layers, dtypes),
         *[(f"vmapped {name}", vmapped_speed, name, examples, seeds) for name in papers],
         ("resume", resume),
         *[(f"agreement {name}", values_and_gradients, name) for name in others],
