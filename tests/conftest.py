@@ -79,6 +79,13 @@ def programs_shared_between_tests():
         yield
 
 
+@pytest.fixture(autouse=True)
+def short_collections():
+    """Cached programs pile up, and a garbage collection that walked them all would take seconds."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     """An empty cache for one test."""

@@ -358,9 +358,7 @@ def test_an_unpickled_estimator_pickles_again_when_the_first_is_gone():
     Path("vectors.txt").write_text("card 1 0\nfee 0 1\n")
     model = dj.TextClassifier(vectors="vectors.txt").fit(TEXTS[:4], [*"aabb"])
     expected = model.predict_proba(TEXTS)
-    gc.freeze()  # Or each collection would walk all that earlier tests have left.
     for again in (through_joblib, copy.deepcopy, with_a_copied_model, through_joblib):
         model = again(model)
         gc.collect()
-    gc.unfreeze()
     assert pickle.loads(pickle.dumps(model)).predict_proba(TEXTS) == pytest.approx(expected)
