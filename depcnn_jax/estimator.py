@@ -10,17 +10,14 @@ import tempfile
 import warnings
 import weakref
 import zipfile
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, cast
 
 import numpy as np
 from jaxtyping import Float
-from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
-from sklearn.preprocessing import MultiLabelBinarizer
-from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
@@ -43,7 +40,7 @@ from depcnn_jax.settings import RunSettings
 from depcnn_jax.support.errors import brief
 from depcnn_jax.tasks import TASKS
 from depcnn_jax.tasks.decoding import Result
-from depcnn_jax.tasks.evaluation.label_sets import Truth
+from depcnn_jax.tasks.label_arrays import label_sets, sample_weights, single_labels
 from depcnn_jax.tasks.multilabel import MultiLabel
 from depcnn_jax.tasks.probabilities import ProbabilityTask
 from depcnn_jax.tasks.regress import Regress
@@ -87,7 +84,9 @@ class _TextEstimator(BaseEstimator):
         if len(texts) != len(cells):
             counts = f"{len(texts)} texts and {len(cells)} labels"
             raise UserError(f"there are {counts}; give one for each")
-        rows = itertools.zip_longest(texts, cells, _weights(sample_weight, len(cells)), observed)
+        rows = itertools.zip_longest(
+            texts, cells, sample_weights(sample_weight, len(cells)), observed
+        )
         given = (
             Example((text,), cell, "X", f"text {n}", weight=weight, observed_labels=names)
             for n, (text, cell, weight, names) in enumerate(rows, 1)
@@ -206,8 +205,8 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
             sample_weight: Only their ratios matter.
             unlabelled: More texts, to learn from through the config's `teacher`.
         """
-        if (several := _label_sets(y)) is None:
-            labels, cells = _single_labels(y)
+        if (several := label_sets(y)) is None:
+            labels, cells = single_labels(y)
             with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of rare classes.
                 check_classification_targets(labels)
             self._fit("classify", X, cells, sample_weight, unlabelled)
@@ -255,18 +254,18 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
 
     def score(self, X: Iterable[Text], y: Any, sample_weight: Any = None) -> float:
         """Returns the accuracy on the rows that have a label. A set is right only as a whole."""
-        several = _label_sets(y, self.classes_) if self._has_sets else None
+        several = label_sets(y, self.classes_) if self._has_sets else None
         if several is None:
-            labels, cells = _single_labels(y)
+            labels, cells = single_labels(y)
             has_label = np.array(cells, object) != ""
-            weights = np.array(_weights(sample_weight, len(cells)))[has_label]
+            weights = np.array(sample_weights(sample_weight, len(cells)))[has_label]
             return float(accuracy_score(labels, self.predict(X)[has_label], sample_weight=weights))
         names, truth, _ = several
         right = [
             {*self.classes_[predicted]} - {*names[np.isnan(true)]} == {*names[true == 1]}
             for predicted, true in zip(self.predict(X) > 0, truth, strict=True)
         ]
-        weights = ~np.isnan(truth).all(1) * np.array(_weights(sample_weight, len(truth)))
+        weights = ~np.isnan(truth).all(1) * np.array(sample_weights(sample_weight, len(truth)))
         return float(np.average(right, weights=weights))
 
     @property
@@ -345,14 +344,14 @@ class TextRegressor(RegressorMixin, _TextEstimator):
         unlabelled: Iterable[Text] | None = None,
     ) -> Self:
         """Trains on texts and their numbers. Rows with no text, number or weight are left out."""
-        self._fit("regress", X, _single_labels(y)[1], sample_weight, unlabelled)
+        self._fit("regress", X, single_labels(y)[1], sample_weight, unlabelled)
         return self
 
     def score(self, X: Iterable[Text], y: Any, sample_weight: Any = None) -> float:
         """Returns R squared on the rows that have a number."""
-        numbers, cells = _single_labels(y)
+        numbers, cells = single_labels(y)
         has_number = np.array(cells, object) != ""
-        weights = np.array(_weights(sample_weight, len(cells)))[has_number]
+        weights = np.array(sample_weights(sample_weight, len(cells)))[has_number]
         return float(r2_score(numbers, self.predict(X)[has_number], sample_weight=weights))
 
     def predict(self, X: Iterable[Text]) -> Float[np.ndarray, " texts"]:
@@ -407,62 +406,3 @@ def _warn_of_tags(texts: Sequence[Text]) -> None:
             "remove them, or fit on texts that all have them",
             stacklevel=4,
         )
-
-
-def _is_missing(label: Any) -> bool:
-    """Tells whether a label is None, NaN, pandas' NA or NaT, or a blank string."""
-    if isinstance(label, str):
-        return not normalize(label)
-    if isinstance(label, float | np.floating):
-        return bool(np.isnan(label))
-    return label is None or type(label).__name__ in ("NAType", "NaTType")
-
-
-def _single_labels(y: Any) -> tuple[np.ndarray, list[str]]:
-    """Returns the labels that are there, and each row's as a string, which is "" if it has none."""
-    # As objects, since NumPy would turn a NaN among strings into "nan".
-    values = column_or_1d(y if y is None else np.array(y, object), warn=True)
-    has_label = np.array([not _is_missing(value) for value in values], bool)
-    labels = np.ravel(y) if has_label.all() else np.array(values[has_label].tolist())
-    cells = np.full(len(values), "", object)
-    cells[has_label] = list(map(str, labels))
-    return labels, cells.tolist()
-
-
-def _label_sets(y: Any, fitted: np.ndarray | None = None) -> tuple[np.ndarray, Truth, bool] | None:
-    """Returns the labels' names, which rows have each, and whether `y` is a matrix of those.
-
-    It gives None if `y` has one label a row. Once sets have been `fitted`, those are a matrix's
-    columns, and a list of one name is a set.
-    """
-    table = y.toarray() if sparse.issparse(y) else np.array(y, object)
-    if table.ndim == 2 and table.shape[1] > 1 and not any(isinstance(v, str) for v in table.flat):
-        is_missing = np.vectorize(_is_missing, [bool])(table)
-        if not np.isin(table[~is_missing], (0, 1)).all():
-            raise UserError("y is a matrix of other values than 0 and 1; give sets of labels")
-        is_fitted = fitted is not None and len(fitted) == table.shape[1]
-        names = np.asarray(fitted) if is_fitted else np.arange(table.shape[1])
-        return names, np.where(is_missing, np.nan, table).astype(float), True
-    rows = np.atleast_1d(table)
-    are_sets = np.array([isinstance(row, list | tuple | Set | np.ndarray) for row in rows], bool)
-    if not are_sets.any() or (table.shape[1:] == (1,) and fitted is None):
-        return None
-    if odd := [n for n in np.flatnonzero(~are_sets) if not _is_missing(rows[n])]:
-        raise UserError(f"label {odd[0] + 1} is no list or set, as the others are")
-    binarizer = MultiLabelBinarizer()
-    matrix = binarizer.fit_transform(
-        [*itertools.filterfalse(_is_missing, r)] for r in rows[are_sets]
-    )
-    truth = np.full((len(rows), matrix.shape[1]), np.nan)
-    truth[are_sets] = matrix
-    return binarizer.classes_, truth, False
-
-
-def _weights(sample_weight: Any, count: int) -> list[float]:
-    """Scales the weights so that those that count have a mean of 1."""
-    weights = np.ones(count) if sample_weight is None else np.asarray(sample_weight, float)
-    if weights.shape != (count,):
-        raise UserError(f"sample_weight has the shape {weights.shape}; give one for each text")
-    if count and not (np.isfinite(weights).all() and weights.min() >= 0 and weights.max() > 0):
-        raise UserError("sample_weight must be finite, from 0 up, and not all 0")
-    return (weights * np.count_nonzero(weights) / (weights.sum() or 1)).tolist()
