@@ -4,7 +4,6 @@ import collections
 import copy
 import dataclasses
 import functools
-import heapq
 import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -323,4 +322,5 @@ def check_pair(pair: Any) -> None:
 def likeliest(result: Result, count: int) -> dict[str, float]:
     """Returns a result's largest probabilities, the largest first."""
     probabilities = result["probabilities"] or {}
-    return dict(heapq.nlargest(count, probabilities.items(), key=lambda item: item[1]))
+    names = sorted(probabilities, key=probabilities.__getitem__, reverse=True)
+    return {name: probabilities[name] for name in names[:count]}

@@ -1,6 +1,6 @@
 """Words and phrases that a model can look up, but that cannot be read from its files."""
 
-import base64
+import binascii
 import hashlib
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 HASHED = "\t"  # Starts a hashed term. No word has it, since white space is normalised.
 _LONG_NUMBER = 4  # Digits, as in one group of a card number.
 _LONGEST_REMEMBERED = 60  # Characters.
+_BLANK_HASH = hashlib.blake2b(digest_size=9)  # A copy is quicker to make than a new one.
 
 _T = TypeVar("_T")
 
@@ -18,8 +19,9 @@ def hashed(term: str) -> str:
     >>> hashed("diabetes")
     '\tWyTaHXdCe9h3'
     """
-    digest = hashlib.blake2b(term.encode(errors="surrogatepass"), digest_size=9).digest()
-    return HASHED + base64.b64encode(digest).decode()
+    state = _BLANK_HASH.copy()
+    state.update(term.encode("utf-8", "surrogatepass"))
+    return HASHED + binascii.b2a_base64(state.digest(), newline=False).decode()
 
 
 def stored_form(term: str, is_rare: bool) -> str | None:
@@ -33,6 +35,8 @@ def stored_form(term: str, is_rare: bool) -> str | None:
 
 
 class _Memo(dict):
+    __slots__ = ("_function", "_most")
+
     def __init__(self, function: Callable[[str], Any], most: int) -> None:
         self._function, self._most = function, most
 

@@ -5,6 +5,7 @@ import collections
 import dataclasses
 import functools
 import itertools
+import operator
 import re
 from collections.abc import Callable, Iterable, Sequence, Sized
 from typing import Self
@@ -43,9 +44,14 @@ def _whole_text(words: Sequence[str], tags: Sequence[str]) -> list[Sequence[str]
     return [[text if stored_form(text, is_rare=True) else re.sub(r"\d", "#", text)]]
 
 
-def character_ngrams(word: str) -> list[str]:
-    padded = f" {word} "
-    return [padded[n : n + k] for k in _CHARACTER_WIDTHS for n in range(len(padded) - k + 1)]
+def character_ngrams(word: str) -> Sequence[str]:
+    return _ngram_cutter(len(word) + 2)(f" {word} ") if word else ()
+
+
+@functools.lru_cache(maxsize=64)
+def _ngram_cutter(length: int) -> Callable[[str], Sequence[str]]:
+    cuts = (slice(n, n + k) for k in _CHARACTER_WIDTHS for n in range(length - k + 1))
+    return operator.itemgetter(*cuts)
 
 
 # Each gives lists of terms. A term stands at the word that it starts with.
@@ -103,7 +109,7 @@ class Bag:
         def number(terms: Iterable[str]) -> Ids:
             return packed(map(ids.__getitem__, terms))
 
-        of_word = functools.cache(lambda word: number(character_ngrams(word)))
+        of_word = functools.cache(lambda word: number(character_ngrams(word.lower())))
         counts = _counts(kind, trees, number, of_word, ids)
         text_counts = np.bincount(counts.indices, minlength=len(ids))
         by_text = np.split(counts.indices, counts.indptr[1:-1])
@@ -161,19 +167,21 @@ class Bag:
         if not self.idf:
             return []
         most = max(self.idf) - np.log(2.75)  # Between the ratios of 1 + 4 and 1 + 5 to 1 + 1.
-        return [t for t in terms if (n := self._ids.get(t)) is not None and self.idf[n] < most]
+        return [t for t in terms if any(self.idf[n] < most for n in unpacked(self._known([t])))]
 
     def _known(self, terms: Iterable[str]) -> Ids:
-        return packed([number for number in map(self._ids.get, terms) if number is not None])
+        return b"".join(filter(None, map(self._ids.get, terms)))
 
     @functools.cached_property
     def _of_word(self) -> Callable[[str], Ids]:
         """Gives the ids of a word's character n-grams, and remembers those of recent words."""
-        return remembering(lambda word: self._known(character_ngrams(word)), 16_000)
+        return remembering(lambda word: self._known(character_ngrams(word.lower())), 16_000)
 
     @functools.cached_property
     def _ids(self) -> TermTable:
-        return TermTable(dict(zip(self.terms, itertools.count())))
+        """Gives each term's id, already packed."""
+        ids = np.arange(len(self), dtype=np.int32).view("V4").tolist()
+        return TermTable(dict(zip(self.terms, ids, strict=True)))
 
     @functools.cached_property
     def _idf(self) -> Float[np.ndarray, " terms"]:
@@ -182,6 +190,10 @@ class Bag:
 
 def packed(numbers: Iterable[int]) -> Ids:
     return array.array("i", numbers).tobytes()
+
+
+def unpacked(ids: Ids) -> Sequence[int]:
+    return array.array("i", ids)
 
 
 def count_matrix(rows: Sequence[Ids], ids: Sized) -> SparseRows:
@@ -204,7 +216,6 @@ def _counts(
     ids: Sized,
 ) -> SparseRows:
     """Counts each text's terms. `ids` has every term, once `number` has seen them all."""
-    terms = (itertools.chain(*_terms(kind, tree)) for tree in trees)
     if kind == "characters":
-        return count_matrix([b"".join(map(of_word, words)) for words in terms], ids)
-    return count_matrix(list(map(number, terms)), ids)
+        return count_matrix([b"".join(map(of_word, tree.words)) for tree in trees], ids)
+    return count_matrix([number(itertools.chain(*_terms(kind, tree))) for tree in trees], ids)

@@ -28,7 +28,9 @@ def marked_nodes(tree: Tree) -> list[list[int]]:
     return [nodes for each in marks if (nodes := [n for n, mark in enumerate(each) if mark])]
 
 
-def span_terms(tree: Tree, parts: Callable[[str], list[str]] = lambda word: [word]) -> PlacedTerms:
+def span_terms(
+    tree: Tree, parts: Callable[[str], Sequence[str]] = lambda word: [word]
+) -> PlacedTerms:
     """The words of each span, or some `parts` of them."""
     for name, nodes in zip(_NAMES, marked_nodes(tree), strict=False):
         for node in nodes:

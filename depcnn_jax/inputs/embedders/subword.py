@@ -42,7 +42,7 @@ class SubwordEmbedder(Embedder):
 
     def _use(self, table: Any, tokenizer: Any) -> None:
         self.table, self.tokenizer, self.dim = table, tokenizer, table.shape[1]
-        self._vector = remembering(self._sum_of_pieces, 4000)
+        self._vector = remembering(self._sum_of_pieces, 16_000)
 
     def __reduce__(self) -> tuple:
         return SubwordEmbedder, (self._files, self.notice)
@@ -83,7 +83,8 @@ class SubwordEmbedder(Embedder):
         return spellings, dict(zip(spellings, map(self._vector, spellings), strict=True))
 
     def _sum_of_pieces(self, word: str) -> Float[np.ndarray, " dim"]:
-        return _SCALE * self.table[self.pieces(word)].astype(np.float32).sum(0)
+        rows = [self.table[piece].astype(np.float32) for piece in self.pieces(word)]
+        return _SCALE * sum(rows[1:], rows[0]) if rows else np.zeros(self.dim, np.float32)
 
     def has_whole(self, word: str) -> bool:
         return self.tokenizer.token_to_id(f"▁{word}") is not None

@@ -43,7 +43,7 @@ class Parser(abc.ABC):
         typed = text if isinstance(text, str) else getattr(text, "text", "")
         if not typed and self.cleanup.lowercase:  # The parse's own words will have lost their case.
             typed = joined(text.tokens if isinstance(text, Tree) else text)
-        return typed and Cleanup(self.cleanup.plain_spelling)(typed)
+        return typed and self.cleanup.cased(typed)
 
     def check_installed(self) -> None:  # noqa: B027
         """Fails at once if the parser could not be loaded."""
@@ -81,7 +81,7 @@ class Parser(abc.ABC):
         """Parses the texts of some examples together, and returns each example's trees."""
         parse = self._parse_marked if self.marked_spans else self.parse
         trees = iter(parse([text for group in groups for text in group], cache))
-        return [tuple(next(trees) for _ in group) for group in groups]
+        return [tuple(itertools.islice(trees, len(group))) for group in groups]
 
     def _parse_marked(self, texts: Sequence[Text], cache: bool) -> list[Tree]:
         """The parser never sees a tag, and parses a sentence once, however many rows mark it."""

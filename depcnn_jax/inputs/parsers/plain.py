@@ -28,10 +28,14 @@ class ChainParser(WordParser):
     """Hangs each word from the one before."""
 
     def parse(self, texts: Sequence[Text], cache: bool = False) -> list[Tree]:
-        sentences = map(self.sentence, texts)
-        split = (_words(s) if isinstance(s, str) else s for s in sentences)
-        trees = map(Tree.chain, split, map(self.as_typed, texts))
-        return list(map(self.with_given_features, trees, texts))
+        return list(map(self._tree, texts))
+
+    def _tree(self, text: Text) -> Tree:
+        if isinstance(text, str):
+            typed = self.cleanup.cased(text)
+            return Tree.chain(_words(self.cleanup.folded(typed)), typed)
+        tree = Tree.chain(tuple(self.sentence(text)), self.as_typed(text))
+        return self.with_given_features(tree, text)
 
 
 class GivenParser(Parser):

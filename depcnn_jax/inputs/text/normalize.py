@@ -34,10 +34,17 @@ class Cleanup(NamedTuple):
     lowercase: bool = False
 
     def __call__(self, string: str) -> str:
+        return self.folded(self.cased(string))
+
+    def cased(self, string: str) -> str:
+        """Takes every step but the last, which is `folded`."""
         string = normalize(string)
         if self.plain_spelling and not string.isascii():
             plain = unicodedata.normalize("NFKC", string.translate(_PLAIN)).translate(_PLAIN)
             string = normalize(plain) or string  # What is not empty stays so.
+        return string
+
+    def folded(self, string: str) -> str:
         if self.lowercase:  # Folding can take an accent apart.
             string = string.lower() if string.isascii() else normalize(string.casefold())
         return string

@@ -32,8 +32,8 @@ class TypoCorrector:
 
     def correct(self, examples: Examples) -> tuple[Examples, Sequence[dict[str, str]]]:
         """Returns the examples as they are read, and if any has a typo, each one's corrections."""
-        typed = set().union(*(tree.words for trees in examples for tree in trees))
-        meant = {word: correction for word in typed if (correction := self._meant(word))}
+        typed = set().union(*[tree.words for trees in examples for tree in trees])
+        meant = {word: self._meant(word) or word for word in filter(self._meant, typed)}
         if not meant:
             return examples, ()
 
@@ -47,21 +47,21 @@ class TypoCorrector:
             {word: meant[word] for tree in trees for word in tree.words if word in meant}
             for trees in examples
         ]
-        return [tuple(map(corrected, trees)) for trees in examples], corrections
+        read = zip(examples, corrections, strict=True)
+        return [tuple(map(corrected, t)) if has_typos else t for t, has_typos in read], corrections
 
     def _find_meant(self, typed: str) -> str | None:
         word, has = typed.lower(), self._vocabulary.has
         if not (_SHORTEST <= len(word) <= _LONGEST and word.isalpha()) or has(typed) or has(word):
             return None
+        has_whole = self._vocabulary.embedder.has_whole
+        if has_whole(word) or has_whole(word.capitalize()):
+            return None
         candidates = [(other, needed) for other, needed in _unslipped(word) if has(other)]
-        if not candidates or self._is_a_known_word(word):
+        if not candidates or self._spelling.pieces(word) == 1:
             return None
         margin, best = max((self._evidence(word, c) - needed, c) for c, needed in candidates)
         return best if margin > 0 else None
-
-    def _is_a_known_word(self, word: str) -> bool:
-        has_whole = self._vocabulary.embedder.has_whole
-        return self._spelling.pieces(word) == 1 or has_whole(word) or has_whole(word.capitalize())
 
     def _evidence(self, typed: str, candidate: str) -> float:
         """Weighs, in nats, that a string is a typo for the candidate, and no word of its own.
