@@ -7,6 +7,7 @@ import json
 import re
 import subprocess
 import sys
+import threading
 import tomllib
 import zipfile
 
@@ -30,7 +31,7 @@ from depcnn_jax.inference.folder import save
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inference.networks import Networks
 from depcnn_jax.inference.runtime.command_line import _values
-from depcnn_jax.inference.runtime.graphs import Graph
+from depcnn_jax.inference.runtime.graphs import Graph, started
 from depcnn_jax.inference.scrubbing import scrubbed
 from depcnn_jax.inputs.embedders import open_embedder
 from depcnn_jax.inputs.parsers import parser_for
@@ -170,6 +171,19 @@ def test_eight_threads_get_the_answers_of_one(package):
     requests = [TEXTS[n : n + 1 + n % 5 * 20] for n in range(40)]
     with concurrent.futures.ThreadPoolExecutor(8) as pool:
         assert list(pool.map(export.predict, requests)) == list(map(export.predict, requests))
+
+
+def test_a_caller_makes_the_calls_that_wait_for_a_thread_and_keeps_their_order(monkeypatch):
+    def call(number):
+        if number:
+            released.set()
+        return number, released.wait(10)
+
+    released = threading.Event()
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        monkeypatch.setattr("depcnn_jax.inference.runtime.graphs._pool", lambda: pool)
+        results = started([lambda n=n: call(n) for n in range(4)])
+        assert list(results) == [(0, True), (1, True), (2, True), (3, True)]
 
 
 def test_the_documented_app_gives_eight_clients_the_answers_of_one_call(package, monkeypatch):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from depcnn_jax.apps.exporting import tracing
+from depcnn_jax.apps.exporting.chains import folded_networks
 from depcnn_jax.apps.exporting.onnx_graphs.writer import GraphWriter
 from depcnn_jax.apps.exporting.transformers import (
     TransformerTracer,
@@ -63,7 +64,7 @@ def refusal(part: str) -> UserError:
 
 def write_model(model: Model, folder: Path, int8: bool) -> None:
     folder.mkdir()
-    preprocessor, task, networks = model.preprocessor, model.fitted_task, model.networks
+    preprocessor, task, networks = model.preprocessor, model.fitted_task, folded_networks(model)
     vocabulary, embedder = preprocessor.vocabulary, preprocessor.vocabulary.embedder
     writer = GraphWriter(folder, vectors.WEIGHTS, int8)
     decoder = next(name for name, kind in loading.DECODERS.items() if isinstance(task, kind))

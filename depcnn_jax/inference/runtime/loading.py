@@ -18,6 +18,7 @@ from depcnn_jax.inference.familiarity import Familiarity
 from depcnn_jax.inference.linear.model import LinearModel
 from depcnn_jax.inference.predictor import Predictor, TextsOrPairs, check_pair
 from depcnn_jax.inference.runtime import vectors
+from depcnn_jax.inference.runtime.batching import BULK
 from depcnn_jax.inference.runtime.graphs import Graph
 from depcnn_jax.inference.runtime.networks import OnnxNetworks
 from depcnn_jax.inference.runtime.parsers import TreesOrParser, as_text
@@ -100,7 +101,7 @@ def load(folder: Path) -> ExportedModel:
         preprocessor = _preprocessor(folder, stored, embedder, subword)
         components: list[Component] = []
         if stored["sizes"]:  # First, so that it runs while the others are featurized.
-            graphs = {size: Graph(folder / f"network-{size}.onnx") for size in stored["sizes"]}
+            graphs = {n: Graph(folder / f"network-{n}.onnx", n <= BULK) for n in stored["sizes"]}
             components.append(networks(graphs=graphs, weight=stored["network_weight"]))
         for name in stored["linear"]:
             path = folder / f"linear-{name}"
