@@ -1,11 +1,10 @@
-"""Measures the figures in docs/speed.md that need no PyTorch.
+"""Measures the depth layer's cost and a run on TREC, for docs/speed.md.
 
-    python tools/benchmarks/measure_speed.py [depth] [start] [run]
+    python tools/benchmarks/measure_speed.py [depth] [run]
 
 Run nothing else meanwhile.
 """
 
-import functools
 import os
 import statistics
 import subprocess
@@ -13,7 +12,6 @@ import sys
 import tempfile
 import timeit
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import sides
@@ -57,21 +55,6 @@ def depth() -> None:
         print(f"{name}: the depth layer adds {ratio - 1:.0%} to an epoch")
 
 
-def start() -> None:
-    """Times one prediction of the default model from a new process, in turns with importing JAX."""
-    with tempfile.TemporaryDirectory() as folder:
-        data = Path(dj.__file__).with_name("inputs") / "quickstart.conllu"
-        command("--config=classify", f"--config.data.train={data}", f"--workdir={folder}")
-        (text := Path(folder, "new.txt")).write_text("Where is my parcel?")
-        bare = functools.partial(subprocess.run, [sys.executable, "-c", "import jax"], check=True)
-        turns = [
-            (command("predict", f"--model={folder}", f"--input={text}"), seconds(bare))
-            for _ in range(8)
-        ]
-    ours, theirs = map(statistics.median, zip(*turns[1:], strict=True))
-    print(f"One text: {ours:.2f} s, or {ours / theirs:.1f} times the import of JAX")
-
-
 def run() -> None:
     """Times all 30 epochs of the paper's protocol on TREC, once the data is prepared."""
     flags = ["--config=trec", "--config.train.epochs=30", "--config.train.patience=0", *STAND_INS]
@@ -88,7 +71,7 @@ def run() -> None:
 
 
 def main() -> None:
-    figures = {f.__name__: f for f in (depth, start, run)}
+    figures = {f.__name__: f for f in (depth, run)}
     if unknown := set(sys.argv[1:]) - set(figures):
         sys.exit(f"no figure {min(unknown)}; choose from {', '.join(figures)}")
     for name in sys.argv[1:] or figures:
