@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from depcnn_jax.apps.matching.matchers import Matcher
     from depcnn_jax.inference.model import Model
     from depcnn_jax.inputs.files.reader import Layout
+    from depcnn_jax.transformer.pretrained import Pretrained
 
 log = logging.getLogger(__name__)
 
@@ -309,14 +310,12 @@ def answer(
     """
     from depcnn_jax.apps.matching.files import answer_file
     from depcnn_jax.inputs.files.reader import Layout
-    from depcnn_jax.transformer.pretrained import load_transformer
 
     of_faq = {flag.removeprefix("faq_"): value for flag, value in reading.items() if flag in _FAQ}
     solved = faq, Layout.of(("question", "answer"), of_faq, prefix="--faq_")
     asked = input, Layout.of(("text",), reading, prefix="--")
-    pairs, types = _matcher_and_classifier(model, classifier, parser)
-    cross_encoder = load_transformer(reranker) if reranker else None
-    answer_file(pairs, types, cross_encoder, solved, asked, (output, output_format), top, threshold)
+    models = _matching_models(model, parser, classifier, reranker)
+    answer_file(*models, solved, asked, (output, output_format), top, threshold)
 
 
 @_command(*_READING, "id_column")
@@ -335,25 +334,30 @@ def dedupe(
     from depcnn_jax.apps.matching.files import dedupe_file
     from depcnn_jax.inputs.files.reader import Layout
 
-    pairs, _ = _matcher_and_classifier(model, None, parser)
+    pairs, _, _ = _matching_models(model, parser)
     source = input, Layout.of(("text",), reading, prefix="--")
     dedupe_file(pairs, source, (output, output_format), threshold)
 
 
-def _matcher_and_classifier(
-    model: str | None, classifier: str | None, parser: str | None
-) -> tuple["Matcher", "Model | None"]:
-    from depcnn_jax.inference.folder import load
+def _matching_models(
+    model: str | None,
+    parser: str | None,
+    classifier: str | None = None,
+    reranker: str | None = None,
+) -> tuple["Matcher", "Model | None", "Pretrained | None"]:
+    import depcnn_jax as dj  # Its names are imported on use, so with no model JAX is not.
     from depcnn_jax.transformer.hub import PREFIX
-    from depcnn_jax.transformer.pretrained import load_transformer
 
     is_saved = model and not model.startswith(PREFIX)
     if parser and not (is_saved or classifier):
         raise UserError(
             "--parser is for a saved --model, and without one no parser is used; leave it out"
         )
-    matcher = (load(model, parser) if is_saved else load_transformer(model)) if model else None
-    return matcher, load(classifier, parser) if classifier else None
+    matcher = (
+        (dj.load(model, parser) if is_saved else dj.load_transformer(model)) if model else None
+    )
+    types = dj.load(classifier, parser) if classifier else None
+    return matcher, types, dj.load_transformer(reranker) if reranker else None
 
 
 def _model_and_layout(

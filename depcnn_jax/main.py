@@ -34,6 +34,7 @@ Baselines, as recipes: average, rnn, gru, lstm, bilstm, tree_lstm, svm, svm_tags
   mv_rnn, rntn, deep_recursive, binary_tree_lstm.
 Start with `depcnn --config=classify --config.data.train=FILE`, or `depcnn --config=quickstart`.
 """
+_NEED_JAX = {"changes", "model", "classifier", "reranker", "plugin"}  # `changes` is a config's.
 _DEFINERS: dict[type, Callable] = {
     str: flags.DEFINE_string,
     bool: flags.DEFINE_boolean,
@@ -137,6 +138,8 @@ def _run(command: Command, options: dict[str, Any]) -> int | None:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     if options.pop("deterministic", False):
         add_xla_flag(DETERMINISTIC)
+    if _NEED_JAX.isdisjoint(options):
+        return command.run(**options)
 
     from depcnn_jax.experiments.config.loading import run_file  # These import JAX.
     from depcnn_jax.support import hosts

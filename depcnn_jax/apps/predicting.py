@@ -6,12 +6,12 @@ import functools
 import itertools
 import json
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from depcnn_jax.apps.reading import RESULT_FORMATS, is_rereadable, read_checked, table_columns
 from depcnn_jax.experiments.reporting.presentation import presentation
 from depcnn_jax.inference.explaining.explanations import Explanations
 from depcnn_jax.inference.model import MAX_EXPLAINED, Model
@@ -22,30 +22,23 @@ from depcnn_jax.inference.usage import usage
 from depcnn_jax.inputs.example import Example
 from depcnn_jax.inputs.files import outputs, sheets
 from depcnn_jax.inputs.files.columns import (
-    HEAD,
-    Column,
     MissingColumn,
     Number,
-    by_column,
     column_key,
 )
-from depcnn_jax.inputs.files.marked_rows import is_badly_marked
-from depcnn_jax.inputs.files.own_columns import PREDICT, TERMS, OwnColumns
+from depcnn_jax.inputs.files.own_columns import PREDICT, TERMS
 from depcnn_jax.inputs.files.reader import FORMATS, Layout, read_examples
-from depcnn_jax.inputs.parsers.base import Parser
 from depcnn_jax.inputs.text.lines import suffix, would_wait
 from depcnn_jax.inputs.text.marks import Marked
 from depcnn_jax.inputs.text.span_fields import span_fields
 from depcnn_jax.support.errors import located
 from depcnn_jax.support.json_text import json_line
-from depcnn_jax.tasks.base import Result, Task
-from depcnn_jax.tasks.checks import with_a_known_label
+from depcnn_jax.tasks.base import Result
 from depcnn_jax.trees.errors import UserError, check_choice
 from depcnn_jax.trees.tree import as_string
 
 log = logging.getLogger(__name__)
 
-RESULT_FORMATS = ("jsonl", "csv", "tsv", "xlsx")
 _ADDED_FIELDS = ("familiarity", "length", "depth", "reason", "corrections", "model_id")
 _MOST_LOGGED = 5  # Of the rows with bad marks.
 
@@ -150,32 +143,6 @@ def read_terms(path: str, encoding: str, output: str) -> Terms:
         return Terms(terms)
 
 
-def table_columns(
-    path: str, layout: Layout, examples: Iterator[Example], replaced: OwnColumns
-) -> tuple[list[Column], Iterator[Example]]:
-    """Returns the columns that a table of results keeps from its input, and the same examples."""
-    # JSON records can differ in their keys. A stream has only its start to tell them by.
-    head = list(itertools.islice(examples, 1 if layout.format_of(path) == "lines" else HEAD))
-    if is_rereadable(path):
-        columns = outputs.input_columns(read_examples(path, layout, need_labels=False), replaced)
-    else:
-        columns, examples = outputs.input_columns(head, replaced), _like(head, examples)
-    roles = [(layout.columns[role], 0) for role in layout.roles]
-    return columns or roles, itertools.chain(head, examples)
-
-
-def _like(head: Sequence[Example], examples: Iterable[Example]) -> Iterator[Example]:
-    """Refuses a record with a column that the start of its stream did not have."""
-    known = {column for example in head for column in by_column(example.fields)}
-    for example in examples:
-        if late := [name for name, _ in by_column(example.fields).keys() - known]:
-            raise UserError(
-                f"{example.where}: the column {late[0]!r} is new, and the header is written; "
-                "read the records from a file, or write JSON Lines"
-            )
-        yield example
-
-
 def layout_for(model: Model, reading: Mapping[str, str]) -> Layout:
     """Returns how to read a file for a model, given the reading and the column flags."""
     use = f"this model {usage(model.fitted_task)}"
@@ -219,35 +186,6 @@ def explain_file(
             file.writelines(map(json_line, plain if form == "jsonl" else [plain]))
 
 
-def read_checked(
-    parsers: Sequence[Parser], path: str, layout: Layout, labelled_for: Task | None = None
-) -> Iterator[Example]:
-    """Streams a file's examples, after checking that each of the parsers can take their texts.
-
-    With `labelled_for`, the examples must also have labels that this task can read.
-    """
-    examples = functools.partial(checked_examples, parsers, path, layout, bool(labelled_for))
-    # Reading is quick beside parsing, so a fault in the last row is found before the slow work.
-    if is_rereadable(path):
-        first_pass = examples()
-        if labelled_for:
-            first_pass = labelled_for.read_labels(with_a_known_label(labelled_for, first_pass))
-        for _ in first_pass:
-            pass
-    return with_a_known_label(labelled_for, examples()) if labelled_for else examples()
-
-
-def checked_examples(
-    parsers: Sequence[Parser], path: str, layout: Layout, need_labels: bool = False
-) -> Iterator[Example]:
-    for example in read_examples(path, layout, need_labels=need_labels):
-        is_skipped = need_labels and is_badly_marked(example)  # As `complete` will report.
-        with located(example.where):
-            for parser, text in itertools.product(parsers, () if is_skipped else example.texts):
-                parser.check_text(text)
-        yield example
-
-
 def _cells(model: Model, result: Result, options: ResultOptions) -> dict[str, Any]:
     """Returns the columns that a table gains. With `top`, places replace the classes' columns."""
     of_the_task = {name: value for name, value in result.items() if name not in _ADDED_FIELDS}
@@ -274,11 +212,3 @@ def _cells(model: Model, result: Result, options: ResultOptions) -> dict[str, An
     if options.model_id:
         cells["model_id"] = model.id
     return cells
-
-
-def is_rereadable(path: str) -> bool:
-    """A missing file counts too, since reading it gives the right error."""
-    if path == "-":
-        return False
-    file = Path(path).expanduser()
-    return file.is_file() or not file.exists()

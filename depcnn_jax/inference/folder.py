@@ -22,7 +22,7 @@ from depcnn_jax.inference.linear.model import LinearModel
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inference.networks import Networks
 from depcnn_jax.inference.scrubbing import scrubbed
-from depcnn_jax.inputs.embedders import load_embedder
+from depcnn_jax.inputs.embedders.catalog import load_embedder
 from depcnn_jax.inputs.fingerprints import LearntRows
 from depcnn_jax.inputs.pair_features import Overlap
 from depcnn_jax.inputs.parsers import parser_for

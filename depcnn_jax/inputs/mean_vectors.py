@@ -1,13 +1,17 @@
 """A text as the mean of its word vectors."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 from jaxtyping import Float
 
 from depcnn_jax.support.sparse import SparseRows
-from depcnn_jax.trees.corpus import Corpus
+
+if TYPE_CHECKING:
+    from depcnn_jax.trees.corpus import Corpus
 
 
-def mean_vectors(corpus: Corpus) -> Float[np.ndarray, "texts dim"]:
+def mean_vectors(corpus: "Corpus") -> Float[np.ndarray, "texts dim"]:
     """Returns each text's mean word vector at unit length, or zeros if it has no words."""
     ones = np.ones(len(corpus.vector_rows), np.float32)
     counts = SparseRows(ones, corpus.vector_rows, corpus.bounds, len(corpus.vectors))

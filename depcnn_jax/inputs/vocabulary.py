@@ -61,7 +61,8 @@ class Vocabulary:
             relations: How many of the commonest relations get an id of their own.
             seed: Fixes the vectors of words that have no pretrained one.
         """
-        from depcnn_jax.inputs.embedders import open_embedder  # Prediction needs only one kind.
+        # Prediction needs only one kind.
+        from depcnn_jax.inputs.embedders.catalog import open_embedder
 
         blank = cls.blank(open_embedder(vectors or "", trees, dim), seed)
         return blank.extended(trees, relations, hashes_rare_words=False)

@@ -33,7 +33,7 @@ from depcnn_jax.inference.networks import Networks
 from depcnn_jax.inference.runtime.command_line import _values
 from depcnn_jax.inference.runtime.graphs import Graph, started
 from depcnn_jax.inference.scrubbing import scrubbed
-from depcnn_jax.inputs.embedders import open_embedder
+from depcnn_jax.inputs.embedders.catalog import open_embedder
 from depcnn_jax.inputs.parsers import parser_for
 from depcnn_jax.settings import ModelSettings, TransformerSettings
 from depcnn_jax.support.storage import read_json

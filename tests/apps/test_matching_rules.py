@@ -3,16 +3,20 @@
 import csv
 import io
 import itertools
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import json_lines, write_csv
+from helpers import ROOT, json_lines, write_csv
+from sklearn.feature_extraction import FeatureHasher
 
 import depcnn_jax as dj
+from depcnn_jax.apps.matching.hashing import COLUMNS, hashed_rows
 from depcnn_jax.apps.matching.matchers import encode, parser_of
-from depcnn_jax.apps.matching.pool import kept
+from depcnn_jax.apps.matching.model_pool import kept
 from depcnn_jax.settings import ModelSettings
 from depcnn_jax.support.sparse import SparseRows
 from depcnn_jax.tasks import TASKS
@@ -258,3 +262,23 @@ def test_the_cache_knows_sparse_weights_by_their_values(tmp_path, monkeypatch):
     ]
     found = [kept(model, [], lambda n=n: np.array(n)) for n, model in enumerate(models)]
     assert found == [0, 0, 2]
+
+
+def test_terms_get_the_columns_that_scikit_learn_gives_them():
+    rows = [["a", "ab", "a"], [], ["退款", "çalış", *("abcdefghijklm"[:n] for n in range(3, 14))]]
+    expected = FeatureHasher(COLUMNS, input_type="string", alternate_sign=False).transform(rows)
+    assert (hashed_rows(rows).toarray() == expected.toarray()).all()
+
+
+def test_with_no_model_neither_jax_nor_scikit_learn_is_imported(tmp_path):
+    (faq := tmp_path / "faq.csv").write_text("question,answer\nWhere is it?,Here\nwhere is it,Here")
+    script = """
+import sys
+from depcnn_jax.main import main
+
+asked = [f"--input={sys.argv[1]}", "--text_column=question"]
+print(main(["answer", f"--faq={sys.argv[1]}", *asked]), main(["dedupe", *asked]))
+print(*{"jax", "sklearn", "numpy"} & set(sys.modules))
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script, faq], cwd=ROOT, text=True)
+    assert printed.splitlines()[-2:] == ["0 0", "numpy"]

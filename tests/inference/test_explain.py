@@ -13,7 +13,7 @@ import depcnn_jax as dj
 from depcnn_jax.inference.building import init_params
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inference.networks import Networks
-from depcnn_jax.inputs.embedders import Embedder
+from depcnn_jax.inputs.embedders.base import Embedder
 from depcnn_jax.inputs.parsers import get_parser
 from depcnn_jax.models.catalog import ENCODERS
 from depcnn_jax.tasks import TASKS

@@ -13,12 +13,13 @@ from helpers import ROOT, write_csv
 
 import depcnn_jax as dj
 from depcnn_jax.inference.folder import save
-from depcnn_jax.inference.linear.bags import Bag, character_ngrams
+from depcnn_jax.inference.linear.bags import Bag
 from depcnn_jax.inference.linear.baselines.questions import QuestionFeatures
-from depcnn_jax.inputs.embedders import open_embedder
+from depcnn_jax.inputs.embedders.catalog import open_embedder
 from depcnn_jax.inputs.pair_features import Overlap
 from depcnn_jax.inputs.preprocessor import Texts
 from depcnn_jax.inputs.text.copies import rare_words
+from depcnn_jax.inputs.text.ngrams import character_ngrams
 from depcnn_jax.support.storage import read_json
 from depcnn_jax.support.terms import HASHED, TermTable, hashed
 from depcnn_jax.tasks import TASKS

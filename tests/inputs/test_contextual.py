@@ -15,7 +15,8 @@ from numpy.testing import assert_allclose
 from tiny_transformers import DIM, WINDOW, as_sentence_encoder, save_tiny
 
 import depcnn_jax as dj
-from depcnn_jax.inputs.embedders import open_embedder, torch_transformer
+from depcnn_jax.inputs.embedders import torch_transformer
+from depcnn_jax.inputs.embedders.catalog import open_embedder
 from depcnn_jax.inputs.rare_words import without_rare_words
 from depcnn_jax.settings import ModelSettings, TransformerSettings
 from depcnn_jax.support.storage import read_json, read_json_lines, write_json

@@ -5,7 +5,7 @@ import math
 import pytest
 
 import depcnn_jax as dj
-from depcnn_jax.inputs.embedders import open_embedder
+from depcnn_jax.inputs.embedders.catalog import open_embedder
 from depcnn_jax.inputs.preprocessor import Preprocessor
 from depcnn_jax.inputs.text.spelling import Spelling
 from depcnn_jax.settings import ModelSettings

@@ -9,8 +9,9 @@ from helpers import needs_package, small_config, write_zip
 
 import depcnn_jax as dj
 from depcnn_jax import Tree, UserError, Vocabulary, parse
-from depcnn_jax.inputs import embedders
-from depcnn_jax.inputs.embedders import open_embedder, static_sources
+from depcnn_jax.inputs.embedders import catalog, static_sources
+from depcnn_jax.inputs.embedders.base import Embedder
+from depcnn_jax.inputs.embedders.catalog import open_embedder
 from depcnn_jax.support.downloads import Download
 
 GLOVE = "cat 1 2\nnew york 3 4\n2\u00a01/2 5 6e-1\n7 8 9\ncat 0 0\n"
@@ -169,7 +170,7 @@ def test_skipgram_learns_from_the_training_texts_and_is_the_same_every_time(cach
 
 
 def test_a_new_kind_of_vectors_is_one_class_and_one_table_entry(tmp_path, monkeypatch):
-    class Lengths(embedders.Embedder):
+    class Lengths(Embedder):
         dim, stored_as = 2, "lengths"
         accepts = staticmethod("lengths".__eq__)
         identify = staticmethod(str)
@@ -178,7 +179,7 @@ def test_a_new_kind_of_vectors_is_one_class_and_one_table_entry(tmp_path, monkey
         def find(self, words):
             return list(words), {word: np.array([len(word), 1.0]) for word in words}
 
-    monkeypatch.setattr(embedders, "EMBEDDERS", (Lengths, *embedders.EMBEDDERS))
+    monkeypatch.setattr(catalog, "EMBEDDERS", (Lengths, *catalog.EMBEDDERS))
     config = small_config({"vectors": "lengths", "model.embedding": "static", "parser": "chain"})
     dj.train_and_evaluate(config, tmp_path)
     short, alike, longer = dj.load(tmp_path).predict(["a cat", "I ran", "two cats"])

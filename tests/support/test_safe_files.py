@@ -21,7 +21,8 @@ from loopback_hub import loopback_hub
 import depcnn_jax as dj
 from depcnn_jax import migrations
 from depcnn_jax.inference import folder as model_folder
-from depcnn_jax.inputs.embedders import load_embedder, open_embedder, torch_transformer
+from depcnn_jax.inputs.embedders import torch_transformer
+from depcnn_jax.inputs.embedders.catalog import load_embedder, open_embedder
 from depcnn_jax.inputs.files.outputs import open_output, write_records
 from depcnn_jax.inputs.parsers.stanza_downloads import single_copies
 from depcnn_jax.inputs.parsers.stanza_parser import StanzaParser

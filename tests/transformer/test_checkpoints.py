@@ -15,7 +15,7 @@ from safetensors.torch import load_file, save_file
 from tiny_transformers import DIM, as_sentence_encoder, save_tiny
 
 import depcnn_jax as dj
-from depcnn_jax.inputs.embedders import open_embedder
+from depcnn_jax.inputs.embedders.catalog import open_embedder
 from depcnn_jax.settings import TransformerSettings
 from depcnn_jax.support.storage import digest, read_json, write_json
 from depcnn_jax.transformer import hub

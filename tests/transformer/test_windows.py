@@ -16,7 +16,7 @@ import depcnn_jax as dj
 from depcnn_jax.inference.building import build_network, init_params
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inference.networks import Networks
-from depcnn_jax.inputs.embedders import open_embedder
+from depcnn_jax.inputs.embedders.catalog import open_embedder
 from depcnn_jax.inputs.parsers import get_parser
 from depcnn_jax.settings import ModelSettings, TransformerSettings
 from depcnn_jax.tasks import TASKS

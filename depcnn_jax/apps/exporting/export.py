@@ -17,7 +17,8 @@ from depcnn_jax.apps.exporting.names import check_name
 from depcnn_jax.apps.exporting.onnx_graphs.builder import Untranslatable
 from depcnn_jax.apps.exporting.source import copy_source
 from depcnn_jax.apps.exporting.transformers import reads_one_sequence, transformer_of
-from depcnn_jax.apps.predicting import checked_examples, layout_for
+from depcnn_jax.apps.predicting import layout_for
+from depcnn_jax.apps.reading import checked_examples
 from depcnn_jax.inference import folder
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inference.scrubbing import scrubbed

@@ -13,12 +13,8 @@ import numpy as np
 from depcnn_jax.apps.labelling import selection
 from depcnn_jax.apps.labelling.pool_labels import has_label, label_columns
 from depcnn_jax.apps.matching.matchers import parser_of
-from depcnn_jax.apps.predicting import (
-    check_reading_flags,
-    checked_examples,
-    is_rereadable,
-    layout_for,
-)
+from depcnn_jax.apps.predicting import check_reading_flags, layout_for
+from depcnn_jax.apps.reading import checked_examples, is_rereadable
 from depcnn_jax.inference.folder import as_model
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inference.spans.queries import marked_query

@@ -1,5 +1,6 @@
 """Texts as bags of words: their vectors, and how alike two are if order does not count."""
 
+import functools
 import itertools
 import unicodedata
 from collections.abc import Sequence
@@ -8,9 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse
-from sklearn.feature_extraction import FeatureHasher
-from sklearn.preprocessing import normalize
 
+from depcnn_jax.apps.matching.hashing import hashed_rows
 from depcnn_jax.apps.matching.wording import (
     LINE_BREAK,
     Words,
@@ -18,8 +18,8 @@ from depcnn_jax.apps.matching.wording import (
     is_long_code,
     is_unspaced,
 )
-from depcnn_jax.inference.linear.bags import character_ngrams
 from depcnn_jax.inputs.embedders.subword import SubwordEmbedder
+from depcnn_jax.inputs.text.ngrams import character_ngrams
 
 _NGRAM_WEIGHT = 0.25
 # Lengths of vectors. The table gives "the" 0.8, "my" 2 and "card" 6.8.
@@ -37,8 +37,6 @@ _TERM_SCALE = ([0, 0.33, 0.67, 1], [0, 0.5, 0.78, 1])
 # Shorter pieces than these, on average, only spell a word. The table has few in other alphabets.
 _LATIN_PIECE, _OTHER_PIECE = 1.5, 3.5  # Letters.
 _WIDTHS = (3, 4)
-_COLUMNS = 2**18  # Each product of sparse matrices takes time in step with this.
-_HASHER = FeatureHasher(_COLUMNS, input_type="pair", alternate_sign=False, dtype=np.float32)
 
 
 class Bags(NamedTuple):
@@ -84,8 +82,13 @@ class Lexicon:
         words = list(dict.fromkeys(itertools.chain.from_iterable(texts)))
         self._ids = {word: number for number, word in enumerate(words)}
         terms = [_terms(word, table) for word in words]
-        self._squared_terms = _hashed(terms) ** 2
-        self._ngrams = _hashed([_ngrams(word) for word in words])
+        self._squared_terms = (
+            hashed_rows(
+                [[term for term, _ in row] for row in terms],
+                [weight for row in terms for _, weight in row],
+            )
+            ** 2
+        )
         self._dense = np.zeros((len(words), table.dim), np.float32)
         known = [n for n, word in enumerate(words) if not terms[n] and word != LINE_BREAK]
         if known:
@@ -101,10 +104,12 @@ class Lexicon:
         terms.sort_indices()
         ngrams.sort_indices()
         ngrams.data = 1 + np.log(ngrams.data)
+        norms = np.sqrt(ngrams.power(2) @ np.ones(ngrams.shape[1]))
+        ngrams.data /= norms.repeat(np.diff(ngrams.indptr))
         term_squares = (terms**2).sum(1)
         squares = np.einsum("td,td->t", dense, dense) + term_squares
         shares = term_squares / np.maximum(squares, 1e-9)
-        return Bags(dense, terms, normalize(ngrams, copy=False), np.sqrt(squares), shares)
+        return Bags(dense, terms, ngrams, np.sqrt(squares), shares)
 
     def vectors(self, texts: Sequence[Words]) -> Float[np.ndarray, "texts dim"]:
         """Hashes the terms into the table's dimensions, which keeps cosines roughly as they are."""
@@ -113,6 +118,10 @@ class Lexicon:
         signed = terms.data * (1 - 2 * (turns % 2)).astype(np.float32)
         hashed = sparse.csr_array((signed, (terms.row, columns)), (count, dim))
         return self._counts(texts) @ (self._dense + hashed)
+
+    @functools.cached_property
+    def _ngrams(self) -> Any:
+        return hashed_rows(list(map(_ngrams, self._ids)))
 
     def _counts(self, texts: Sequence[Words]) -> Any:
         columns = np.fromiter(map(self._ids.__getitem__, itertools.chain.from_iterable(texts)), int)
@@ -143,17 +152,13 @@ def _terms(word: str, table: SubwordEmbedder) -> list[tuple[str, float]]:
     return [(padded[n : n + k], _TERM) for k in _WIDTHS for n in range(len(padded) - k + 1)]
 
 
-def _ngrams(word: str) -> list[tuple[str, float]]:
+def _ngrams(word: str) -> Sequence[str]:
     if word == LINE_BREAK:
         return []
     says_little = is_long_code(word) or _is_ending(word)
-    return [(ngram, 1) for ngram in ([word] if says_little else character_ngrams(word))]
+    return [word] if says_little else character_ngrams(word)
 
 
 def _is_ending(word: str) -> bool:
     """Japanese writes its endings and particles in hiragana, and little else."""
     return unicodedata.name(word[0], "").startswith("HIRAGANA")
-
-
-def _hashed(rows: Sequence[list[tuple[str, float]]]) -> Any:
-    return sparse.csr_array(_HASHER.transform(rows))

@@ -137,15 +137,19 @@ def swap_roles(first: Words, second: Words, content: Set[str]) -> bool:
     """Tells whether two phrases have changed places around what links them."""
     if _swap_affixes(first, second):
         return True
-    content = set(map(_singular, content))
     first, second = tuple(map(_singular, first)), tuple(map(_singular, second))
-    for anchors in (content, set(first)):
-        for links in _links_of_exchanges(first, second, _shared_places(first, second, anchors)):
+    shared = _shared_places(first, second, set(first))
+    if all(a < b for (_, a), (_, b) in itertools.pairwise(shared)):  # Nothing has moved.
+        return False
+    content = set(map(_singular, content))
+    for places in ([pair for pair in shared if first[pair[0]] in content], shared):
+        for links in _links_of_exchanges(first, second, places):
             if _are_one_directed_link(*links, content):
                 return True
     return False
 
 
+@functools.lru_cache(maxsize=100_000)
 def _singular(word: str) -> str:
     """A noun often changes its number with its role: "grams in an ounce", "ounces in a gram"."""
     is_plural = word[-1] == "s" and len(word) > 3 and word not in _LINKS

@@ -3,24 +3,23 @@
 import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypedDict
+from typing import TYPE_CHECKING, TypedDict
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from depcnn_jax.apps.matching import similarity
 from depcnn_jax.apps.matching.matchers import Matcher, choose_threshold, encode, parser_of
-from depcnn_jax.apps.matching.pool import Pool, kept
+from depcnn_jax.apps.matching.pool import Pool
 from depcnn_jax.apps.matching.recall import shortlist
-from depcnn_jax.apps.matching.transformers import CrossEncoderPool
-from depcnn_jax.inference.model import Model
 from depcnn_jax.inputs.example import plain
 from depcnn_jax.inputs.parsers.base import checked
 from depcnn_jax.inputs.text.chunks import chunks, never_paused
-from depcnn_jax.tasks.classify import Classify
-from depcnn_jax.transformer.pretrained import Pretrained
 from depcnn_jax.trees.errors import UserError
 from depcnn_jax.trees.tree import Text, Tree, as_string
+
+if TYPE_CHECKING:
+    from depcnn_jax.inference.model import Model
+    from depcnn_jax.transformer.pretrained import Pretrained
 
 log = logging.getLogger(__name__)
 
@@ -65,8 +64,8 @@ class Faq:
         model: Matcher,
         questions: Iterable[Text],
         answers: Iterable[str],
-        classifier: Model | None = None,
-        reranker: Pretrained | None = None,
+        classifier: "Model | None" = None,
+        reranker: "Pretrained | None" = None,
     ) -> None:
         check_models(model, classifier, reranker)
         self._reranker = reranker
@@ -136,8 +135,9 @@ class Faq:
         # Even a confident prediction can be wrong, so the other types follow where none matched.
         for types in (likely, ~likely):
             rows = [row for row in range(len(texts)) if not matches[row] and types[row].any()]
-            for row, candidates in zip(rows, self._search(*pools, rows, types, top), strict=True):
-                matches[row] = [match for match in candidates if match["score"] >= threshold]
+            found = self._search(*pools, rows, types, top, threshold)
+            for row, best in zip(rows, found, strict=True):
+                matches[row] = best
         names = self._classifier.classes if self._classifier else [None]
         return [
             Answer(answer=best[0]["answer"] if best else None, matches=best, type=names[predicted])
@@ -151,6 +151,7 @@ class Faq:
         rows: list[int],
         types: Bool[np.ndarray, "texts types"],
         top: int,
+        threshold: float,
     ) -> Iterator[list[Match]]:
         """Yields the best solved questions of the marked types, for some of a pool's texts."""
         if not rows:
@@ -161,19 +162,21 @@ class Faq:
             for row, similar in zip(rows, itertools.chain.from_iterable(blocks), strict=True)
         ]
         sizes = list(map(len, shortlists))
-        scores = scored.search_scores(
-            np.repeat(rows, sizes), self._rescored or self._pool, np.concatenate(shortlists), top
-        )
+        asked, known = np.repeat(rows, sizes), self._rescored or self._pool
+        scores = scored.search_scores(asked, known, np.concatenate(shortlists), top, threshold)
         for solved, its_scores in zip(
             shortlists, np.split(scores, np.cumsum(sizes)[:-1]), strict=True
         ):
             best = np.argsort(-its_scores, kind="stable")[:top]
+            best = best[its_scores[best].astype(float) >= threshold]
             yield [self._match(self._rows[solved[i]], float(its_scores[i])) for i in best]
 
     def _for_reranker(self, texts: Sequence[Text]) -> Pool | None:
         if not self._reranker:
             return None
-        return CrossEncoderPool(self._reranker, similarity.PARSER.parse(texts))
+        from depcnn_jax.apps.matching import trained
+
+        return trained.for_reranker(self._reranker, texts)
 
     def _match(self, row: int, score: float) -> Match:
         question = as_string(self._questions[row])
@@ -188,29 +191,21 @@ class Faq:
             return np.ones((len(texts), 1))
         if len({(p.name, p.kind, p.cleanup) for p in (model.parser, self._parser)}) > 1:
             trees = model.parser.parse(texts, cache=keep)
+        from depcnn_jax.apps.matching import trained
 
-        def run() -> np.ndarray:
-            logits = model.logits(model.preprocessor.read(list(zip(trees))))
-            return model.require(Classify, "`answer`").probabilities(logits)
-
-        return kept(model, trees, run) if keep else run()
+        return trained.type_probabilities(model, trees, keep)
 
     def _checked(self, questions: Iterable[Text]) -> list[Text]:
         texts = checked(questions, self._parser, "question")
         return checked(texts, self._classifier.parser, "question") if self._classifier else texts
 
 
-def check_models(model: Matcher, classifier: Model | None, reranker: Pretrained | None) -> None:
+def check_models(model: Matcher, classifier: "Model | None", reranker: "Pretrained | None") -> None:
     choose_threshold(model, 0, "answer")
-    if reranker and not (
-        isinstance(reranker, Pretrained) and len(reranker.architecture.labels) == 1
-    ):
-        raise UserError(
-            "the reranker must be a cross-encoder with one output; name one such as "
-            "hf:cross-encoder/ms-marco-MiniLM-L6-v2"
-        )
-    if classifier:
-        classifier.require(Classify, "the classifier of `answer`")
+    if classifier or reranker:
+        from depcnn_jax.apps.matching import trained
+
+        trained.check_kinds(classifier, reranker)
 
 
 def check_top(top: int) -> None:

@@ -5,13 +5,12 @@ import dataclasses
 import itertools
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from depcnn_jax.apps.matching.faq import MAX_SOLVED, Answer, Faq, check_models, check_top
 from depcnn_jax.apps.matching.grouping import MAX_TEXTS, dedupe
 from depcnn_jax.apps.matching.matchers import Matcher, choose_threshold, parser_of
-from depcnn_jax.apps.predicting import RESULT_FORMATS, read_checked, table_columns
-from depcnn_jax.inference.model import Model
+from depcnn_jax.apps.reading import RESULT_FORMATS, checked_examples, read_checked, table_columns
 from depcnn_jax.inputs.example import Example
 from depcnn_jax.inputs.files.outputs import check_output, write_records
 from depcnn_jax.inputs.files.own_columns import ANSWER, DEDUPE, OwnColumns
@@ -19,9 +18,12 @@ from depcnn_jax.inputs.files.reader import Layout, read_examples
 from depcnn_jax.inputs.files.sheets import write_table
 from depcnn_jax.inputs.text.lines import would_wait
 from depcnn_jax.support.errors import located
-from depcnn_jax.transformer.pretrained import Pretrained
 from depcnn_jax.trees.errors import UserError
 from depcnn_jax.trees.tree import as_string
+
+if TYPE_CHECKING:
+    from depcnn_jax.inference.model import Model
+    from depcnn_jax.transformer.pretrained import Pretrained
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +34,8 @@ Results = Iterator[tuple[Example, dict[str, Any]]]
 
 def answer_file(
     model: Matcher,
-    classifier: Model | None,
-    reranker: Pretrained | None,
+    classifier: "Model | None",
+    reranker: "Pretrained | None",
     solved: File,
     asked: File,
     output: Output,
@@ -78,7 +80,7 @@ def dedupe_file(model: Matcher, source: File, output: Output, threshold: float |
     """Writes each text with its group, the group's size, and any id of the group's first text."""
     threshold = choose_threshold(model, threshold, "dedupe")
     source, output = _checked(source, output)
-    rows = list(itertools.islice(read_checked([parser_of(model)], *source), MAX_TEXTS + 1))
+    rows = list(itertools.islice(checked_examples([parser_of(model)], *source), MAX_TEXTS + 1))
     with located(source[0]):
         groups = dedupe(model, [row.text for row in rows], threshold)
     sizes = collections.Counter(group for group in groups if group is not None)

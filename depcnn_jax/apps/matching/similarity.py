@@ -2,16 +2,15 @@
 
 import functools
 from collections.abc import Sequence
-from typing import cast
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from depcnn_jax.apps.matching import boilerplate, conflicts
-from depcnn_jax.apps.matching.bags import Lexicon
+from depcnn_jax.apps.matching.bags import Bags, Lexicon
 from depcnn_jax.apps.matching.recall import Points
 from depcnn_jax.apps.matching.wording import Words, WordSplitter
-from depcnn_jax.inputs.embedders import Embedder, open_embedder
+from depcnn_jax.inputs.embedders.base import Embedder
 from depcnn_jax.inputs.embedders.subword import SubwordEmbedder
 from depcnn_jax.inputs.mean_vectors import unit_rows
 from depcnn_jax.inputs.text.normalize import Cleanup
@@ -54,7 +53,6 @@ class Similarity:
         self._lexicon = Lexicon(
             texts, embedder if isinstance(embedder, SubwordEmbedder) else _table()
         )
-        self._bags = self._lexicon.bags(texts)
 
     def points(self, other: "Similarity") -> Points:
         """Places some texts for a search among ours, where what many of ours say counts little."""
@@ -132,6 +130,10 @@ class Similarity:
         return changed, ours.likeness(theirs), np.stack([ours.lengths, theirs.lengths])
 
     @functools.cached_property
+    def _bags(self) -> Bags:
+        return self._lexicon.bags(self._texts)
+
+    @functools.cached_property
     def _common(self) -> set[Words]:
         return boilerplate.common_clauses(self._texts, _COMMON)
 
@@ -157,4 +159,4 @@ def _less_conflicts(score: float, first: Words, second: Words, content: set[str]
 
 @functools.cache
 def _table() -> SubwordEmbedder:
-    return cast(SubwordEmbedder, open_embedder("subword"))
+    return SubwordEmbedder.installed()

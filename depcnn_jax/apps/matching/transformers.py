@@ -46,8 +46,10 @@ class _ByMeaning(SimilarityPool):
         self._transformer, self._texts = transformer, [tree.text for tree in trees]
         self._is_unreadable = transformer.tokenizer.unknown_shares(self._texts) >= _UNREADABLE
 
-    def search_scores(self, rows: Rows, other: Self, others: Rows, top: int) -> Scores:
-        return self.scores(rows, other, others)
+    def search_scores(
+        self, rows: Rows, other: Self, others: Rows, top: int, least: float
+    ) -> Scores:
+        return self.scores(rows, other, others, least)
 
     def _scores(self, rows: Rows, other: Self, others: Rows, least: float) -> Scores:
         by_meaning = self._by_meaning(rows, other, others)

@@ -87,7 +87,8 @@ def evaluate(
         for model in models
     ]
     has_learnt = learnt_rows(own_rows, [*map(fitted_rows, models)], task)
-    new, old = on_one_scale(*map(score_rows, models, own_rows))
+    unrated = [model.replace(familiarity=None) for model in models]  # No decision rests on it.
+    new, old = on_one_scale(*map(score_rows, unrated, own_rows))
 
     result, is_scored = gate.judge(new, old, *has_learnt)
     result |= {"examples": int(is_scored.sum()), "learnt_rows_left_out": int((~is_scored).sum())}

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from depcnn_jax.apps.predicting import read_checked
+from depcnn_jax.apps.reading import checked_examples
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inputs.example import Example
 from depcnn_jax.inputs.files.reader import Layout, complete, is_complete
@@ -41,7 +41,8 @@ class Scored(NamedTuple):
 def labelled_rows(models: Sequence[Model], path: str, layout: Layout) -> list[SheetRow]:
     """Returns the rows that have a text and a label, which is as the file spells it."""
     layout = dataclasses.replace(layout, keep_fields=True)
-    records = read_checked([model.parser for model in models], path, layout, models[0].fitted_task)
+    records = checked_examples([model.parser for model in models], path, layout, need_labels=True)
+    records = with_a_known_label(models[0].fitted_task, records)
     rows = list(numbered(records, layout.format_of(path)))
     examples = list(complete((row.example for row in rows), path))
     for model in models:

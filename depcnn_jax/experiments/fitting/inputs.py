@@ -11,8 +11,8 @@ from depcnn_jax.experiments.fitting.pool_terms import bounded_vocabulary
 from depcnn_jax.experiments.fitting.warm_start.starts import choose_start
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inputs.augmentation import with_phrases, with_random_negatives
-from depcnn_jax.inputs.embedders import (
-    Embedder,
+from depcnn_jax.inputs.embedders.base import Embedder
+from depcnn_jax.inputs.embedders.catalog import (
     embedder_class,
     identify_vectors,
     open_embedder,

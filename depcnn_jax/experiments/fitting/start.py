@@ -10,7 +10,7 @@ from depcnn_jax.experiments.fitting.balancing import favouring_rare_classes
 from depcnn_jax.experiments.fitting.fitted import Fitted, with_familiarity
 from depcnn_jax.experiments.fitting.part import Part
 from depcnn_jax.inference.model import Model
-from depcnn_jax.inputs.embedders import Embedder
+from depcnn_jax.inputs.embedders.base import Embedder
 from depcnn_jax.inputs.example import Example
 from depcnn_jax.inputs.fingerprints import LearntRows
 from depcnn_jax.inputs.pair_features import Overlap

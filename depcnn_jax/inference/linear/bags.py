@@ -5,7 +5,6 @@ import collections
 import dataclasses
 import functools
 import itertools
-import operator
 import re
 from collections.abc import Callable, Iterable, Sequence, Sized
 from typing import Self
@@ -15,12 +14,12 @@ from jaxtyping import Float
 
 from depcnn_jax.inference.linear import regions
 from depcnn_jax.inputs.text.copies import rare_terms
+from depcnn_jax.inputs.text.ngrams import character_ngrams
 from depcnn_jax.support.sparse import SparseRows
 from depcnn_jax.support.terms import TermTable, remembering, stored_form
 from depcnn_jax.trees.tree import Tree
 
 _MAX_TERMS = 200_000
-_CHARACTER_WIDTHS = (2, 3, 4, 5)
 
 Ids = bytes  # Of 32-bit integers, which join far more quickly than lists do.
 
@@ -42,16 +41,6 @@ def _whole_text(words: Sequence[str], tags: Sequence[str]) -> list[Sequence[str]
     """Masks the digits where they are too many to be stored, even as a hash."""
     text = " ".join(words)
     return [[text if stored_form(text, is_rare=True) else re.sub(r"\d", "#", text)]]
-
-
-def character_ngrams(word: str) -> Sequence[str]:
-    return _ngram_cutter(len(word) + 2)(f" {word} ") if word else ()
-
-
-@functools.lru_cache(maxsize=64)
-def _ngram_cutter(length: int) -> Callable[[str], Sequence[str]]:
-    cuts = (slice(n, n + k) for k in _CHARACTER_WIDTHS for n in range(length - k + 1))
-    return operator.itemgetter(*cuts)
 
 
 # Each gives lists of terms. A term stands at the word that it starts with.

@@ -20,7 +20,7 @@ from depcnn_jax.experiments.fitting.warm_start.unrecorded_rows import (
 from depcnn_jax.inference import folder
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inference.scrubbing import scrubbed
-from depcnn_jax.inputs.embedders import Embedder
+from depcnn_jax.inputs.embedders.base import Embedder
 from depcnn_jax.inputs.example import Example
 from depcnn_jax.inputs.parsers import Parser
 from depcnn_jax.inputs.vocabulary import Vocabulary
