@@ -19,7 +19,7 @@ PAIR_BASELINES = (*TEXT_BASELINES, "word_count")
 BASELINES = (*PAIR_BASELINES, "svm_questions")
 
 POOLED = "pooled"  # The encoder that takes a transformer's own vector for a text.
-AUTO = "auto"  # As a parser: none, unless the model cannot do without one.
+AUTO = "auto"  # As a parser: none, unless the model needs one. As a dtype: the fastest.
 
 # Values of `transformer.prompt`: what the model's files say, and stored runs' guess from its name.
 AUTO_PROMPT, PROMPT_BY_NAME = "auto", "by_name"

@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import optax
 from flax import traverse_util
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from depcnn_jax.models.encoder import Encoder
 from depcnn_jax.models.layers import Head
@@ -206,6 +207,11 @@ class Network(nn.Module):
     def with_words(self, words: int) -> "Network":
         """Returns the network for a table of trained word vectors that has so many rows."""
         return self.clone(embedding=self.embedding.clone(words=words))
+
+    @nn.nowrap
+    def in_precision(self, dtype: str, arrays: PyTree) -> tuple["Network", PyTree]:
+        """Returns the network, and its parameters and vectors, for passes in `dtype`."""
+        return self, optax.tree.cast(arrays, jnp.dtype(dtype))
 
     @nn.nowrap
     def dropout_rates(self) -> dict[str, float]:

@@ -183,12 +183,10 @@ class NetworkStep:
         ) -> Float[Array, "examples logits"]:
             # Only the passes are in `dtype`. The parameters that are updated stay in float32.
             params = merge_params(variables["params"], constants.frozen)
-            params, vectors = optax.tree.cast(
-                (params, packed.distinct_vectors(constants.vectors)),
-                jnp.dtype(self.dtype),
-            )
+            vectors = packed.distinct_vectors(constants.vectors)
+            rounded, (params, vectors) = network.in_precision(self.dtype, (params, vectors))
             options: Any = {"rngs": rngs, "method": "node_logits" if network.labels_nodes else None}
-            logits = network.apply({"params": params}, vectors, packed, train=True, **options)
+            logits = rounded.apply({"params": params}, vectors, packed, train=True, **options)
             return jnp.asarray(logits, jnp.float32)
 
         def penalty_fn(params: Params) -> Loss:

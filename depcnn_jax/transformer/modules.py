@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from depcnn_jax.ops.pooling import maxima
+from depcnn_jax.transformer import products
 from depcnn_jax.transformer.architecture import ACTIVATIONS, Architecture
 from depcnn_jax.transformer.pieces import Links, Pieces
 
@@ -30,11 +31,13 @@ class Transformer(nn.Module):
     Attributes:
         dropout: The rate on the embeddings, and on each block's output.
         remat: Whether the backward pass computes each layer again, and so keeps only its input.
+        dtype: What the operands of the layers' products are rounded to, in training alone.
     """
 
     architecture: Architecture
     dropout: float = 0.0
     remat: bool = False
+    dtype: str = "float32"
 
     @nn.compact
     def __call__(self, vectors: States, pieces: Pieces, train: bool = False) -> States:
@@ -46,8 +49,8 @@ class Transformer(nn.Module):
         if shape.token_types:
             table = self.param("token_types", _NORMAL, (shape.token_types, shape.dim))
             vectors += table[jnp.minimum(pieces.token_types.ravel(), shape.token_types - 1)]
-        states = _norm(shape, "embedding_norm")(vectors)
-        states = nn.Dropout(self.dropout, deterministic=not train)(states)
+        dropout, dtype = (self.dropout, self.dtype) if train else (0.0, None)
+        states = Dropout(dropout)(_norm(shape, "embedding_norm")(vectors))
 
         bias = None
         if shape.relative_buckets:
@@ -57,7 +60,7 @@ class Transformer(nn.Module):
         is_large = isinstance(kept_bytes, int) and kept_bytes > _MOST_KEPT_BYTES  # Or symbolic.
         layer = nn.remat(Layer) if self.remat or is_large else Layer
         for depth in range(shape.layers):
-            block = layer(shape, depth, self.dropout if train else 0.0, name=f"layer{depth}")
+            block = layer(shape, depth, dropout, dtype, name=f"layer{depth}")
             states = block(states, pieces, bias)
         return _norm(shape, "final_norm")(states) if shape.pre_norm else states
 
@@ -75,6 +78,7 @@ class Layer(nn.Module):
     architecture: Architecture
     depth: int
     dropout: float
+    dtype: str | None
 
     @nn.compact
     def __call__(
@@ -85,7 +89,7 @@ class Layer(nn.Module):
             "attention": functools.partial(self._attention, pieces=pieces, bias=bias),
             "feed_forward": self._feed_forward,
         }
-        dropout = nn.Dropout(self.dropout, deterministic=False)
+        dropout = Dropout(self.dropout)
         for name, block in blocks.items():
             norm = _norm(shape, f"{name}_norm")
             if not shape.pre_norm:
@@ -98,7 +102,7 @@ class Layer(nn.Module):
 
     def _attention(self, states: States, pieces: Pieces, bias: Array | None) -> States:
         shape, (rows, window) = self.architecture, pieces.segments.shape
-        projected = _dense(shape, "attention", 3 * shape.dim, "query_key_value")(states)
+        projected = _dense(shape, "attention", 3 * shape.dim, "query_key_value", self.dtype)(states)
         query, key, value = (
             part.reshape(rows, window, shape.heads, -1).swapaxes(1, 2)
             for part in jnp.split(projected, 3, axis=1)
@@ -107,24 +111,54 @@ class Layer(nn.Module):
             base = shape.rotary_bases[self.depth]
             query, key = (rotated(array, pieces.positions, base) for array in (query, key))
 
-        logits = (query * query.shape[-1] ** -0.5) @ key.mT
-        logits = logits if bias is None else logits + bias
-        logits = logits.astype(jnp.promote_types(logits.dtype, jnp.float32))
         is_visible = visible(pieces, shape.local_reach[self.depth] if shape.local_reach else 0)
-        weights = jax.nn.softmax(jnp.where(is_visible[:, None], logits, -1e30))
-        mixed = (weights.astype(value.dtype) @ value).transpose(0, 2, 1, 3).reshape(states.shape)
-        return _dense(shape, "attention", shape.dim, "attention_output")(mixed)
+        mask = jnp.where(is_visible[:, None], 0, jnp.float32(-1e30))
+        query, bias = query * query.shape[-1] ** -0.5, mask if bias is None else mask + bias
+        mixed = products.attention(query, key, value, bias, self.dtype)
+        mixed = mixed.transpose(0, 2, 1, 3).reshape(states.shape)
+        return _dense(shape, "attention", shape.dim, "attention_output", self.dtype)(mixed)
 
     def _feed_forward(self, states: States) -> States:
         shape, activation = self.architecture, ACTIVATIONS[self.architecture.activation]
         width = shape.feed_forward * (2 if shape.gated else 1)
-        hidden = _dense(shape, "feed_forward", width, "feed_forward_input")(states)
+        hidden = _dense(shape, "feed_forward", width, "feed_forward_input", self.dtype)(states)
         if shape.gated:
             hidden, gate = jnp.split(hidden, 2, axis=1)
             hidden = activation(hidden) * gate
         else:
             hidden = activation(hidden)
-        return _dense(shape, "feed_forward", shape.dim, "feed_forward_output")(hidden)
+        return _dense(shape, "feed_forward", shape.dim, "feed_forward_output", self.dtype)(hidden)
+
+
+class Dense(nn.Module):
+    """Has the parameters of `nn.Dense`, and multiplies by `products.dense`."""
+
+    width: int
+    has_bias: bool
+    dtype: str | None
+
+    @nn.compact
+    def __call__(self, inputs: Float[Array, "rows inputs"]) -> Float[Array, "rows width"]:
+        kernel = self.param("kernel", _NORMAL, (inputs.shape[1], self.width))
+        bias = self.param("bias", nn.initializers.zeros, (self.width,)) if self.has_bias else None
+        return products.dense(inputs, kernel, bias, self.dtype)
+
+
+class Dropout(nn.Module):
+    """Gives what `nn.Dropout` gives, and draws its mask only once.
+
+    On a CPU, XLA draws a boolean mask again in each loop that reads it, barrier or not. It does not
+    repeat a rounding to bfloat16.
+    """
+
+    rate: float
+
+    def __call__(self, states: States) -> States:
+        if not self.rate:
+            return states
+        is_kept = jax.random.bernoulli(self.make_rng("dropout"), 1 - self.rate, states.shape)
+        mask = jax.lax.optimization_barrier(jnp.where(is_kept, 1.0, 0.0).astype(jnp.bfloat16))
+        return states * mask / (1 - self.rate)
 
 
 class Pooler(nn.Module):
@@ -138,7 +172,7 @@ class Pooler(nn.Module):
         vectors = pooled(states.astype(jnp.float32), pieces, texts, shape.pooling)
         vectors = vectors.astype(states.dtype)
         for number, (width, activation) in enumerate(shape.projections):
-            dense = _dense(shape, "projection", width, f"projection{number}")
+            dense = _dense(shape, "projection", width, f"projection{number}", None)
             vectors = ACTIVATIONS[activation](dense(vectors))
         return _norm(shape, "projection_norm")(vectors) if shape.projection_norm else vectors
 
@@ -218,30 +252,8 @@ def relative_buckets(window: int, buckets: int) -> Int[Array, "window window"]:
     ]
 
 
-def _dense(shape: Architecture, kind: str, width: int, name: str) -> nn.Dense:
-    def dot_general(inputs: Array, kernel: Array, *_: Any, **__: Any) -> Array:
-        return _product(inputs, kernel)
-
-    has_bias = kind not in shape.unbiased
-    return nn.Dense(width, has_bias, kernel_init=_NORMAL, dot_general=dot_general, name=name)
-
-
-@jax.custom_jvp
-def _product(
-    inputs: Float[Array, "rows inputs"], kernel: Float[Array, "inputs outputs"]
-) -> Float[Array, "rows outputs"]:
-    return inputs @ kernel
-
-
-@_product.defjvp
-def _product_jvp(
-    primals: tuple[Array, Array], tangents: tuple[Array, Array]
-) -> tuple[Array, Array]:
-    """On a CPU, the kernel's gradient is a fifth quicker from inputs that are transposed first."""
-    (inputs, kernel), (inputs_tangent, kernel_tangent) = primals, tangents
-    transposed = jax.lax.optimization_barrier(inputs.T)
-    by_kernel = jnp.tensordot(transposed, kernel_tangent, (0, 0))
-    return inputs @ kernel, inputs_tangent @ kernel + by_kernel
+def _dense(shape: Architecture, kind: str, width: int, name: str, dtype: str | None) -> Dense:
+    return Dense(width, kind not in shape.unbiased, dtype, name=name)
 
 
 def _norm(shape: Architecture, name: str) -> nn.LayerNorm:

@@ -8,7 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PyTree
 
 from depcnn_jax.models.network import Network
 from depcnn_jax.ops.pooling import maxima
@@ -55,6 +55,11 @@ class TransformerNetwork(Network, kw_only=True):
         by_link = (values[0] / jnp.maximum(_words_of_piece(pieces), 1))[pieces.links.pieces]
         *starts, nodes = np.cumsum([len(batch.index) for batch in packed.batches])
         return jnp.split(jax.ops.segment_sum(by_link, pieces.links.words, nodes), starts)
+
+    @nn.nowrap
+    def in_precision(self, dtype: str, arrays: PyTree) -> tuple[Network, PyTree]:
+        """Only the transformer's products are rounded, since nothing else gains by it."""
+        return self.clone(transformer=self.transformer.clone(dtype=dtype)), arrays
 
     @nn.nowrap
     def activation_bytes(self, dataset: Dataset, batch_size: int, devices: int) -> int:

@@ -22,12 +22,14 @@ from depcnn_jax.experiments.config.checks import run_settings
 from depcnn_jax.experiments.fitting.fine_tuning import initial_params
 from depcnn_jax.experiments.fitting.inputs import Inputs
 from depcnn_jax.experiments.fitting.networks import training_set
+from depcnn_jax.experiments.fitting.precision import with_chosen_dtype
 from depcnn_jax.experiments.reporting.advice import MULTILINGUAL
 from depcnn_jax.inference.building import build_network
 from depcnn_jax.inputs.embedders.transformer import PieceEmbedder
 from depcnn_jax.inputs.text.brackets import read_brackets
 from depcnn_jax.support.storage import read_json, read_json_lines
 from depcnn_jax.training import trainer as trainers
+from depcnn_jax.training.settings import TrainSettings
 
 TEXTS = ["Who wrote Hamlet?", "Where is the nearest station?"]
 
@@ -124,6 +126,13 @@ def test_the_contributions_add_up_to_what_the_words_add_to_the_log_odds(run):
     assert np.argmax(text.contributions) == 0
 
 
+def test_a_run_records_the_precision_that_auto_chose(run):
+    description = read_json(run / "config.json")
+    assert description["config"]["train"]["dtype"] == "auto"
+    [origin] = description["provenance"]
+    assert origin["dtype"] == with_chosen_dtype(TrainSettings(dtype="auto"), True).dtype
+
+
 def test_a_run_that_stops_within_an_epoch_resumes_exactly(run, tiny, tmp_path, monkeypatch):
     config, calls, start = tuned(tiny, {"train.epochs": 3}), [], trainers.Trainer.start_steps
     config.job.checkpoint_seconds = 0.0
@@ -214,7 +223,8 @@ def test_one_string_is_not_taken_for_a_list_of_texts(tiny):
 def one_step(tiny):
     """Returns the change of the parameters in one step of SGD on all examples, with no dropout."""
     changes = {"transformer.dropout": 0.0, "train.optimizer": "sgd", "train.batch_size": 12}
-    inputs = Inputs(run_settings(tuned(tiny, changes | {"train.warmup_epochs": 0.0})))
+    changes |= {"train.warmup_epochs": 0.0, "train.dtype": "float32"}
+    inputs = Inputs(run_settings(tuned(tiny, changes)))
     train, _, _ = inputs.encode((parts := inputs.splits())._replace(train=parts.train[::24][:12]))
     task = inputs.fit_task(train.examples)
     network = build_network(train.texts.preprocessor, task.head(inputs.settings.model))

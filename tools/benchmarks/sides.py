@@ -67,6 +67,7 @@ def ours(
     import jax
 
     from depcnn_jax.experiments.fitting.fine_tuning import part_rates
+    from depcnn_jax.experiments.fitting.precision import with_chosen_dtype
     from depcnn_jax.inference.building import build_network, init_params
     from depcnn_jax.inference.model import Model
     from depcnn_jax.inference.networks import Networks, feature_batches
@@ -87,8 +88,8 @@ def ours(
                 Model(data.task, parser, preprocessor, [networks]).predict, texts
             )
         return lambda: np.concatenate([*networks.start(feature_batches(data.dataset))])
-    settings, rate = TrainSettings(**config["train"]), part_rates(preprocessor)
-    trainer = Trainer(network, params, data, settings, seed=0, part_rates=rate)
+    settings = with_chosen_dtype(TrainSettings(**config["train"]), network.is_large)
+    trainer = Trainer(network, params, data, settings, seed=0, part_rates=part_rates(preprocessor))
     epochs = itertools.count()
     return lambda: trainer.run_epoch(next(epochs))
 

@@ -63,6 +63,7 @@ TRANSFORMERS = {
     "multilingual": "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
     "cross": "hf:cross-encoder/ms-marco-MiniLM-L6-v2",
 }
+FLOAT32 = "--config.train.dtype=float32"  # The default depends on the processor.
 SLOW = {("banking77", "mpnet"), ("sst5", "roberta")}  # A run takes over half an hour of one core.
 
 
@@ -152,7 +153,7 @@ STUDIES = {
     **{
         f"transformer-{name}-{model}": (
             f"--config={config}:transformer --config.vectors={TRANSFORMERS[model]} "
-            f"--seeds={1 if (name, model) in SLOW else 3} {flags}"
+            f"--seeds={1 if (name, model) in SLOW else 3} {flags} {FLOAT32}"
         )
         for name, (config, flags, *models) in {
             "banking77_few": ("classify", banking77("train_10"), "minilm", "mpnet"),
@@ -178,10 +179,12 @@ STUDIES = {
     **{
         f"tuned-syntax-{name}": "--config=tools/studies/tuned_syntax.py --seeds=3 --vary=recipe="
         + ",".join(f"{name}-{model}" for model in ["pooled", "depcnn", "chain", "parsed", *more])
+        + f" {FLOAT32}"
         for name, more in {"trec": [], "sick": [], "roles": ["true"]}.items()
     },
     **{
         f"span-syntax-{recipe}": f"--config=tools/studies/span_syntax.py:{recipe} {TREES} --seeds=3"
+        + f" {FLOAT32}" * recipe.endswith("minilm")
         for recipe in (
             f"{name}-{rows}-{vectors}"
             for name in ("semeval2010", "mams")

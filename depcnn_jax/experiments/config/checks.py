@@ -44,7 +44,7 @@ _CHOICES = {
     "model.embedding": EMBEDDINGS,
     "model.pooling": POOLINGS,
     "train.schedule": SCHEDULES,
-    "train.dtype": ("float32", "bfloat16"),
+    "train.dtype": (AUTO, "float32", "bfloat16"),
 }
 # The least value that a key takes, and the first that is too large.
 _RANGES = {

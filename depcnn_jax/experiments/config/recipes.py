@@ -55,6 +55,7 @@ _TRANSFORMER = {
     "train.patience": 2,
     "train.goal": "likelihood",
     "train.min_delta": 0.002,
+    "train.dtype": "auto",
 }
 RECIPES: dict[str, dict[str, Any]] = {
     "blend": _BLEND,

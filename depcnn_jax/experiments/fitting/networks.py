@@ -14,6 +14,7 @@ from depcnn_jax.experiments.fitting.fitted import Fitted, calibrated, score
 from depcnn_jax.experiments.fitting.inputs import Inputs
 from depcnn_jax.experiments.fitting.joins import with_joined_texts
 from depcnn_jax.experiments.fitting.part import Part
+from depcnn_jax.experiments.fitting.precision import with_chosen_dtype
 from depcnn_jax.experiments.fitting.vectorized import max_vmapped_runs, train_together
 from depcnn_jax.inference.building import build_network
 from depcnn_jax.inference.component import FeatureBatch
@@ -180,8 +181,11 @@ def _training_plan(
     settings, start = inputs.settings, inputs.start
     train = start.network_rows(network, task, with_joined_texts(task, train))
     data = training_set(task, train)
+    options = with_chosen_dtype(settings.train, network.is_large)
+    if options != settings.train:
+        log.info("Training in %s, as train.dtype=auto chose", options.dtype)
     return data, [
-        start.stages(settings.train, network, train, data, n, member_seed(settings.seed, n))
+        start.stages(options, network, train, data, n, member_seed(settings.seed, n))
         for n in range(settings.ensemble)
     ]
 

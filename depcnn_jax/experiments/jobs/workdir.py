@@ -11,7 +11,9 @@ from flax import traverse_util
 
 from depcnn_jax import migrations
 from depcnn_jax.experiments.config.loading import base_values
+from depcnn_jax.experiments.fitting.fine_tuning import is_large
 from depcnn_jax.experiments.fitting.inputs import Inputs
+from depcnn_jax.experiments.fitting.precision import with_chosen_dtype
 from depcnn_jax.experiments.fitting.results import RunResults
 from depcnn_jax.experiments.jobs import provenance, released
 from depcnn_jax.experiments.jobs.checkpoints import REFIT_FOLDER, FolderCheckpointer
@@ -23,7 +25,7 @@ from depcnn_jax.experiments.reporting.presentation import presentation
 from depcnn_jax.experiments.reporting.report import conclusions, report_page
 from depcnn_jax.inference import folder as model_folder
 from depcnn_jax.inference.model import Model
-from depcnn_jax.settings import RunSettings
+from depcnn_jax.settings import AUTO, RunSettings
 from depcnn_jax.support import hosts, storage
 from depcnn_jax.support.scratch import remove_scratch
 from depcnn_jax.tasks.base import TASKS, Result, Scores, Task
@@ -94,10 +96,13 @@ class Workdir:
         origins = self._provenance()
         if any(origin["source"] != provenance.SOURCE for origin in origins):
             log.warning("Other code of depcnn_jax began this run; its provenance will list both")
+        precision, train = {}, self._settings.train
+        if train.dtype == AUTO:  # Then the config does not tell it.
+            precision = {"dtype": with_chosen_dtype(train, is_large(self._settings)).dtype}
         description = {
             "format": FORMAT,
             **self._run,
-            "provenance": _distinct([*origins, provenance.current()]),
+            "provenance": _distinct([*origins, provenance.current() | precision]),
             "defaults": self._defaults.to_stored(),
             "versions": provenance.versions(),
         }
