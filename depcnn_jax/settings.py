@@ -133,7 +133,7 @@ class JobSettings:
     """The `job.*` keys, which change no result beyond rounding."""
 
     checkpoint_seconds: float = 300.0
-    checkpoint_epochs: int = 1
+    checkpoint_epochs: int = 0
     profile: bool = False
     keep_weights: bool = True
     together: int = 0

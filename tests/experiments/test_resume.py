@@ -37,6 +37,11 @@ def outcome(folder):
     return logs, weights
 
 
+@pytest.fixture(autouse=True)
+def every_epoch_is_worth_saving(monkeypatch):
+    monkeypatch.setattr(checkpoints, "_SECONDS_WORTH_SAVING", 0)
+
+
 @pytest.fixture
 def calls(monkeypatch):
     """Counts compiled calls, and runs `calls.before[n]` before the nth."""
@@ -76,6 +81,14 @@ def test_a_kill_loses_only_the_work_since_a_checkpoint(unbroken, calls, tmp_path
     assert calls.count == left
     assert outcome(tmp_path) == unbroken
     assert len(list((tmp_path / "checkpoints").iterdir())) == 1  # To extend the run from.
+
+
+@pytest.mark.parametrize(("job", "left"), [({}, 12), ({"job.checkpoint_epochs": 1}, 6)])
+def test_quick_epochs_are_saved_only_on_request(calls, tmp_path, monkeypatch, job, left):
+    monkeypatch.setattr(checkpoints, "_SECONDS_WORTH_SAVING", 1e6)
+    killed_at(8, calls, small_config(BUSY | job), tmp_path)
+    dj.train_and_evaluate(small_config(BUSY), tmp_path)
+    assert calls.count == left
 
 
 @pytest.mark.parametrize(

@@ -105,6 +105,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             sys.exit(subprocess.call([*unshare, folder, *sys.argv[1:]]))
     root, flags = Path(sys.argv[2]), sys.argv[3:] or ["--config=quickstart"]
+    flags.append("--config.job.checkpoint_epochs=1")
     if error := depcnn(root / "cache", *flags, f"--workdir={root / 'run'}"):
         sys.exit(error)
     refused, harmless = flipped_bytes(root / "run" / "model", root / "flipped")

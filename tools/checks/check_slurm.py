@@ -19,6 +19,7 @@ from pathlib import Path
 PAGE = Path(__file__).parents[2] / "docs" / "batch-jobs.md"
 DEPCNN = f"{sys.executable} -m depcnn_jax.main"
 CONFIG = "--config=quickstart --config.train.epochs=30 --config.train.patience=0"
+CONFIG += " --config.job.checkpoint_epochs=1"
 SLURM = """
 ClusterName=check
 SlurmctldHost=localhost

@@ -35,7 +35,7 @@ class Run:
     def __init__(self, folder: Path, flags: list[str]) -> None:
         self.workdir, self._log, self._cache = folder / "run", folder / "log", folder / "cache"
         self._command = [sys.executable, "-m", "depcnn_jax.main", *flags]
-        self._command.append(f"--workdir={self.workdir}")
+        self._command.extend([f"--workdir={self.workdir}", "--config.job.checkpoint_epochs=1"])
         self._environment = os.environ | {"DEPCNN_CACHE_DIR": str(self._cache)}
         folder.mkdir()
 

@@ -66,7 +66,7 @@ _RANGES = {
     "ensemble": (1, 101),
     "job.checkpoint_seconds": (0, math.inf),
     "job.together": (0, 1025),
-    "job.checkpoint_epochs": (1, math.inf),
+    "job.checkpoint_epochs": (0, math.inf),
     "data.random_negatives": (0, 100),
     "model.max_length": (1, 10_001),
     "model.depth_span": (1, 1001),

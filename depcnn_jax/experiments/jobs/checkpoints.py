@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 FORMAT = 2
 REFIT_FOLDER = "refit"
 _ARRAYS = ("state", "best_params", "frozen")
+_SECONDS_WORTH_SAVING = 10  # A small network's epoch is quicker than its checkpoint.
 _PROFILED_CALL = 2  # The first one compiles.
 
 
@@ -67,9 +68,12 @@ class FolderCheckpointer(Checkpointer):
         return FolderCheckpointer(folder, self._job, self._check_lock)
 
     def is_due(self, progress: TrainingProgress, ends_epoch: bool = False) -> bool:
-        if ends_epoch and len(progress.history) % self._job.checkpoint_epochs == 0:
+        epochs, seconds = self._job.checkpoint_epochs, self._job.checkpoint_seconds
+        if ends_epoch and not epochs:
+            seconds = min(seconds, _SECONDS_WORTH_SAVING)
+        elif ends_epoch and len(progress.history) % epochs == 0:
             return True
-        is_late = time.perf_counter() - self._saved_at >= self._job.checkpoint_seconds
+        is_late = time.perf_counter() - self._saved_at >= seconds
         return bool(hosts.largest(is_late and hosts.is_first())[0])  # One clock decides for all.
 
     @hosts.on_first
