@@ -4,6 +4,7 @@ from typing import Self, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Int
 
 from depcnn_jax.models.network import Params, merge_params
@@ -29,13 +30,13 @@ class LazyState(TrainState):
         return self.replace(averaged_at=jnp.full(len(word_table(self.params)), self.step))
 
     def caught_up(self) -> Self:
-        """Gives the words' averages exactly the updates that they missed."""
+        """Gives the words' averages exactly the updates that they missed, in NumPy or JAX."""
         if self.averaged_params is None or self.averaged_at is None:
             return self
         decay, then, now = self.average, self.averaged_at[:, None], self.step
-        kept = decay ** (now - then) * (1 - decay**then) / (1 - decay ** jnp.maximum(now, 1))
+        kept = decay ** (now - then) * (1 - decay**then) / (1 - decay ** now.clip(1))
         old, new = word_table(self.averaged_params), word_table(self.params)
-        words = {"embedding": {"offsets": new + kept * (old - new)}}
+        words = {"embedding": {"offsets": new + kept.astype(new.dtype) * (old - new)}}
         return self.replace(averaged_params=merge_params(self.averaged_params, words))
 
 
@@ -75,6 +76,18 @@ def put(tree: _Tree, rows: Int[Array, " rows"], part: _Tree) -> _Tree:
         return whole.at[rows].set(some, mode="drop") if _is_by_word(path) else some
 
     return jax.tree.map_with_path(join, tree, part)
+
+
+def resized(tree: _Tree, words: int) -> _Tree:
+    """Cuts every array that has a row for each word to so many rows, or pads it with zeros."""
+
+    def resize(path: tuple, array: Array) -> Array | np.ndarray:
+        if not _is_by_word(path) or len(array) == words:
+            return array
+        rows = np.asarray(array)[:words]
+        return np.pad(rows, [(0, words - len(rows)), *[(0, 0)] * (rows.ndim - 1)])
+
+    return jax.tree.map_with_path(resize, tree)
 
 
 def _is_by_word(path: tuple) -> bool:

@@ -12,6 +12,7 @@ from flax import serialization
 from jaxtyping import Array, Float, Int
 
 from depcnn_jax.models.network import Network, Params, merge_params
+from depcnn_jax.training import lazy_rows
 from depcnn_jax.training.layout import Layout
 from depcnn_jax.training.network_step import Constants, Hyperparameters, NetworkBatch, NetworkStep
 from depcnn_jax.training.objective import TrainingSet
@@ -21,7 +22,8 @@ from depcnn_jax.training.state import replicated
 from depcnn_jax.trees.dataset import shuffled_batches
 
 _PASS_BYTES = 2**30  # The activations of one pass on a CPU. An accelerator may hold 8 times this.
-_TABLE_ROWS = 4096
+# Rounded up to multiples of these, the shapes of similar data are the same, and so share programs.
+_TABLE_ROWS, _TRAINED_ROWS, _STEPS = 4096, 512, 16
 
 
 def on_accelerator() -> bool:
@@ -86,13 +88,19 @@ class Trainer:
         self.stopwatch = stopwatch or Stopwatch()
 
         self.step = NetworkStep.shared(network, data.task, settings)
+        self._words = words = network.embedding.words
+        if self.step.is_lazy and lazy_rows.has_word_table(
+            params
+        ):  # Only then does a spare row cost nothing.
+            words += -words % _TRAINED_ROWS
+        self.step, params = self.step.with_words(words), lazy_rows.resized(params, words)
         hyperparameters = Hyperparameters.of(
             settings, network, self.steps_per_epoch, part_rates or {}
         )
         state = self.step.first_state(params, hyperparameters)
         if saved:  # It may come from any number of devices.
-            state = jax.tree.map(_restored_like, state, serialization.from_state_dict(state, saved))
-        # Rounded up, the tables of similar data have one shape, and so share their programs.
+            restored = lazy_rows.resized(serialization.from_state_dict(state, saved), words)
+            state = jax.tree.map(_restored_like, state, restored)
         tables = [np.pad(v, ((0, -len(v) % _TABLE_ROWS), (0, 0))) for v in data.dataset.vectors]
         constants = Constants(tables, frozen or {}, np.uint32(seed), hyperparameters)
         place = jax.device_put if vmapped else replicated
@@ -107,10 +115,11 @@ class Trainer:
             if self._passes > 1:  # They get an axis after that of the steps.
                 picks = picks.reshape(self._devices, self._passes, steps, -1).swapaxes(1, 2)
         size = math.ceil(steps / math.ceil(steps / self._steps_per_call))
+        places = min(size + -size % _STEPS, self._steps_per_call)
         while done < steps:
             with self.stopwatch.timing():
                 count = self._data.dataset.alike_steps(picks[:, done : done + size], self._capacity)
-                stack = self._pack(picks[:, done : done + count], size)
+                stack = self._pack(picks[:, done : done + count], places)
             yield stack, count
             done += count
 
@@ -150,17 +159,19 @@ class Trainer:
     def params(self) -> Params:
         """Returns a copy of the parameters to score and to keep: the average, if there is one."""
         state = on_host(self.train_state.replace(opt_state=None)).caught_up()
-        trained = jax.device_get(state.averaged_params or state.params)
+        trained = lazy_rows.resized(state.averaged_params or state.params, self._words)
         return merge_params(trained, on_host(self.constants.frozen))
 
     def state(self) -> dict[str, Any]:
         """Returns a copy of the train state as plain dicts of arrays, to be `saved`."""
-        return serialization.to_state_dict(on_host(self.train_state))
+        return serialization.to_state_dict(
+            lazy_rows.resized(on_host(self.train_state), self._words)
+        )
 
     def _pack(
         self, picks: Int[np.ndarray, "devices some *passes places"], steps: int
     ) -> NetworkBatch:
-        """Packs one call's batches. A short last stack is padded, to need no other program."""
+        """Packs one call's batches. A short stack is padded, to need no other program."""
         padding = [(0, 0), (0, steps - picks.shape[1]), *[(0, 0)] * (picks.ndim - 2)]
         picks = np.pad(picks, padding, constant_values=-1)
         dataset, targets = self._data.dataset, self._data.targets

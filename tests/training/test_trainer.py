@@ -27,6 +27,7 @@ from depcnn_jax.experiments.fitting.inputs import Inputs
 from depcnn_jax.experiments.fitting.start import Start
 from depcnn_jax.inference.building import init_params
 from depcnn_jax.support.storage import read_json, read_json_lines
+from depcnn_jax.training.lazy_rows import resized, word_table
 from depcnn_jax.training.loop import TrainingLoop
 from depcnn_jax.training.objective import TrainingSet
 from depcnn_jax.training.progress import Checkpointer
@@ -162,6 +163,25 @@ def test_an_epoch_of_several_calls_takes_each_step_once_in_one_program(caplog):
     assert second < first
     assert optax.tree.get(trainer.train_state.opt_state, "count") == 2 * 133
     assert caplog.text.count("Compiling ") == 1
+
+
+def test_a_few_more_rows_and_words_need_no_other_program(caplog):
+    network, preprocessor, _ = setup(embedding="non_static")
+    params = init_params(network, preprocessor, jax.random.key(0))
+    settings = dataclasses.replace(SGD, batch_size=7, optimizer="lazy_adam")
+    for more in (0, 1):
+        words = network.embedding.words + more
+        dataset = preprocessor.encode(list(zip(awkward_trees("dependency")[-1:] * 7 * (2 + more))))
+        data = TrainingSet(dataset, np.tile(LABELS, 2 + more), TASK)
+        with jax.log_compiles(bool(more)):
+            trainer = Trainer(network.with_words(words), resized(params, words), data, settings, 0)
+            trainer.run_epoch(1)
+        assert (
+            len(word_table(trainer.params()))
+            == len(trainer.state()["params"]["embedding"]["offsets"])
+            == words
+        )
+    assert "Compiling " not in caplog.text
 
 
 @pytest.mark.parametrize("encoder", ["depcnn", "dtbcnn", "recursive"])

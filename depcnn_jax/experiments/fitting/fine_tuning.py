@@ -22,6 +22,7 @@ from depcnn_jax.models.network import Network, Params
 from depcnn_jax.settings import POOLED, RunSettings
 from depcnn_jax.tasks.matching import MatchTask
 from depcnn_jax.tasks.softmax import SoftmaxTask
+from depcnn_jax.training import lazy_rows
 from depcnn_jax.training.objective import Objective, TrainingSet
 from depcnn_jax.transformer.dataset import PieceDataset
 from depcnn_jax.transformer.network import TRANSFORMER, PooledNetwork, of_windows
@@ -76,7 +77,9 @@ def initial_params(network: Network, train: Part, data: TrainingSet, seed: int) 
     """
     preprocessor, key = train.texts.preprocessor, jax.random.key(seed)
     if not preprocessor.pretrained:
-        return init_params(network, preprocessor, key)
+        # The table of words starts as zeros, so one program serves every vocabulary.
+        params = init_params(network.with_words(1), preprocessor, key)
+        return lazy_rows.resized(params, network.embedding.words)
     weights, classifier = preprocessor.pretrained.read_weights()
     params = init_params(network, preprocessor, key, {TRANSFORMER: weights})
     is_linear = type(network.head) is Head and not network.head.hidden
