@@ -1,5 +1,6 @@
 """The command line: reads the flags, sets the process up, and runs one of `commands.py`."""
 
+import atexit
 import contextlib
 import gc
 import inspect
@@ -132,6 +133,9 @@ def _changes(arguments: list[str]) -> dict[str, str | bool]:
 
 def _run(command: Command, options: dict[str, Any]) -> int | None:
     gc.set_threshold(100_000)  # At the default, collecting takes a tenth of the imports' time.
+    atexit.register(gc.freeze)  # The last collections would take half a second, to no end.
+    # After each product, OpenBLAS's idle threads would spin on the cores that JAX needs.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     if isinstance(sys.stdout, io.TextIOWrapper):  # The same bytes as in a file, and each line now.
         sys.stdout.reconfigure(encoding="utf-8", newline="", line_buffering=True)
     if not sys.stderr.isatty():  # A log gets plain lines, from the transformer too.
