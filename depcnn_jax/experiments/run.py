@@ -92,11 +92,14 @@ def complete_run(run: Run, part: str = "test", reading_seconds: float = 0.0) -> 
         elif len(inputs.settings.data.folds_to_run) > 1:
             _cross_validate(run, reading_seconds)
         else:
-            _train_and_score(run, part, reading_seconds)
+            with contextlib.ExitStack() as background:
+                _train_and_score(run, part, reading_seconds, background)
     return workdir.metrics()
 
 
-def _train_and_score(run: Run, part: str, reading_seconds: float) -> None:
+def _train_and_score(
+    run: Run, part: str, reading_seconds: float, background: contextlib.ExitStack
+) -> None:
     (inputs, workdir), start = run, time.perf_counter() - reading_seconds
     log.info("\n".join(main_settings(inputs.settings)))
     if inputs.settings.has_network:
@@ -110,6 +113,8 @@ def _train_and_score(run: Run, part: str, reading_seconds: float) -> None:
 
     # Train, with dev choosing the epoch and the calibration, and save the model.
     workdir.start()
+    compared_on = test if part == "test" else dev
+    baseline = background.enter_context(results.fitting_baseline(inputs, train, dev, compared_on))
     try:
         fitted, lesson = _fit(run, splits, train, dev)
     except TrainingFailed as failure:
@@ -143,7 +148,7 @@ def _train_and_score(run: Run, part: str, reading_seconds: float) -> None:
             metrics |= results.stock_message_metrics(inputs, model)
         if len(trainings) > 1:
             metrics["members"] = results.member_metrics(inputs, fitted, train, dev, test)
-        per_example = results.analyse_errors(inputs, fitted, train, dev, scored, logits)
+        per_example = results.analyse_errors(inputs, fitted, dev, scored, logits, baseline)
         history = workdir.history()
         if lesson:
             metrics["unlabelled"] = lesson.facts

@@ -22,6 +22,7 @@ from depcnn_jax.experiments.fitting.weighting import (
 from depcnn_jax.inference.component import Component
 from depcnn_jax.models.network import Params, merge_params
 from depcnn_jax.settings import NETWORK
+from depcnn_jax.support.background import in_background
 from depcnn_jax.tasks.base import Logits, Task
 from depcnn_jax.training.lazy_rows import has_word_table, word_table
 from depcnn_jax.training.progress import Checkpointer
@@ -41,12 +42,15 @@ def fit_blend(
 
     log.info("Fitting the linear components")
     # A dev file of the user's stays unseen. Rows that were only held out are not wasted.
-    fits = fit_linear_components(task, train, dev, refit=inputs.learns_dev)
+    with in_background(
+        lambda: fit_linear_components(task, train, dev, inputs.learns_dev)
+    ) as linear:
+        trained = fit_blend_networks(inputs, train, dev, checkpointers, with_network)
+        fits = linear()
     components: list[Component] = [fit.model for fit in fits]
     dev_logits = {fit.model.name: fit.dev_logits for fit in fits}
     weights = {component.name: component.weight for component in components}
 
-    trained = fit_blend_networks(inputs, train, dev, checkpointers, with_network)
     if trained.model.networks:
         components.insert(0, trained.model.networks)
         dev_logits[NETWORK] = np.nan_to_num(trained.dev_logits)

@@ -1,10 +1,12 @@
 """How good a fitted model is: its scores, its errors and its baseline, for one split or folds."""
 
+import contextlib
 import dataclasses
+import importlib
 import itertools
 import logging
 import statistics
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +26,8 @@ from depcnn_jax.inputs.labels import CLASSES, SETS
 from depcnn_jax.inputs.splits import HOLD_OUT, cluster_ids, copy_groups
 from depcnn_jax.inputs.text.copies import text_key
 from depcnn_jax.settings import SVM_CHARS
+from depcnn_jax.support import hosts
+from depcnn_jax.support.background import in_background
 from depcnn_jax.tasks.base import Logits, Result, Scores
 from depcnn_jax.tasks.evaluation.error_analysis import PerExampleResults
 from depcnn_jax.trees.tree import as_string, tree_stats
@@ -32,6 +36,8 @@ log = logging.getLogger(__name__)
 
 _EXPLAINED_NODES = 20_000  # No more errors are begun past this, so long texts hold up no run.
 _EXPLAINED_BY_A_TRANSFORMER = 150
+
+Outcomes = Callable[[], Sequence[float]]  # Gives a score for each example.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,10 +132,24 @@ def _logits(model: Model, examples: Iterable[Example]) -> Logits:
     return model.logits(model.preprocessor.read(trees))
 
 
+@contextlib.contextmanager
+def fitting_baseline(inputs: Inputs, train: Part, dev: Part, scored: Part) -> Iterator[Outcomes]:
+    """Starts to fit any baseline, and yields a function that waits for its score on each row."""
+    is_wanted = inputs.settings.review.baseline and SVM_CHARS in inputs.task.learners
+    if not (is_wanted and scored.examples and hosts.is_first()):
+        yield list
+        return
+    log.info("Fitting TF-IDF of words and characters with a linear SVM, for comparison")
+    # This imports scikit-learn, which the thread must not.
+    importlib.import_module("depcnn_jax.experiments.fitting.linear_components")
+    with in_background(lambda: baseline_outcomes(inputs, train, dev, scored)) as outcomes:
+        yield outcomes
+
+
 def analyse_errors(
-    inputs: Inputs, fitted: Fitted, train: Part, dev: Part, scored: Part, logits: Logits
+    inputs: Inputs, fitted: Fitted, dev: Part, scored: Part, logits: Logits, baseline: Outcomes
 ) -> PerExampleResults:
-    """Explains the worst errors on the `scored` part, which may be dev, and fits the baseline."""
+    """Explains the worst errors on the `scored` part, which may be dev."""
     model, task, review = fitted.model, fitted.model.fitted_task, inputs.settings.review
     if not scored.examples:
         return PerExampleResults(
@@ -147,11 +167,6 @@ def analyse_errors(
         log.info("Explaining the worst errors: %d", len(worst))
     explanations = model.explain_trees([scored.texts.trees[n] for n in worst])
 
-    baseline_scores: Sequence[float] = []
-    if review.baseline and SVM_CHARS in task.learners:
-        log.info("Fitting TF-IDF of words and characters with a linear SVM, for comparison")
-        baseline_scores = baseline_outcomes(inputs, train, dev, scored)
-
     dev_scores = task.outcomes(dev.examples, fitted.dev_logits) if dev.examples else []
     confidence, sizes = task.confidence(logits), list(map(tree_stats, scored.texts.trees))
     return PerExampleResults(
@@ -166,7 +181,7 @@ def analyse_errors(
         outcomes=list(map(float, task.outcomes(scored.examples, logits))),
         dev_outcomes=list(map(float, dev_scores)),
         identities=[dev.identity, scored.identity],
-        baseline=list(baseline_scores),
+        baseline=list(baseline()),
         errors=[
             dataclasses.asdict(explanation) | {"label": labels[row]} | _origin(scored.examples[row])
             for row, explanation in zip(worst, explanations, strict=True)

@@ -1,22 +1,24 @@
 """From rows of features and their targets to the coefficients of a linear model."""
 
+import threading
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 from scipy import sparse
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import MultinomialNB
-from sklearn.svm import LinearSVC, LinearSVR
+from sklearn.svm import LinearSVC, LinearSVR, _liblinear
 
 from depcnn_jax.inference.linear.features import Matrix
 from depcnn_jax.inference.linear.model import Coefficients
 from depcnn_jax.inputs.labels import CLASSES, SETS
 from depcnn_jax.inputs.mean_vectors import unit_rows
+from depcnn_jax.support.background import stop_if_abandoned
 from depcnn_jax.support.progress import progress
 
 NEVER = -1e4  # The logit of a class with no training rows. Calibration needs it finite.
@@ -24,6 +26,9 @@ _SVM = LinearSVC(dual=True, tol=0.1, random_state=0)
 _SVR = LinearSVR(loss="squared_epsilon_insensitive", dual=False, tol=1e-3)  # Ridge regression.
 _LOGISTIC = LogisticRegression(tol=1e-3)
 _ABSENT = 3.0  # How far a class with no rows lies below the others, on an average row.
+
+_SVM_SEED = np.random.RandomState(_SVM.random_state).randint(2**31 - 1)
+_ONE_FIT_AT_A_TIME = threading.Lock()  # liblinear has one random generator for all threads.
 
 _RIVALS = 12
 _RIVALS_OF_A_SET = 50  # Nothing else holds a label down, as the other classes do in a softmax.
@@ -153,10 +158,14 @@ def prototypes(rows: Rows) -> Callable[[float], Coefficients]:
 def _one_against_rest(
     rows: Rows, counted: list[Int[np.ndarray, " some"]]
 ) -> Callable[[float], Coefficients]:
-    features = rows.features.astype(float)  # Converted and sorted once, and not for each class.
+    # Converted and sorted once, and not for each class.
+    features, weights = (
+        _with_narrow_indices(rows.features.astype(float)),
+        rows.weights.astype(float),
+    )
 
     def fit(cost: float) -> Coefficients:
-        columns = []
+        terms, values = [], []
         bias = np.full(rows.classes, -1.0)  # As for a row that is clearly another class's.
         with progress("Classes of the linear SVM", rows.classes) as advance:
             for label, picks in enumerate(counted):
@@ -165,21 +174,43 @@ def _one_against_rest(
                     is_positive = rows.labels[picks, label] == 1
                 else:
                     is_positive = rows.labels[picks] == label
-                column = np.zeros((1, features.shape[1]))
+                column = np.zeros(0)
                 if len(picks) and is_positive.all():
                     bias[label] = 1
                 elif is_positive.any():
-                    estimator = clone(_SVM).set_params(C=cost)
-                    model = _fitted(estimator, features[picks], is_positive, rows.weights[picks])
-                    column = model.coef_
-                    [bias[label]] = model.intercept_
+                    problem = features[picks], is_positive, weights[picks]
+                    column, bias[label] = binary_svm(*problem, cost)
                 # Few weights, and few digits of each, keep a saved model small.
-                column[abs(column) < _SMALLEST_WEIGHT] = 0
-                columns.append(sparse.csr_array(column.astype(np.float16).astype(np.float32)))
+                terms.append(np.flatnonzero(abs(column) >= _SMALLEST_WEIGHT).astype(np.int32))
+                values.append(column[terms[-1]].astype(np.float16).astype(np.float32))
                 advance(1)
-        return Coefficients.of(sparse.vstack(columns).T, bias)
+        bounds = np.cumsum([0, *map(len, terms)], dtype=np.int32)
+        entries = np.concatenate(values), np.concatenate(terms), bounds
+        return Coefficients.of(sparse.csc_array(entries, (features.shape[1], rows.classes)), bias)
 
     return fit
+
+
+def binary_svm(
+    features: Matrix,
+    is_positive: Bool[np.ndarray, " rows"],
+    weights: Float[np.ndarray, " rows"],
+    cost: float,
+) -> tuple[Float[np.ndarray, " features"], float]:
+    """Returns the coefficients and the bias that `_SVM` would fit to these rows of float64.
+
+    It calls the solver itself, since on a small class the estimator's checks take most of the time.
+    """
+    stop_if_abandoned()
+    rows = features, is_positive.astype(float), sparse.issparse(features)
+    dual_squared_hinge, intercept, class_weights, epsilon = 1, 1.0, np.ones(2), 0.1
+    problem = dual_squared_hinge, _SVM.tol, intercept, cost, class_weights
+    with _ONE_FIT_AT_A_TIME:
+        _liblinear.set_verbosity_wrap(0)
+        [fit], _ = _liblinear.train_wrap(
+            *rows, *problem, _SVM.max_iter, _SVM_SEED, epsilon, weights
+        )
+    return fit[:-1], fit[-1]
 
 
 def _rows_for_each_class(rows: Rows) -> list[Int[np.ndarray, " some"]]:
@@ -207,12 +238,17 @@ def _rows_for_each_class(rows: Rows) -> list[Int[np.ndarray, " some"]]:
 
 
 def _fitted(model: BaseEstimator, features: Matrix, labels: np.ndarray, weights: np.ndarray) -> Any:
-    if sparse.issparse(features):  # liblinear takes only 32-bit indices.
-        features = sparse.csr_matrix(
-            (features.data, features.indices, features.indptr), features.shape
-        )
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # Dev judges it.
-        return model.fit(features, labels, weights)
+    stop_if_abandoned()
+    # Dev judges whether it has converged.
+    with _ONE_FIT_AT_A_TIME, warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return model.fit(_with_narrow_indices(features), labels, weights)
+
+
+def _with_narrow_indices(features: Matrix) -> Matrix:
+    """liblinear takes only 32-bit indices."""
+    if not sparse.issparse(features):
+        return features
+    return sparse.csr_matrix((features.data, features.indices, features.indptr), features.shape)
 
 
 def _coefficients(model: Any) -> tuple[np.ndarray, np.ndarray]:
