@@ -13,7 +13,7 @@ import numpy as np
 
 from depcnn_jax.apps.reading import RESULT_FORMATS, is_rereadable, read_checked, table_columns
 from depcnn_jax.experiments.reporting.presentation import presentation
-from depcnn_jax.inference.explaining.explanations import Explanations
+from depcnn_jax.inference.explaining.explanations import Explanations, as_dict
 from depcnn_jax.inference.model import MAX_EXPLAINED, Model
 from depcnn_jax.inference.predictor import ResultOptions, likeliest
 from depcnn_jax.inference.spans.queries import with_some_marks
@@ -176,7 +176,7 @@ def explain_file(
         for explanation, label in zip(explanations, map(task.shown_label, examples), strict=True)
     )
     plain = [
-        ({"id": example.id} if example.id else {}) | dataclasses.asdict(explanation)
+        ({"id": example.id} if example.id else {}) | as_dict(explanation)
         for example, explanation in zip(examples, labelled, strict=True)
     ]
     with outputs.open_output(output) as file:

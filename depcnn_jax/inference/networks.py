@@ -13,6 +13,7 @@ from jaxtyping import Array, Float
 from depcnn_jax.inference.building import build_network
 from depcnn_jax.inference.component import Component, FeatureBatch, prefetched
 from depcnn_jax.inputs.preprocessor import Preprocessor, Texts
+from depcnn_jax.models.hybrid import HybridCNN
 from depcnn_jax.models.network import Network, Params
 from depcnn_jax.settings import NETWORK
 from depcnn_jax.support.forks import refuse_forked_process
@@ -49,7 +50,7 @@ class Networks(Component):
         return self.members
 
     def featurize(self, texts: Texts) -> Iterator[FeatureBatch]:
-        return feature_batches(texts.dataset)
+        return feature_batches(texts.dataset, self.network)
 
     def forward(
         self, params: Sequence[Params], features: NetworkFeatures
@@ -66,7 +67,7 @@ class Networks(Component):
         """Returns the logits at each node of one or more single texts."""
         calls = (
             (self.averaged("node_logits", self.members, features), _nodes_in(features))
-            for features, _ in feature_batches(dataset)
+            for features, _ in feature_batches(dataset, self.network)
         )
         return np.split(np.concatenate(list(prefetched(calls))), dataset.corpora[0].bounds[1:-1])
 
@@ -75,7 +76,8 @@ class Networks(Component):
 
         def of_member(params: Params) -> np.ndarray:
             encode = functools.partial(_apply, self.network, _encoder, params)
-            calls = ((encode(*features), rows) for features, rows in feature_batches(dataset))
+            batches = feature_batches(dataset, self.network)
+            calls = ((encode(*features), rows) for features, rows in batches)
             return np.concatenate(list(prefetched(calls))).swapaxes(0, 1)
 
         return np.stack(list(map(of_member, self.members)))
@@ -106,15 +108,21 @@ class Networks(Component):
         return outputs[0] if len(outputs) == 1 else _mean(outputs)
 
 
-def feature_batches(dataset: Dataset) -> Iterator[FeatureBatch]:
+def feature_batches(dataset: Dataset, network: Network | None = None) -> Iterator[FeatureBatch]:
     """Packs a dataset in order. One that is scored often can be packed once, and kept."""
+    in_bulk = network is None or predicts_in_bulk(network)
     # A transformer is slow enough to need a word on how far it has come.
     with progress(
         "Examples through the network", len(dataset), hidden=not isinstance(dataset, PieceDataset)
     ) as advance:
-        for packed, examples in dataset.batches_in_order():
+        for packed, examples in dataset.batches_in_order(in_bulk):
             yield FeatureBatch((packed.distinct_vectors(dataset.vectors), packed), examples)
             advance(examples)
+
+
+def predicts_in_bulk(network: Network) -> bool:
+    """Large batches cost the hybrid twice as much on a CPU, as its wide layers leave the cache."""
+    return not isinstance(network.encoder, HybridCNN) or jax.default_backend() != "cpu"
 
 
 def _apply(network: Network, method: Any, params: Params, *inputs: Any) -> Any:

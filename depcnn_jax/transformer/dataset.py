@@ -85,7 +85,7 @@ class PieceDataset(Dataset):
         _, alike = next(itertools.groupby(shapes))
         return len(list(alike))
 
-    def batches_in_order(self) -> Iterator[tuple[Packed, int]]:
+    def batches_in_order(self, in_bulk: bool = True) -> Iterator[tuple[Packed, int]]:
         for picks, shape in self.sequences.in_order():
             # A text seldom has more words than pieces.
             sizes = [Size(shape.pieces, shape.pieces)] * len(self.corpora)

@@ -125,8 +125,12 @@ class Dataset:
         """Counts the leading steps that should be packed to one shape."""
         return picks.shape[1]
 
-    def batches_in_order(self) -> Iterator[tuple[Packed, int]]:
-        """Yields batches that cover the examples in order, each with its number of examples."""
+    def batches_in_order(self, in_bulk: bool = True) -> Iterator[tuple[Packed, int]]:
+        """Yields batches that cover the examples in order, each with its number of examples.
+
+        Args:
+            in_bulk: Whether many examples get the largest size. Otherwise only a long one does.
+        """
         start, per_example = 0, _NODES_PER_TEXT * self.width
 
         def nodes_left() -> int:
@@ -138,8 +142,8 @@ class Dataset:
 
         least = SMALL if nodes_left() <= SMALL.nodes else _MEDIUM
         while start < len(self):
-            is_large = nodes_left() > _LARGE.nodes // 2 or texts_that_fit(least) < self.width
-            size = _LARGE if is_large else least
+            are_many = in_bulk and nodes_left() > _LARGE.nodes // 2
+            size = _LARGE if are_many or texts_that_fit(least) < self.width else least
             places = size.nodes // per_example
             count = min(max(texts_that_fit(size) // self.width, 1), places)
             picks = np.where(np.arange(places) < count, start + np.arange(places), -1)

@@ -98,6 +98,13 @@ def test_prediction_batches_do_not_grow_when_no_word_recurs():
     assert rooms == [(4096, 4096 // 9)] * 2 + [(1024, 1024 // 9)] * 5 + [(1024, 25)]
 
 
+def test_without_bulk_only_a_long_text_gets_the_largest_prediction_batch():
+    short, long = (Tree.chain(("a",) * size) for size in (16, 3000))
+    batches = Dataset.of(encode([short] * 640 + [long])).batches_in_order(in_bulk=False)
+    found = [(len(packed.batches[0].index), count) for packed, count in batches]
+    assert found == [(2048, 128)] * 5 + [(16384, 1)]
+
+
 def test_a_batch_carries_parts_of_speech_and_never_a_brackets_label():
     seen = Tree(["a", "b", "c"], [-1, 0, 0], tags=["VERB", "NOUN", "NOUN"])
     vocabulary = Vocabulary.fit([seen], dim=2)

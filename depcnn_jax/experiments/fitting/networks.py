@@ -89,7 +89,7 @@ def training_loops(
 
     @functools.cache
     def dev_batches() -> list[FeatureBatch]:
-        batches = feature_batches(readings.texts.dataset)
+        batches = feature_batches(readings.texts.dataset, network)
         return [FeatureBatch(jax.device_put(features), rows) for features, rows in batches]
 
     @hosts.on_first  # One process scores dev for all, so that all choose the same epoch.

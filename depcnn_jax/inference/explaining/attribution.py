@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from depcnn_jax.inference.linear.model import LinearModel
-from depcnn_jax.inference.networks import Networks
+from depcnn_jax.inference.networks import Networks, predicts_in_bulk
 from depcnn_jax.inputs.preprocessor import Texts
 from depcnn_jax.models.network import Network, Params
 from depcnn_jax.tasks.base import Logits, Task
@@ -61,7 +61,7 @@ def _through_networks(
 ) -> Iterator[_Attribution]:
     dataset = texts.dataset
     first = 0
-    for packed, count in dataset.batches_in_order():
+    for packed, count in dataset.batches_in_order(predicts_in_bulk(networks.network)):
         # Each use of a word needs a gradient of its own.
         packed = packed.replace(batches=tuple(map(one_row_a_node, packed.batches)))
         picks = (first + np.arange(len(packed.features))) % len(linear_words)
@@ -142,7 +142,8 @@ def _attribute(
         return by_member, overlaps, slopes
 
     # Side by side, the scales share each step of a walk over a deep tree.
-    path = jax.lax.map(at_scale, _SCALES, batch_size=None if network.is_large else 8)
+    is_side_by_side = predicts_in_bulk(network) and not network.is_large
+    path = jax.lax.map(at_scale, _SCALES, batch_size=8 if is_side_by_side else None)
     by_member, overlaps, slopes = jax.tree.map(lambda steps: steps.mean(0), path)
     by_row: list[Any] = list(map(sum, zip(*by_member, strict=True)))
     contributions = network.by_node(by_row, packed)

@@ -112,6 +112,11 @@ class Explanation:
         return Explanations([self])._repr_html_()
 
 
+def as_dict(explanation: Explanation) -> dict[str, Any]:
+    """Does what `dataclasses.asdict` does, without copying every number in turn."""
+    return vars(explanation) | {"texts": [dict(vars(text)) for text in explanation.texts]}
+
+
 class Explanations(list[Explanation]):
     """A list of explanations."""
 
@@ -123,6 +128,6 @@ class Explanations(list[Explanation]):
         return self._page("notebook.html")
 
     def _page(self, template: str) -> str:
-        values = list(map(dataclasses.asdict, self))
+        values = list(map(as_dict, self))
         measure = self[0].measure if self else ""
         return render(template, explanations=values, explained_as=measure or "the prediction")
