@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 _TEXTS_A_CENTRE = 5
 _MOST_TEXTS = 2048 * _TEXTS_A_CENTRE
 _QUANTILES = 256
+_TILE = 32
 _NEAREST = 0.05  # Added to a distance, so that an exact repeat is not infinitely familiar.
 _LEAST_DOUBT = 1e-6
 _TIED = 1e-4
@@ -137,11 +138,16 @@ class Familiarity:
         return np.stack(signals, 1)
 
     def nearest_cosines(self, means: Float[np.ndarray, "rows dim"]) -> Float[np.ndarray, " rows"]:
-        return largest_products(means, self._centres)
+        """Takes small products. After a large one, BLAS's threads spin on the network's cores."""
+        blocks = (means[start : start + _TILE] for start in range(0, len(means), _TILE))
+        return np.concatenate([(block @ self._tiles).max(0).max(1) for block in blocks])
 
     @functools.cached_property
-    def _centres(self) -> Float[np.ndarray, "centres dim"]:
-        return self.centres.astype(np.float32)
+    def _tiles(self) -> Float[np.ndarray, "tiles dim centres"]:
+        """The centres in groups of one size, which the first ones fill up."""
+        count, dim = self.centres.shape
+        tiles = np.resize(self.centres, (math.ceil(count / _TILE), _TILE, dim))
+        return np.ascontiguousarray(tiles.mT, np.float32)
 
     @functools.cached_property
     def _repeats(self) -> set[str]:

@@ -8,6 +8,7 @@ import pytest
 from helpers import json_lines, questions
 
 import depcnn_jax as dj
+from depcnn_jax.inference.familiarity import Familiarity
 from depcnn_jax.support.storage import read_json_lines
 
 
@@ -73,3 +74,11 @@ def test_a_model_with_no_dev_part_says_that_it_has_none():
     model = dj.TextClassifier("svm").fit(["a cat", "a dog"], ["cat", "dog"]).model_
     with pytest.raises(dj.UserError, match="has no familiarity"):
         model.predict(["a cat"], min_familiarity=0.05)
+
+
+@pytest.mark.parametrize("count", [1, 32, 45])
+def test_the_nearest_centre_is_found_even_if_every_cosine_is_negative(count):
+    rng = np.random.default_rng(0)
+    centres, means = rng.random((count, 6)).astype("f2"), -rng.random((70, 6), np.float32)
+    found = Familiarity(centres, *np.zeros((3, 0))).nearest_cosines(means)
+    np.testing.assert_allclose(found, (means @ centres.astype(float).T).max(1), rtol=1e-5)
