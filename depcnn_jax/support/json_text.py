@@ -14,7 +14,7 @@ _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 def repair(string: str) -> str:
     """Replaces the halves of emoji that cutting a JSON string leaves, which no file can hold."""
-    return _LONE_SURROGATE.sub("\ufffd", string)
+    return string if string.isascii() else _LONE_SURROGATE.sub("\ufffd", string)
 
 
 def json_line(value: Any) -> str:

@@ -79,4 +79,6 @@ def input_columns(examples: Iterable[Example], replaced: OwnColumns) -> list[Col
 
 def as_text(value: Any) -> str:
     """Spells a value as a cell of a CSV file, which no spreadsheet runs as a formula."""
-    return "" if value is None else escaped(repair(str(value)))
+    cell = "" if value is None else str(value)
+    is_plain = cell.isascii() and cell[:1].isalnum()  # As nearly all are, which saves two searches.
+    return cell if is_plain else escaped(repair(cell))
