@@ -1,12 +1,16 @@
 """Measures an export beside `Model.predict`, fastText and model2vec, each in a venv of its own.
 
     python tools/benchmarks/measure_export.py WORK --data=FOLDER --model=RUN [--alone]
-        [--earlier=CHECKOUT --earlier_model=RUN] [--rounds=3] [--lines=1000000]
+        [--earlier=CHECKOUT --earlier_model=RUN] [--rounds=3] [--output=FILE] [--lines=1000000]
 
 FOLDER has BANKING77's train.csv and test.csv, and the runs were trained on the first. WORK lies
 outside the checkout, and keeps the venvs and the other libraries' models for the next time.
-`--alone` measures only the export, with and without `--int8`. `--earlier` adds the `Model.predict`
-of another commit. `--lines` streams so many lines through the export instead.
+`--alone` measures only exports, with and without `--int8`. `--earlier` adds another commit.
+`--lines` streams so many lines through the export instead.
+
+A model remembers the words that it has met. So each round is a new process, which warms up on
+training texts and is timed on texts that it has not seen. Only the figure `again` repeats those.
+The medians go to results/export.json, or to `--output`.
 """
 
 import argparse
@@ -14,6 +18,7 @@ import csv
 import itertools
 import json
 import os
+import shlex
 import shutil
 import statistics
 import subprocess
@@ -21,6 +26,9 @@ import sys
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from depcnn_jax.experiments.jobs import provenance
+from depcnn_jax.support.storage import write_json
 
 ROOT = Path(__file__).parents[2]
 TRAIN_OTHERS = Path(__file__).with_name("train_others.py")
@@ -39,14 +47,17 @@ predict = StaticModelPipeline.from_pretrained("model2vec").predict
 """
 _FIRST = "\npredict(['Why was my card declined?'])"
 _WARM = """
-import json, resource, statistics, sys, time
-warm_up, texts, labels = json.load(sys.stdin)
-predict(warm_up)
+import json, statistics, sys, time
+warm_up, singles, texts, labels = json.load(sys.stdin)
+for count in (1, 2, 8, 100, len(warm_up)):  # Each size of batch is opened or compiled on first use.
+    predict(warm_up[:count])
 start, cpu = time.perf_counter(), time.process_time()
 guesses = predict(texts)
 seconds, cpu = time.perf_counter() - start, time.process_time() - cpu
-alone = []
-for text in warm_up[:10] + texts[:300]:
+start = time.perf_counter()
+predict(texts)
+again, alone = time.perf_counter() - start, []
+for text in singles:
     start = time.perf_counter()
     predict([text])
     alone.append(time.perf_counter() - start)
@@ -55,8 +66,9 @@ print(json.dumps({
     "accuracy": 100 * sum(a == b for a, b in zip(guesses, labels)) / len(labels),
     "peak MB": int(peak) * 1024 / 1e6,
     "texts a second": len(texts) / seconds,
+    "again": len(texts) / again,
     "CPU µs a text": 1e6 * cpu / len(texts),
-    "one text, ms": 1000 * statistics.median(alone[10:]),
+    "one text, ms": 1000 * statistics.median(alone),
 }))
 """
 
@@ -98,14 +110,13 @@ def megabytes(path: Path, without: str = ".pyc") -> float:
     return sum(file.stat().st_size for file in files if file.suffix != without) / 1e6
 
 
-def exported(work: Path, model: Path, int8: bool) -> Side:
-    import depcnn_jax
-
-    name = "exported_int8" if int8 else "exported"
+def exported(work: Path, model: Path, name: str, *flags: str, source: Path = ROOT) -> Side:
+    """Exports with a checkout's code, and installs the result over that of the last time."""
     folder = work / "exports" / name
     shutil.rmtree(folder, ignore_errors=True)
     folder.parent.mkdir(exist_ok=True)
-    depcnn_jax.export(model, folder, int8=int8)
+    command = ["-m", "depcnn_jax.main", "export", f"--model={model}", f"--output={folder}", *flags]
+    run(Path(sys.prefix), "-P", *command, source=source)
     venv = install(work / f"venv-{name}", folder)
     return Side(venv, f"import {name} as model{_LABELS}", folder / name)
 
@@ -113,9 +124,12 @@ def exported(work: Path, model: Path, int8: bool) -> Side:
 def sides(options: argparse.Namespace) -> dict[str, Side]:
     work, model = options.work, options.model
     found = {
-        "the export": exported(work, model, False),
-        "with `--int8`": exported(work, model, True),
+        "the export": exported(work, model, "exported"),
+        "with `--int8`": exported(work, model, "exported_int8", "--int8"),
     }
+    if options.earlier:
+        earlier = exported(work, options.earlier_model, "exported_earlier", source=options.earlier)
+        found["the earlier export"] = earlier
     if options.alone:
         return found
 
@@ -145,6 +159,20 @@ def seconds(side: Side, program: str) -> float:
     return time.perf_counter() - start
 
 
+def sizes(side: Side) -> dict[str, float]:
+    size = megabytes(side.model)
+    apart = size * ("exports" not in side.model.parts[-3:])
+    return {
+        "model MB": size,
+        "installed MB": megabytes(side.venv) + apart,
+        "with bytecode": megabytes(side.venv, without="no suffix") + apart,
+    }
+
+
+def medians(rounds: list[dict[str, float]]) -> dict[str, float]:
+    return {column: statistics.median(row[column] for row in rounds) for column in rounds[0]}
+
+
 def rows_of(path: Path) -> list[list[str]]:
     with path.open(encoding="utf-8", newline="") as file:
         return list(csv.reader(file))[1:]
@@ -170,6 +198,7 @@ def main() -> None:
     flags = argparse.ArgumentParser(description=__doc__)
     for flag in ("work", "--data", "--model", "--earlier", "--earlier_model"):
         flags.add_argument(flag, type=lambda path: Path(path).absolute())
+    flags.add_argument("--output", type=Path, default=ROOT / "results" / "export.json")
     flags.add_argument("--alone", action="store_true")
     flags.add_argument("--rounds", type=int, default=3)
     flags.add_argument("--lines", type=int, default=0)
@@ -177,12 +206,13 @@ def main() -> None:
     options.work.mkdir(exist_ok=True)
     texts, labels = zip(*rows_of(options.data / "test.csv"), strict=True)
     if options.lines:
-        side = exported(options.work, options.model, int8=False)
+        side = exported(options.work, options.model, "exported")
         return print(stream(side, list(texts), options.lines))
 
-    warm_up = [text for text, _ in rows_of(options.data / "train.csv")[::16]]
+    train = [text for text, _ in rows_of(options.data / "train.csv")]
+    warm_up, singles = train[::16], train[8::32]
     warm_up.append("Why was my card delcined?")  # The first typo builds a model of spelling.
-    every, given = sides(options), json.dumps([warm_up, texts, labels])
+    every, given = sides(options), json.dumps([warm_up, singles, texts, labels])
     measured: dict[str, list[dict[str, float]]] = {name: [] for name in every}
     imports, here = [], Side(Path(sys.prefix), "", ROOT)
     for _ in range(options.rounds):  # The sides take turns, since a machine's speed drifts.
@@ -192,16 +222,15 @@ def main() -> None:
             first = {"first answer, s": seconds(side, side.program + _FIRST)}
             measured[name].append(json.loads(out) | first)
 
-    columns = list(measured["the export"][0])
-    print("| |", " | ".join(["model MB", "installed MB", "with bytecode", *columns]), "|")
-    print("|---" * (len(columns) + 4) + "|")
-    for name, side in every.items():
-        size = megabytes(side.model)
-        apart = size * ("exports" not in side.model.parts[-3:])
-        installed = (megabytes(side.venv, without) + apart for without in (".pyc", "no suffix"))
-        medians = (statistics.median(row[column] for row in measured[name]) for column in columns)
-        cells = (f"{v:,.{2 if v < 100 else 0}f}" for v in (size, *installed, *medians))
-        print(f"| {name} |", " | ".join(cells), "|")
+    figures = {name: sizes(side) | medians(measured[name]) for name, side in every.items()}
+    command = shlex.join(["python", *sys.argv])
+    record = {"command": command, "provenance": provenance.current(), "sides": figures}
+    write_json(options.output, record)
+    columns = list(figures["the export"])
+    print("| |", " | ".join(columns), "|")
+    print("|---" * (len(columns) + 1) + "|")
+    for name, row in figures.items():
+        print(f"| {name} |", " | ".join(f"{v:,.{2 if v < 100 else 0}f}" for v in row.values()), "|")
     print(f"\n`import jax` takes {statistics.median(imports):.2f} s.")
     return None
 
