@@ -51,7 +51,8 @@ class Similarity:
         """If `embedder` is a model's copy of the subword table, it replaces the installed one."""
         self._texts = texts
         self._lexicon = Lexicon(
-            texts, embedder if isinstance(embedder, SubwordEmbedder) else _table()
+            texts,
+            embedder if isinstance(embedder, SubwordEmbedder) else SubwordEmbedder.installed(),
         )
 
     def points(self, other: "Similarity") -> Points:
@@ -155,8 +156,3 @@ def _less_conflicts(score: float, first: Words, second: Words, content: set[str]
     ):
         score = float(np.interp(score, *_IN_CONFLICT))
     return score * (1 - _DISORDER * conflicts.disorder(first, second, content))
-
-
-@functools.cache
-def _table() -> SubwordEmbedder:
-    return SubwordEmbedder.installed()

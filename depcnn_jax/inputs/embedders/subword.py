@@ -3,6 +3,7 @@
 Every export ships this file, so what only training and saving need is imported on use.
 """
 
+import functools
 import importlib.util
 from collections.abc import Sequence
 from pathlib import Path
@@ -62,7 +63,9 @@ class SubwordEmbedder(Embedder):
         return cls.installed()
 
     @classmethod
+    @functools.cache
     def installed(cls) -> Self:
+        """There is one, so that a run's folds and stages share the words that it has summed."""
         return cls(_installed())
 
     def save(self, folder: Path) -> None:
