@@ -4,7 +4,7 @@
 
 A ROW may be a pattern, such as 'pair_*'. Each result is written as it comes, and a row that is
 complete is timed again only with --again. The sets come from DEPCNN_DATA_DIR, and the whole table
-takes about twelve minutes on two cores. Run nothing else meanwhile.
+is sized for twelve minutes on two cores. Run nothing else meanwhile.
 
 A row's cells are timed in this order, once each, and share a cache that starts empty:
 
@@ -105,7 +105,7 @@ ROWS = {
     "pair_classify": _training("pair_classify", "SICK", _sizes("sick_entailment", 3000)),
     "pair_regress": _training("pair_regress", "SICK", _sizes("sick_relatedness", 3000)),
     "classify_spans": _training("classify_spans", "MAMS", _sizes("mams", 3000)),
-    "transformer": _training("classify:transformer", "TREC", _sizes("trec", 1500))._replace(
+    "transformer": _training("classify:transformer", "TREC", _sizes("trec", 1000))._replace(
         left_out=["python", "large_python"]
     ),
     "unlabelled": _training(
