@@ -277,6 +277,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     unknown = [pattern for pattern in options.rows if not fnmatch.filter(ROWS, pattern)]
     if unknown := unknown + [cell for cell in asked if cell not in CELLS]:
         parser.error(f"{unknown[0]} is no row or cell")
+    kept_apart = (
+        getattr(options, name) != parser.get_default(name) for name in ("output", "folder")
+    )
+    if options.most < sys.maxsize and not all(kept_apart):
+        parser.error("a trial's times and models would pass for real; give --output and --folder")
     if "empty" not in asked and {"warm", "python"} & {*asked}:
         parser.error("the cells warm and python need the cache that empty leaves")
 
