@@ -14,10 +14,13 @@ from pathlib import Path
 
 import jax
 import pytest
+from helpers import ROOT
 from numpy.testing import assert_allclose
 
 import depcnn_jax as dj
 from depcnn_jax.experiments.config.loading import changed_config, flatten
+from depcnn_jax.experiments.config.recipes import RECIPES
+from depcnn_jax.experiments.jobs import defaults
 from depcnn_jax.experiments.jobs.defaults import Defaults, stored_defaults
 from depcnn_jax.support.storage import link_or_copy, read_json
 from depcnn_jax.training.trainer import Trainer
@@ -27,6 +30,10 @@ ARCHIVES = {
     path.stem: json.loads(zipfile.Path(path, "expected.json").read_text("utf-8"))
     for path in sorted(FOLDER.glob("*.zip"))
 }
+
+# The first three releases stored no defaults, and so no number for them.
+VERSIONS = {archive: found["version"] for archive, found in ARCHIVES.items() if "version" in found}
+ON_TRANSFORMERS = ("transformer", "tuned", "refit", "continued", "tuned_spans", "taught")
 
 
 def cases(kind):
@@ -70,10 +77,9 @@ def assert_predicts_as_it_did(workdir, case, tolerance=1e-3):
     results = dj.load(workdir, parser).predict(case["texts"])
     for result, stored in zip(results, case["predictions"], strict=True):
         for field in stored.keys() - {"familiarity"}:  # A rank among few rows magnifies rounding.
-            is_exact = field == "nodes"
-            assert result[field] == (
-                stored[field] if is_exact else pytest.approx(stored[field], abs=tolerance)
-            )
+            wanted, is_exact = stored[field], field == "nodes"
+            rel = 1e-4 if isinstance(wanted, float) else None  # A log scale's numbers are large.
+            assert result[field] == (wanted if is_exact else pytest.approx(wanted, rel, tolerance))
 
 
 @pytest.mark.parametrize(("archive", "name"), cases("runs"))
@@ -81,17 +87,18 @@ def test_a_finished_run_is_found_by_its_command_and_predicts_as_it_did(expected,
     case, before = expected["runs"][name], sorted(Path("runs").iterdir())
     status, _, log = cli(*case["command"])
     assert status == 0 and f"{case['workdir']} holds this run, finished" in log
-    assert "transformer." not in log or name in ("transformer", "tuned", "refit", "continued")
+    assert "transformer." not in log or name in ON_TRANSFORMERS
     assert not epochs and sorted(Path("runs").iterdir()) == before
     assert read_json(Path(case["workdir"], "metrics.json")) == case["metrics"]
     assert_predicts_as_it_did(case["workdir"], case)
 
 
 @pytest.mark.parametrize(("archive", "name"), STOPPED)
-def test_a_stopped_run_ends_as_the_unbroken_one_did(expected, name, cli):
+def test_a_stopped_run_ends_as_the_unbroken_one_did(expected, name, cli, epochs):
     case = expected["runs"][name]
     status, _, log = cli(*case["command"], f"--workdir=stopped/{name}")
     assert status == 0 and "Resuming after epoch 2" in log
+    assert name != "taught" or len(epochs) == 1  # The stages before the student's are kept.
     metrics = read_json(Path("stopped", name, "metrics.json"))
     for part in ("dev", "test"):
         assert metrics[part] == pytest.approx(case["metrics"][part], abs=1e-3)
@@ -129,7 +136,32 @@ def test_a_pickled_estimator_predicts_as_it_did(expected, name):
     assert_allclose(getattr(fitted, case["method"])(case["texts"]), case["outputs"], atol=1e-4)
 
 
-@pytest.mark.parametrize("archive", ARCHIVES)
+def test_the_version_is_raised_once_a_default_differs_from_the_last_release():
+    """Otherwise that release's runs would take the change for an edit, and be trained again."""
+    archive = max(VERSIONS, key=VERSIONS.get)
+    assert defaults.VERSION - VERSIONS[archive] in (0, 1), "each release needs its archive"
+    if VERSIONS[archive] == defaults.VERSION:
+        for name, stored in ARCHIVES[archive]["defaults"].items():
+            today = json.dumps(flatten(dj.load_config(name))).replace(f"{ROOT}/", "")
+            assert json.loads(today) == stored, f"{name} changed, so raise VERSION in defaults.py"
+
+
+@pytest.mark.parametrize("archive", VERSIONS)
+def test_a_stored_run_is_found_once_a_default_and_the_version_change(expected, cli, monkeypatch):
+    monkeypatch.setitem(RECIPES, "blend", RECIPES["blend"] | {"model.slots": 7})
+    monkeypatch.setattr(defaults, "VERSION", defaults.VERSION + 1)
+    case = expected["runs"]["classify_auto"]
+    log = cli(*case["command"])[2]
+    assert "model.slots=2 (now 7)" in log and f"{case['workdir']} holds this run, finished" in log
+
+
+@pytest.mark.parametrize("archive", ["format4"])
+def test_the_fourth_release_has_a_student_and_a_log_scale(expected):
+    assert expected["runs"]["taught"]["metrics"]["unlabelled"]["kept"] == "student"
+    assert dj.load("runs/prices").fitted_task.log_unit == 0.5
+
+
+@pytest.mark.parametrize("archive", sorted(ARCHIVES.keys() - VERSIONS))
 def test_every_shipped_default_is_known_as_each_release_had_it(archive):
     version = int(archive.removeprefix("format").partition("-")[0])
     for name, stored in ARCHIVES[archive]["defaults"].items():

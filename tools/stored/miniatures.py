@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import itertools
 import shutil
 import sys
 import tempfile
@@ -14,6 +15,15 @@ import numpy as np
 FORMS = {"where is the {}": "place", "who has the {}": "person", "why is that {} here": "reason"}
 THINGS = ["cat", "key", "map", "hat", "cup", "pen", "box", "car"]
 LABELLED = [(form.format(thing), label) for form, label in FORMS.items() for thing in THINGS]
+# Each has a word that no other text has, which a saved model must not give away.
+RARE = [(f"{text} {text[-3:]}{number}x", label) for number, (text, label) in enumerate(LABELLED)]
+RELATIONS = {"the <e1>{}</e1> is in the <e2>{}</e2>": "in", "a <e2>{}</e2> has <e1>{}</e1>": "of"}
+MARKED = [
+    (form.format(*things), label)
+    for form, label in RELATIONS.items()
+    for things in itertools.combinations(THINGS[:6], 2)
+]
+ROOT = Path(__file__).parents[2]
 
 
 def write_inputs() -> None:
@@ -31,6 +41,10 @@ def write_inputs() -> None:
         "pairs.csv": [("text1", "text2", "label"), *pairs],
         "sets.csv": [("text", "label"), *((t, f"{x};{t[-1]}" * ("a" in t)) for t, x in LABELLED)],
         "numbers.csv": [("text", "label"), *((text, len(text) / 2) for text, _ in LABELLED)],
+        "prices.csv": [("text", "label"), *((t, round(1.5**n)) for n, (t, _) in enumerate(RARE))],
+        "pool.csv": [("text",), *((f"{t} {thing}",) for t, _ in LABELLED for thing in THINGS[6:])],
+        "relations.csv": [("text", "label"), *MARKED],
+        "aspects.csv": [("text", "span", "label"), *((t, t.split()[0], x) for t, x in RARE)],
     }
     for name, rows in tables.items():
         with Path(name).open("w", newline="") as file:
@@ -70,4 +84,12 @@ def new_archive(archive: Path) -> Iterator[None]:
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         write_inputs()
         yield
+        for path in [*Path().glob("**/tensorboard")]:  # These and the next name the host.
+            shutil.rmtree(path)
+        for path in [*Path().glob("**/.owner")]:
+            path.unlink()
+        for path in filter(Path.is_file, Path().rglob("*")):
+            for place in (ROOT, sys.prefix, Path.home()):
+                if f"{place}/".encode() in path.read_bytes():
+                    sys.exit(f"{path} names {place}, so no archive was written")
         shutil.make_archive(str(archive.with_suffix("")), "zip")

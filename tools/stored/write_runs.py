@@ -2,9 +2,10 @@
 
     python tools/stored/write_runs.py tests/stored/runs/NAME.zip [CASE ...]
 
-tests/test_stored_runs.py types the same commands into every later version. PYTHONPATH can point
-at an earlier release, whose archive leaves out what it cannot run. Add an archive at each release
-that changes a format or a default, and never replace one. Naming cases leaves out the others.
+tests/test_stored_runs.py types the same commands into every later version. Add an archive at
+each release, and never replace one. Naming cases leaves out the others. The fourth release's has:
+
+    blend classify_auto tuned prices spans tuned_spans taught sets estimators calibrated
 """
 
 import argparse
@@ -28,15 +29,19 @@ from unittest import mock
 
 import numpy as np
 from flax import traverse_util
-from miniatures import FORMS, LABELLED, THINGS, new_archive, write_transformer
+from miniatures import FORMS, LABELLED, MARKED, ROOT, THINGS, new_archive, write_transformer
 
 import depcnn_jax as dj
 from depcnn_jax.experiments.config.recipes import RECIPES
+from depcnn_jax.experiments.jobs.defaults import VERSION
 from depcnn_jax.main import main as depcnn
 
-ROOT = Path(__file__).parents[2]
 TEXTS = ["where is the cat", "why is that map here", "Who hid the owl", "WHRE is the \uff43at"]
 PAIRS = [[TEXTS[0], text] for text in TEXTS]
+SPANS = ["the <e1>cat</e1> is in the <e2>box</e2>", "An <e2>old owl</e2> hid the <e1>key</e1>"]
+# What a model reads, by its training file, where that is not `TEXTS`.
+READS: dict[str, list] = {"pairs.csv": PAIRS, "relations.csv": SPANS}
+READS["prices.csv"] = [*TEXTS, "where is the cat cat0x"]
 
 # With one batch an epoch and no dropout, no random stream decides how training goes on.
 STEADY = "model.filters=2 model.dropout=0.0 model.embedding_dropout=0.0 model.word_dropout=0.0 "
@@ -47,7 +52,8 @@ ON_TEXTS = "data.train=texts.csv data.dev=dev.csv"
 ON_PAIRS = "data.train=pairs.csv data.dev=pairs.csv model.hidden=2"
 RANKED = f"{ON_PAIRS} data.query_column=text1 data.candidate_column=text2"
 TREC = f"{STEADY} {ON_FILE} data.train=texts.csv data.test=texts.csv job.checkpoint_epochs=99"
-TUNED = f"{SHORT} vectors=hf:e5-tiny transformer.dropout=0.0 train.patience=0"
+ON_TRANSFORMER = f"{SHORT} vectors=hf:e5-tiny transformer.dropout=0.0 train.patience=0"
+TUNED = f"{ON_TRANSFORMER} train.dtype=float32"  # So that it resumes alike on any processor.
 SST = f"{STEADY} {ON_FILE} model.hidden=2 data.train=sst.trees data.dev=sst.trees data.test="
 
 # Each run's config and keys. Those that end in `auto` are given no workdir.
@@ -70,6 +76,10 @@ RUNS = {
         f"{TUNED} data.train=sample.csv transformer.learning_rate=0.02",
     ),
     "continued": ("classify:transformer", f"{TUNED} data.train=more.csv init_from=runs/refit"),
+    "prices": ("regress", f"{SHORT} data.train=prices.csv"),
+    "spans": ("classify_spans", f"{SHORT} data.train=relations.csv"),
+    "tuned_spans": ("classify_spans:transformer", f"{ON_TRANSFORMER} data.train=relations.csv"),
+    "taught": ("classify", f"{SHORT} {ON_TEXTS} data.unlabelled=pool.csv teacher=hf:e5-tiny"),
     "stanza": (
         "classify:depcnn",
         f"{SHORT} {ON_TEXTS} parser=stanza:stanza/en vectors=vectors.txt",
@@ -81,7 +91,7 @@ RUNS = {
 }
 # These are also stored as SIGTERM leaves them in the second epoch after the log has said so much.
 STOPPED = dict.fromkeys(("blend", "folds", "ensemble", "transformer", "tuned", "stanza"), "")
-STOPPED |= {"sst5_auto": "", "continued": "", "refit": "Refitting"}
+STOPPED |= {"sst5_auto": "", "continued": "", "refit": "Refitting", "taught": "Stage 4"}
 COMPARISONS = {
     "trec": ("trec", "recipe=cnn,depcnn", TREC),
     "pooling": ("sst5:dtbcnn", "model.pooling=global,k_slot", SST),
@@ -131,14 +141,14 @@ def stopped_in_epoch_2(after: str) -> Iterator[None]:
         yield
 
 
-def run(name: str, config: str, keys: str) -> dict[str, Any] | None:
+def run(name: str, config: str, keys: str) -> dict[str, Any]:
     command = flags(config, keys) + ([] if name.endswith("auto") else [f"--workdir=runs/{name}"])
     before = {*Path("runs").glob("*")}
     if depcnn(command):
-        return None
+        sys.exit(f"the run {name} failed")
     [workdir] = {*Path("runs").glob("*")} - before
     model = dj.load(workdir)
-    texts: Any = PAIRS if "pairs.csv" in keys else TEXTS
+    texts = next((texts for file, texts in READS.items() if file in keys), TEXTS)
     texts = ["(x (x where is) (x the owl))"] if config == "classify_nodes" else texts
     if name in STOPPED:
         with stopped_in_epoch_2(STOPPED[name]):
@@ -152,11 +162,11 @@ def run(name: str, config: str, keys: str) -> dict[str, Any] | None:
     }
 
 
-def comparison(name: str, config: str, vary: str, keys: str) -> dict[str, Any] | None:
+def comparison(name: str, config: str, vary: str, keys: str) -> dict[str, Any]:
     workdir = Path("comparisons", name)
     command = ["compare", *flags(config, keys), f"--vary={vary}", f"--workdir={workdir}"]
     if depcnn([*command, "--seeds=1"]):
-        return None
+        sys.exit(f"the comparison {name} failed")
     runs = [cell["runs"] for cell in read_json(workdir / "results.json")["cells"]]
     for path in {*workdir.iterdir()} - {workdir / "runs.jsonl"}:
         shutil.rmtree(path) if path.is_dir() else path.unlink()
@@ -165,8 +175,6 @@ def comparison(name: str, config: str, vary: str, keys: str) -> dict[str, Any] |
 
 def calibrated() -> dict[str, Any]:
     """Stores a copy of a blend that abstains."""
-    if not hasattr(dj, "calibrate"):
-        return {}
     with tempfile.TemporaryDirectory() as workdir:
         depcnn([*flags(*RUNS["blend"]), f"--workdir={workdir}"])
         dj.calibrate(workdir, "sample.csv", 0.1, "calibrated", out_of_scope="other")
@@ -189,27 +197,24 @@ def tiny_subword_table(folder: Path) -> dict[str, Path]:
 
 
 def estimators() -> dict[str, Any]:
-    if not hasattr(dj, "TextRegressor"):
-        return {}
     texts = [text for text, _ in LABELLED]
-    fits = {
-        "classifier": (
-            dj.TextClassifier,
-            [len(text.split()[0]) for text in texts],
-            "predict_proba",
-        ),
-        "tagger": (dj.TextClassifier, [{*text.split()[:2]} for text in texts], "predict_proba"),
-        "regressor": (dj.TextRegressor, [len(text) / 2 for text in texts], "predict"),
+    numbers = [len(text.split()[0]) for text in texts]
+    fits: dict[str, tuple] = {
+        "classifier": (dj.TextClassifier, texts, numbers, TEXTS),
+        "tagger": (dj.TextClassifier, texts, [{*text.split()[:2]} for text in texts], TEXTS),
+        "regressor": (dj.TextRegressor, texts, [len(text) / 2 for text in texts], TEXTS),
+        "span_classifier": (dj.TextClassifier, *zip(*MARKED, strict=True), SPANS),
     }
     expected = {}
     with tempfile.TemporaryDirectory() as folder:
         table = tiny_subword_table(Path(folder))
         with mock.patch("depcnn_jax.inputs.embedders.subword._installed", lambda: table):
-            for name, (estimator, labels, method) in fits.items():
-                fitted = estimator().fit(texts, labels)
+            for name, (estimator, rows, labels, asked) in fits.items():
+                fitted = estimator().fit(rows, labels)
                 Path(f"{name}.pickle").write_bytes(pickle.dumps(fitted))
-                outputs = getattr(fitted, method)(TEXTS).tolist()
-                expected[name] = {"texts": TEXTS, "method": method, "outputs": outputs}
+                method = "predict" if name == "regressor" else "predict_proba"
+                outputs = getattr(fitted, method)(asked).tolist()
+                expected[name] = {"texts": asked, "method": method, "outputs": outputs}
     return expected
 
 
@@ -239,6 +244,8 @@ def main() -> None:
     options.add_argument("archive", type=Path)
     options.add_argument("cases", nargs="*")
     arguments = options.parse_args()
+    if unknown := {*arguments.cases} - {*RUNS, *COMPARISONS, "estimators", "calibrated"}:
+        options.error(f"there is no case {min(unknown)}")
 
     def is_wanted(name: str) -> bool:
         return name in arguments.cases or not arguments.cases
@@ -250,20 +257,19 @@ def main() -> None:
         runs = {name: run(name, *case) for name, case in RUNS.items() if is_wanted(name)}
         comparisons = {n: comparison(n, *case) for n, case in COMPARISONS.items() if is_wanted(n)}
         expected = {
-            "runs": {name: case for name, case in runs.items() if case},
-            "comparisons": {name: case for name, case in comparisons.items() if case},
+            "runs": runs,
+            "comparisons": comparisons,
             "estimators": estimators() if is_wanted("estimators") else {},
             "copies": calibrated() if is_wanted("calibrated") else {},
             "defaults": shipped_defaults(),
+            "version": VERSION,
             "stanza": importlib.metadata.version("stanza"),
             "from_wordllama": without_installed_files(),
         }
         # The quickstart's data has the checkout's path.
         Path("expected.json").write_text(json.dumps(expected).replace(f"{ROOT}/", ""), "utf-8")
-        for path in [*Path().glob("**/tensorboard"), *Path().glob("runs/**/checkpoints")]:
+        for path in [*Path().glob("runs/**/checkpoints")]:
             shutil.rmtree(path)
-        for path in Path().glob("**/.owner"):  # It names this host.
-            path.unlink()
 
 
 if __name__ == "__main__":

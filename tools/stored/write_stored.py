@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from miniatures import LABELLED, new_archive, write_transformer
+from miniatures import LABELLED, ROOT, new_archive, write_transformer
 
 import depcnn_jax as dj
 from depcnn_jax.experiments.config.loading import changed_config, flatten
@@ -29,6 +29,7 @@ from depcnn_jax.support.storage import read_json_lines, write_json
 TEXTS = ["where is the cat", "why is that map here", "Who hid the owl"]
 TREES = ["(x where (x is (x the cat)))", "(x (x Who hid) (x the owl))"]
 PAIRS = [[TEXTS[0], text] for text in TEXTS]
+ASPECTS = ["<e1>where</e1> is the cat", "Who hid <e1>the owl</e1>"]
 
 # With one batch an epoch and no dropout, no random stream decides how training goes on.
 TINY = {"parser": "given", "vectors": "vectors.txt", "model.dim": 4, "model.filters": 3}
@@ -37,6 +38,7 @@ TINY |= {"train.epochs": 2, "train.pretrain_epochs": 2, "train.batch_size": 1000
 TINY |= {"train.learning_rate": 0.05, "review.baseline": False, "review.errors": 0}
 ON_TEXTS = {"parser": "chain", "data.train": "texts.csv"}
 ON_PAIRS = {"parser": "chain", "data.train": "pairs.csv", "model.hidden": 3}
+ON_SPANS = {"parser": "chain", "data.train": "aspects.csv"}
 ON_A_TRANSFORMER = {"vectors": "hf:transformer"}
 SIZES = {"dcnn": {"model.filters": 4, "model.windows": (3, 2)}}
 RESUMED: dict[str, Any] = {**ON_TEXTS, "model.embedding": "multi", "train.optimizer": "lazy_adam"}
@@ -67,7 +69,7 @@ def saved_model(name: str, config: str, changes: dict[str, Any], texts: list) ->
 
 def saved_models() -> dict[str, Any]:
     """Stores every kind of model folder, and each encoder that no earlier archive has."""
-    archives = (Path(__file__).parents[2] / "tests" / "stored").glob("*.zip")
+    archives = (ROOT / "tests" / "stored").glob("*.zip")
     stored = {
         path.name for archive in archives for path in zipfile.Path(archive, "models/").iterdir()
     }
@@ -106,6 +108,8 @@ def saved_models() -> dict[str, Any]:
         "svm_questions": ("quickstart:svm_questions", {}, TEXTS),
         "fine_tuned": ("classify", ON_TEXTS | {"init_from": "models/blend"}, TEXTS),
         "pair_regress": ("pair_regress", ON_PAIRS | {"data.dev": "pairs.csv"}, PAIRS),
+        "marked_depcnn": ("classify_spans:depcnn", ON_SPANS, ASPECTS),
+        "marked_svm": ("classify_spans:svm", ON_SPANS, ASPECTS),
     }
     with mock.patch(
         "depcnn_jax.experiments.fitting.weighting._CLEAR_WIN", math.inf
