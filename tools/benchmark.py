@@ -1,18 +1,22 @@
-"""Times this package and the same models in PyTorch, in turns, and prints Markdown tables.
+"""Times this package and the same models in PyTorch, in turns, and writes each row as it comes.
 
-    python tools/benchmark.py [ROW ...] [--rounds=7] [--made_up]
+    python tools/benchmark.py [ROW ...] [--rounds=7] [--made_up] [--against=COMMIT]
 
-Each side is a process of its own, on the same examples, and uses a GPU if it finds one. One that
-compiles starts twice: cold, with an empty cache, and then warm. The warm one takes the timed turns.
+A short probe finds PyTorch's fastest settings for a row. Each side is then a process of its own, on
+the same examples, and uses a GPU if it finds one. This package's starts twice: cold, with an empty
+cache, and then warm. The warm one takes the timed turns. The output file keeps its other rows.
 With --made_up it needs no parser, vectors or data files, except in the transformer's rows.
 """
 
 import argparse
 import dataclasses
+import importlib.metadata
 import multiprocessing
 import os
 import pickle
+import shlex
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -23,6 +27,8 @@ import depcnn_jax
 
 sys.path.append(str(Path(__file__).parent / "benchmarks"))
 import sides
+
+ROOT = Path(__file__).parents[1]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,19 +65,13 @@ ROWS = {
     "quora": Row("quora"),
     "predict": Row("sst5", work="predict"),
     "transformer": Row("classify:transformer", _BANKING77, examples=1600),
-    "transformer-bfloat16": Row(
-        "classify:transformer", _BANKING77 | {"train.dtype": "bfloat16"}, examples=1600
-    ),
     "transformer-sst5": Row("sst5:transformer", examples=1600),
     "transformer-predict": Row("classify:transformer", _BANKING77, "predict", 3000),
 }
 
 
-def write_task(row: Row, arguments: argparse.Namespace, folder: Path) -> list[str]:
-    """Encodes the training part, and leaves it for each side in a form that it alone can read.
-
-    Returns the ways to run PyTorch that are to be timed.
-    """
+def write_task(row: Row, arguments: argparse.Namespace, folder: Path) -> tuple[dict, dict]:
+    """Encodes the training part for this package's side. Returns PyTorch's config and data."""
     import made_up  # It imports JAX, and PyTorch's side imports this file.
 
     config = depcnn_jax.load_config(row.config)
@@ -80,9 +80,7 @@ def write_task(row: Row, arguments: argparse.Namespace, folder: Path) -> list[st
     if config.transformer.tune:
         preprocessor, sample, texts = sides.training_sample(config, most)
         (folder / "jax").write_bytes(pickle.dumps((config.to_dict(), preprocessor, sample, texts)))
-        theirs = {"texts": texts, "labels": sample.targets}
-        (folder / "torch").write_bytes(pickle.dumps((config.to_dict(), theirs)))
-        return [sides.SORTED] if row.work == "predict" else [sides.EAGER, sides.SORTED]
+        return config.to_dict(), {"texts": texts, "labels": sample.targets}
     if arguments.made_up:
         shape = made_up.SHAPES[row.config.partition(":")[0]]
         shape = made_up.PHRASES if config.data.phrases else shape
@@ -92,27 +90,32 @@ def write_task(row: Row, arguments: argparse.Namespace, folder: Path) -> list[st
         config.vectors = arguments.vectors
         config.parser = "given" if config.parser == "given" else arguments.parser
         preprocessor, sample, _ = sides.training_sample(config, most)
-    data = sides.as_arrays(sample.dataset, sample.targets)
     (folder / "jax").write_bytes(pickle.dumps((config.to_dict(), preprocessor, sample)))
-    (folder / "torch").write_bytes(pickle.dumps((config.to_dict(), data)))
-    return (
-        [sides.EAGER]
-        + [sides.SORTED] * (row.work == "predict")
-        + [sides.COMPILED] * arguments.compile
-    )
+    return config.to_dict(), sides.as_arrays(sample.dataset, sample.targets)
 
 
 class Side:
     """A process that has done one round, and does another when asked."""
 
-    def __init__(self, name: str, work: str, folder: Path) -> None:
+    def __init__(self, name: str, row: str, arguments: argparse.Namespace, folder: Path) -> None:
+        """`name` is `sides.OURS`, `sides.PYTORCH` or a commit."""
         start, context = time.perf_counter(), multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=sides.serve, args=(name, work, folder, theirs))
-        self._process.start()
+        self._wait: Any
+        if name in (sides.OURS, sides.PYTORCH):
+            work = ROWS[row].work
+            process = context.Process(target=sides.serve, args=(name, work, folder, theirs))
+            process.start()
+            self._wait = process.join
+        else:
+            copy, number = copy_of(name, folder), theirs.fileno()
+            script = ROOT.absolute() / "tools" / "benchmarks" / "other_commit.py"
+            command = [sys.executable, str(script), str(number)]
+            self._wait = subprocess.Popen(command, cwd=copy, pass_fds=[number]).wait
+            self._pipe.send((row, arguments))
         theirs.close()
-        self.first_round = self.ask("round")
-        self.ready = time.perf_counter() - start
+        self.ask("round")
+        self.start = time.perf_counter() - start
 
     def ask(self, question: str) -> Any:
         self._pipe.send(question)
@@ -120,54 +123,80 @@ class Side:
 
     def close(self) -> None:
         self._pipe.close()
-        self._process.join()
+        self._wait()
 
 
-def measure(name: str, arguments: argparse.Namespace) -> tuple[str, list[str]]:
-    """Returns a row's line of the summary, and its lines of the details."""
-    row = ROWS[name]
-    with tempfile.TemporaryDirectory() as folder:
-        names = [sides.OURS, *write_task(row, arguments, Path(folder))]
-        cold, warm = {}, {}
-        for side in names:
-            cold[side] = warm[side] = Side(side, row.work, Path(folder))
-            if side in (sides.OURS, sides.COMPILED):
-                cold[side].close()
-                warm[side] = Side(side, row.work, Path(folder))
-        seconds: dict[str, list[float]] = {side: [] for side in names}
+def copy_of(commit: str, folder: Path) -> Path:
+    (copy := folder / "commit").mkdir()
+    archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
+    subprocess.run(["tar", "-x"], input=archive, cwd=copy, check=True)
+    return copy
+
+
+def measure(row: str, arguments: argparse.Namespace) -> dict[str, Any]:
+    """Returns a row's figures. Each ratio is of another side's median seconds to ours."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        config, data = write_task(ROWS[row], arguments, folder)
+        tuning, probes = sides.probe(ROWS[row].work, config, data, arguments.compile)
+        (folder / "torch").write_bytes(pickle.dumps((config, data, tuning)))
+        (cold := Side(sides.OURS, row, arguments, folder)).close()
+        names = {"ours": sides.OURS, "pytorch": sides.PYTORCH, "against": arguments.against}
+        warm = {key: Side(side, row, arguments, folder) for key, side in names.items() if side}
+        rounds: dict[str, list[float]] = {key: [] for key in warm}
         for _ in range(arguments.rounds):
-            for side in names:
+            for key, side in warm.items():
                 time.sleep(0.2)  # Lets the last side's threads stop spinning.
-                seconds[side].append(warm[side].ask("round"))
-        peaks = {side: warm[side].ask("peak") for side in names}
-        share = warm[sides.OURS].ask("matrix seconds") / statistics.median(seconds[sides.OURS])
-        for process in warm.values():
-            process.close()
-
-    median = {side: statistics.median(times) for side, times in seconds.items()}
-
-    def shown(side: str) -> str:
-        return f"{median[side]:.2f} ({min(seconds[side]):.2f} to {max(seconds[side]):.2f})"
-
-    def detail(side: str) -> str:
-        starts = (cold[side], warm[side])
-        compiling = ", ".join(f"{max(s.first_round - median[side], 0):.1f}" for s in starts)
-        process = ", ".join(f"{s.ready:.1f}" for s in starts)
-        return line(f"`{name}`", side, shown(side), compiling, process, f"{peaks[side]:.2f}")
-
-    best = min(names[1:], key=median.__getitem__)
-    ratio = f"**{median[best] / median[sides.OURS]:.1f}**"
-    summary = line(
-        f"`{name}`", shown(sides.OURS), shown(best), best, ratio, f"{share:.0%}" if share else ""
-    )
-    return summary, list(map(detail, names))
+                rounds[key].append(side.ask("round"))
+        found: dict[str, Any] = {
+            key: {"seconds": statistics.median(times), "rounds": times}
+            for key, times in rounds.items()
+        }
+        ours = found["ours"]
+        ours["flop_utilization"] = warm["ours"].ask("matrix seconds") / ours["seconds"]
+        for key, side in warm.items():
+            found[key] |= (
+                {"ratio": found[key]["seconds"] / ours["seconds"]} if key != "ours" else {}
+            )
+            found[key]["peak_gb"] = side.ask("peak")
+            side.close()
+    ours |= {"cold_start": cold.start, "warm_start": warm["ours"].start}
+    found["pytorch"] |= {"start": warm["pytorch"].start, "settings": str(tuning), "probes": probes}
+    if arguments.against:
+        found["against"]["commit"] = arguments.against
+    return found
 
 
-def line(*cells: str) -> str:
-    return f"| {' | '.join(cells)} |"
+def circumstances() -> dict[str, Any]:
+    from measure_commands import processor
+
+    from depcnn_jax.experiments.jobs import provenance
+
+    theirs = {name: importlib.metadata.version(name) for name in ("torch", "transformers")}
+    return {
+        "command": shlex.join(["python", "tools/benchmark.py", *sys.argv[1:]]),
+        "processor": processor(),
+        "versions": provenance.versions() | theirs,
+        "provenance": provenance.current(),
+    }
+
+
+def summary(row: str, found: dict[str, Any]) -> str:
+    def shown(side: dict[str, Any]) -> str:
+        return f"{side['seconds']:.2f} s ({min(side['rounds']):.2f} to {max(side['rounds']):.2f})"
+
+    lines = [f"{row}: {shown(found['ours'])}"]
+    for side in filter(None, map(found.get, ["pytorch", "against"])):
+        name = side.get("commit") or f"PyTorch ({side['settings']})"
+        lines.append(f"  {name}: {shown(side)}, or {side['ratio']:.1f} times as long")
+    return "\n".join(lines)
 
 
 def main() -> None:
+    from torch_tuning import tune_process
+
+    from depcnn_jax.support.storage import read_json, write_json
+
     options = argparse.ArgumentParser(description=__doc__)
     options.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
     options.add_argument("--parser", default=sides.SPACY)
@@ -178,22 +207,21 @@ def main() -> None:
     options.add_argument(
         "--compile", action=argparse.BooleanOptionalAction, default=True, help="try torch.compile"
     )
+    options.add_argument("--against", metavar="COMMIT", help="time that commit as a third side")
+    options.add_argument("--output", type=Path, default=ROOT / "results" / "benchmark.json")
     arguments = options.parse_args()
     if unknown := set(arguments.rows) - set(ROWS):
         options.error(f"no row {min(unknown)}; choose from {', '.join(ROWS)}")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The sides share a GPU.
+    tune_process()  # The probes run here.
 
-    print(line("row", "this package, s", "PyTorch, s", "its best", "ratio", "FLOP utilization"))
-    print("|---" * 6 + "|", flush=True)
-    details = []
-    for name in arguments.rows or [
-        n for n in ROWS if not (arguments.made_up and "transformer" in n)
-    ]:
-        summary, lines = measure(name, arguments)
-        print(summary, flush=True)
-        details += lines
-    heads = ["compiling, cold and warm", "process, cold and warm", "peak GB"]
-    print("", line("row", "side", "s", *heads), "|---" * 6 + "|", *details, sep="\n")
+    about, output = circumstances(), arguments.output
+    rows = read_json(output)["rows"] if output.exists() else {}
+    every = [row for row in ROWS if not (arguments.made_up and "transformer" in row)]
+    for row in arguments.rows or every:
+        rows[row] = measure(row, arguments) | about
+        write_json(output, {"rows": rows})
+        print(summary(row, rows[row]), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The benchmark is fair only if its PyTorch side is the same model."""
 
 import dataclasses
+import types
 
 import jax
 import numpy as np
@@ -8,8 +9,9 @@ import pytest
 import torch
 from helpers import awkward_trees, fit_preprocessor, marked_trees, network_for
 from sides import as_arrays
-from torch_encoders import PLACES
+from torch_encoders import DEPCNN_FORMS, PLACES
 from torch_peer import Peer
+from torch_tuning import BFLOAT16, FLOAT32, ONEDNN, Tuning, fastest
 
 import depcnn_jax as dj
 from depcnn_jax.inference.building import init_params
@@ -32,6 +34,8 @@ def in_torch_layout(params):
         for number, kernel in enumerate(np.split(encoder["conv_kernel"], [3, 7])):
             arrays[f"convs.{number}.weight"] = kernel.transpose(1, 2, 0)
             arrays[f"convs.{number}.bias"] = np.split(encoder["conv_bias"], 3)[number]
+        by_offset = encoder["conv_kernel"][[0, 3, 7, 1, 4, 8, 2, 5, 9, 6, 10, 11]]
+        arrays |= {"kernels.weight": np.vstack(by_offset), "bias": encoder["conv_bias"]}
     elif "conv0_bias" in encoder:
         arrays = {"parent.weight": encoder["conv0_parent_kernel"].T}
         arrays |= {"parent.bias": encoder["conv0_bias"], "kernels": encoder["conv0_child_kernels"]}
@@ -89,12 +93,37 @@ def test_both_sides_have_the_same_losses_from_the_same_weights(task, model, trai
     ours = Trainer(
         network, params, TrainingSet(dataset, labels, fitted), TrainSettings(**train), seed=0
     )
-    data = as_arrays(dataset, labels)
-    theirs = Peer({"task": task, "model": preprocessor.settings.to_dict(), "train": train}, data)
-    theirs.network.load_state_dict(in_torch_layout(params), strict=False)
+    config = {"task": task, "model": preprocessor.settings.to_dict(), "train": train}
+    losses = []
     for epoch in range(5):
         penalty = train["l2"] * float(network.penalty(ours.params()))
-        assert ours.run_epoch(epoch) - penalty == pytest.approx(theirs.run_epoch(epoch), rel=1e-4)
+        losses.append(ours.run_epoch(epoch) - penalty)
     networks = Networks.of(fitted, preprocessor, [ours.params()])
     logits = np.concatenate([*networks.start(feature_batches(dataset))])
-    np.testing.assert_allclose(logits, theirs.logits(by_length=True), atol=1e-4)
+
+    for form in [""] if "encoder" in model else DEPCNN_FORMS:
+        for precision, tolerance in {FLOAT32: 1e-4, BFLOAT16: 0.05}.items():
+            theirs = Peer(config, as_arrays(dataset, labels), Tuning(precision, True, form))
+            theirs.network.load_state_dict(in_torch_layout(params), strict=False)
+            assert [theirs.round("epoch")() for _ in losses] == pytest.approx(losses, rel=tolerance)
+            if precision == FLOAT32:  # Adam magnifies bfloat16's rounding of small gradients.
+                np.testing.assert_allclose(logits, theirs.round("predict")(), atol=tolerance)
+
+
+def test_the_probe_keeps_each_setting_that_is_faster_and_no_other():
+    def make(tuning):
+        seconds = {BFLOAT16: 3, ONEDNN: 2, FLOAT32: 5}[tuning.precision] + 4 * tuning.by_length
+        return types.SimpleNamespace(estimate=lambda to_beat: seconds + tuning.compiled)
+
+    choices = {"precision": [BFLOAT16, ONEDNN, FLOAT32], "by_length": [True, False]}
+    best, tried = fastest(make, choices | {"compiled": [False, True]})
+    assert best == Tuning(ONEDNN) and tried[str(best)] == 2
+    assert list(tried.values()) == [7, 6, 9, 2, 3]
+
+
+@pytest.mark.parametrize("work", ["epoch", "predict"])
+def test_batches_that_are_grouped_by_length_hold_each_example_once(work):
+    lengths = np.arange(23) * 7 % 23
+    batches = Tuning(by_length=True).batches(lengths, 5, work)
+    assert [*map(len, batches)] == [5, 5, 5, 5, 3]
+    assert lengths[np.concatenate(batches)].tolist() == [*range(23)]

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 SPACY = "spacy:en_core_web_lg"
-OURS, EAGER, SORTED, COMPILED = "this package", "eager", "sorted by length", "compiled"
+OURS, PYTORCH = "this package", "PyTorch"
 
 
 def training_sample(config: Any, most: int) -> tuple[Any, Any, list[str]]:
@@ -50,7 +50,7 @@ def serve(name: str, work: str, folder: Path, pipe: Connection) -> None:
         "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor"),
     }
     task = pickle.loads((folder / ("jax" if name == OURS else "torch")).read_bytes())
-    run = ours(work, *task) if name == OURS else theirs(name, work, *task)
+    run = ours(work, *task) if name == OURS else tuned(work, *task)
     answers = {
         "round": lambda: timeit.timeit(run, "gc.enable()", number=1),
         "peak": peak_gigabytes,
@@ -94,24 +94,35 @@ def ours(
     return lambda: trainer.run_epoch(next(epochs))
 
 
-def theirs(name: str, work: str, config: dict, data: dict) -> Callable:
-    import torch
+def theirs(work: str, config: dict, data: dict, tuning: Any) -> Any:
+    """Returns PyTorch's `Round` under a `Tuning`."""
+    if config["transformer"]["tune"]:
+        from torch_transformer import TransformerPeer
+
+        return TransformerPeer(config, data, tuning).round(work)
     from torch_peer import Peer
 
-    torch.set_flush_denormal(True)  # As XLA does. Adam's moments of rare words would crawl.
-    torch.manual_seed(0)
-    epochs = itertools.count()
-    if config["transformer"]["tune"]:
-        from torch_transformer import TransformerPeer, sentence_transformer
+    return Peer(config, data, tuning).round(work)
 
-        if work == "predict":
-            return sentence_transformer(config, data["texts"])
-        tuned = TransformerPeer(config, data["texts"], data["labels"])
-        return lambda: tuned.run_epoch(next(epochs), by_length=name == SORTED)
-    peer = Peer(config, data, compiled=name == COMPILED)
-    if work == "predict":
-        return functools.partial(peer.logits, by_length=name != EAGER)
-    return lambda: peer.run_epoch(next(epochs))
+
+def probe(work: str, config: dict, data: dict, may_compile: bool) -> tuple[Any, dict[str, float]]:
+    """Returns PyTorch's fastest `Tuning`, and the estimated seconds of each that was tried."""
+    from torch_encoders import DEPCNN_FORMS
+    from torch_tuning import fastest, options
+
+    forms = [*DEPCNN_FORMS] if config["model"]["encoder"] == "depcnn" else []
+    if config["transformer"]["tune"]:
+        from torch_transformer import ATTENTIONS
+
+        forms = [*ATTENTIONS]
+    return fastest(functools.partial(theirs, work, config, data), options(forms, may_compile))
+
+
+def tuned(work: str, config: dict, data: dict, tuning: Any) -> Callable:
+    from torch_tuning import tune_process
+
+    tune_process()
+    return theirs(work, config, data, tuning)
 
 
 def peak_gigabytes() -> float:

@@ -22,15 +22,13 @@ PLACES |= {"span1_offset": (-10, 10), "span2_offset": (-10, 10)}
 _EMBEDDED = 32
 
 
-class DepCNN(nn.Module):
-    """Reads batches that are padded to their longest text."""
+class PaddedDepCNN(nn.Module):
+    """Reads batches that are padded to their longest text. Each subclass convolves in its way."""
 
-    def __init__(self, model: Mapping[str, Any], data: Mapping[str, np.ndarray]) -> None:
+    def __init__(self, model: Mapping[str, Any], data: Data) -> None:
         super().__init__()
-        dim, span = data["vectors"].shape[1], model["max_length"]
-        self.depth = nn.Linear(span, span)
-        self.convs = nn.ModuleList(nn.Conv1d(dim, model["filters"], w) for w in model["windows"])
-        self.width = model["filters"] * len(self.convs)
+        self.dim, span = data["vectors"].shape[1], model["max_length"]
+        self.depth, self.width = nn.Linear(span, span), model["filters"] * len(model["windows"])
         self.lengths = np.diff(data["bounds"])
         real = np.arange(span)[None] < self.lengths[:, None]
         self.words, self.depths = np.zeros(real.shape, np.int64), np.full(real.shape, -1, "f")
@@ -41,6 +39,13 @@ class DepCNN(nn.Module):
 
     def batch(self, texts: Int[np.ndarray, " texts"]) -> list[np.ndarray]:
         return [self.words[texts, : self.lengths[texts].max()], self.depths[texts]]
+
+
+class DepCNN(PaddedDepCNN):
+    def __init__(self, model: Mapping[str, Any], data: Data) -> None:
+        super().__init__(model, data)
+        windows = model["windows"]
+        self.convs = nn.ModuleList(nn.Conv1d(self.dim, model["filters"], w) for w in windows)
 
     def forward(
         self, vectors: Float[Tensor, "texts longest dim"], depths: Float[Tensor, "texts span"]
@@ -54,6 +59,38 @@ class DepCNN(nn.Module):
             for conv in self.convs
         ]
         return F.relu(torch.cat(pooled, 1))
+
+
+class DepCNNByProduct(PaddedDepCNN):
+    """Multiplies each word by every column of the kernels at once, and adds the shifted results.
+
+    That is faster than unfolding the windows, and frozen vectors then need no gradient.
+    """
+
+    def __init__(self, model: Mapping[str, Any], data: Data) -> None:
+        super().__init__(model, data)
+        windows = model["windows"]
+        # How many filters reach each offset in a window. They are the last, as windows ascend.
+        self.sizes = [model["filters"] * sum(w > k for w in windows) for k in range(max(windows))]
+        self.kernels = nn.Linear(self.dim, sum(self.sizes), bias=False)
+        self.bias = nn.Parameter(torch.zeros(self.width))
+
+    def forward(
+        self, vectors: Float[Tensor, "texts longest dim"], depths: Float[Tensor, "texts span"]
+    ) -> Float[Tensor, "texts width"]:
+        longest = vectors.shape[1]
+        weights = torch.sigmoid(self.depth(depths))[:, :longest, None]
+        if self.training and not vectors.requires_grad:
+            products = weights * self.kernels(vectors)
+        else:
+            products = self.kernels(weights * vectors)
+        sums, *later = products.split(self.sizes, 2)
+        for offset, part in enumerate(later[: longest - 1], 1):
+            sums = sums + F.pad(part, (self.width - part.shape[2], 0, -offset, offset))
+        sums = sums + torch.where(depths[:, :longest, None] > 0, 0, -torch.inf).to(sums.dtype)
+        # Of PyTorch's maxima that keep their winners, only this one is vectorised on a CPU.
+        pooled = F.max_pool2d(sums[:, None].permute(0, 3, 1, 2), (1, longest))
+        return F.relu(pooled.flatten(1) + self.bias)
 
 
 class OnForests(nn.Module):
@@ -183,8 +220,8 @@ class TreeLSTM(OnForests):
 
     def forward(self, vectors: Float[Tensor, "rows dim"], *rest: Any) -> Tensor:
         (index, slots, sizes, roots, texts), width = rest, self.width
-        state = memory = vectors.new_zeros(0, width)
         levels = at_nodes(self.words(self.dropout(vectors)), index).split(sizes)
+        state = memory = levels[0].new_zeros(0, width)
         for inputs, heads in zip(levels, [slots[:0], *slots.split(sizes)], strict=False):
             gates, forget = inputs.split([3 * width, width], 1)
             kept = torch.sigmoid(forget.index_select(0, heads) + self.forget(state)) * memory
@@ -228,7 +265,8 @@ class Hybrid(OnForests):
     def convolve(self, features: Tensor, forest: list[Tensor], weights: Any = None) -> Tensor:
         joined, heads, relations = forest
         features = F.dropout1d(features, self.word_dropout, self.training)
-        for norm, conv, (down, up) in zip(self.norms, self.convs, self.scales, strict=True):
+        scales, joined = self.scales.to(features.dtype), joined.to(features.dtype)
+        for norm, conv, (down, up) in zip(self.norms, self.convs, scales, strict=True):
             normed = norm(features) if weights is None else weights * norm(features)
             sent = up.index_select(0, relations) * normed / 2
             seen = [
@@ -276,12 +314,13 @@ class MarkedHybrid(nn.Module):
         (index, *forest, segments, texts, places, marked, cells, shares), hybrid = rest, self.hybrid
 
         def span_means(rows: Tensor) -> Tensor:
-            means = rows.new_zeros(2 * texts, rows.shape[1])
+            means = shares.new_zeros(2 * texts, rows.shape[1])
             return means.index_add(0, cells, shares * rows.index_select(0, marked)).view(texts, -1)
 
         embedded, logits = F.embedding_bag(places, self.table, mode="sum").split(_EMBEDDED, 1)
         words, weights = vectors.index_select(0, index), torch.sigmoid(logits)
         features = hybrid.words(hybrid.dropout(weights * torch.cat([words, embedded], 1)))
+        weights = weights.to(features.dtype)
         features = hybrid.convolve(features, forest, weights)
         pooled = pool(weights * features, segments, texts, relu=False)
         return torch.cat([pooled, span_means(words), span_means(features)], 1)
@@ -289,3 +328,4 @@ class MarkedHybrid(nn.Module):
 
 ENCODERS: dict[str, Any] = {"depcnn": DepCNN, "dtbcnn": DTBCNN, "ctbcnn": CTBCNN}
 ENCODERS |= {"tree_lstm": TreeLSTM, "hybrid": Hybrid}
+DEPCNN_FORMS = {"one product": DepCNNByProduct, "conv1d": DepCNN}

@@ -12,7 +12,8 @@ import torch
 import torch.nn.functional as F
 from jaxtyping import Float, Int
 from torch import Tensor, nn
-from torch_encoders import ENCODERS, MarkedHybrid
+from torch_encoders import DEPCNN_FORMS, ENCODERS, MarkedHybrid
+from torch_tuning import DEVICE, Batches, Round, Tuning
 
 _TEXTS_PER_PREDICTION = 128
 
@@ -20,7 +21,7 @@ _TEXTS_PER_PREDICTION = 128
 class Network(nn.Module):
     """Word vectors, an encoder, and the head for single texts or for duplicates."""
 
-    def __init__(self, config: Mapping[str, Any], data: Mapping[str, np.ndarray]) -> None:
+    def __init__(self, config: Mapping[str, Any], data: Mapping[str, Any], form: str) -> None:
         super().__init__()
         model, self.pairs = config["model"], config["task"] == "duplicates"
         table = torch.zeros(int(data["words"].max()) + 1, data["vectors"].shape[1])
@@ -33,7 +34,8 @@ class Network(nn.Module):
         if model["embedding"] == "multi":
             self.second = nn.Embedding.from_pretrained(table.clone())
         has_spans = config["task"] == "classify_spans"
-        self.encoder = (MarkedHybrid if has_spans else ENCODERS[model["encoder"]])(model, data)
+        encoder = MarkedHybrid if has_spans else ENCODERS[model["encoder"]]
+        self.encoder = DEPCNN_FORMS.get(form, encoder)(model, data)
         self.dropout, width = nn.Dropout(model["dropout"]), self.encoder.width
         if self.pairs:
             self.similarity = nn.Parameter(torch.zeros(width, width))
@@ -62,14 +64,11 @@ class Network(nn.Module):
 
 
 class Peer:
-    """Shuffles, batches and trains with fused Adam, or with `SparseAdam` for a lazy table."""
+    """Trains with fused Adam, or with `SparseAdam` for a lazy table."""
 
-    def __init__(
-        self, config: Mapping[str, Any], data: Mapping[str, np.ndarray], compiled: bool = False
-    ) -> None:
-        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        self.network = network = Network(config, data).to(self.device)
-        self.forward = torch.compile(network, dynamic=True) if compiled else network
+    def __init__(self, config: Mapping[str, Any], data: Mapping[str, Any], tuning: Tuning) -> None:
+        self.network = network = Network(config, data, tuning.form).to(DEVICE)
+        self.tuning, self.forward = tuning, tuning.forward(network)
         self.data, self.settings = data, config["train"]
         rate, table = self.settings["learning_rate"], network.embedding.weight
         lazy = [table] if table.requires_grad and network.embedding.sparse else []
@@ -83,12 +82,19 @@ class Peer:
         self.average = [p.detach().clone() for p in self.trained if self.settings["average"]]
         self.steps = 0
 
-    def run_epoch(self, epoch: int) -> float:
+    def round(self, work: str) -> Round:
+        lengths = np.diff(self.data["bounds"]).reshape(len(self.data["labels"]), -1).max(1)
+        size, run = self.settings["batch_size"], self.train
+        if work == "predict":
+            self.network.to(self.tuning.dtype)
+            size, run = _TEXTS_PER_PREDICTION, self.predict
+        return Round(self.tuning, lengths, self.tuning.batches(lengths, size, work), run)
+
+    def train(self, batches: Batches) -> Any:
         """Returns the steps' mean loss, without the L2 term."""
         self.network.train()
-        labels, size, losses = self.data["labels"], self.settings["batch_size"], []
-        order = np.random.default_rng(epoch).permutation(len(labels))
-        for picks in np.split(order, range(size, len(order), size)):
+        labels, losses = self.data["labels"], []
+        for picks in batches:
             loss = F.cross_entropy(self._logits(picks), self._tensor(labels[picks]).long())
             self.network.zero_grad()
             loss.backward()
@@ -103,18 +109,17 @@ class Peer:
         return torch.stack(losses).mean().item()
 
     @torch.inference_mode()
-    def logits(self, by_length: bool = False) -> Float[np.ndarray, "examples classes"]:
+    def predict(self, batches: Batches) -> Float[np.ndarray, "examples classes"]:
+        """Returns the logits, in the examples' order."""
         self.network.eval()
-        order, size = np.arange(len(self.data["labels"])), _TEXTS_PER_PREDICTION
-        if by_length:
-            order = np.diff(self.data["bounds"]).reshape(len(order), -1).max(1).argsort()
-        parts = map(self._logits, np.split(order, range(size, len(order), size)))
-        return torch.cat([*parts]).cpu().numpy()[order.argsort()]
+        logits = torch.cat([*map(self._logits, batches)])
+        return logits.cpu().numpy()[np.concatenate(batches).argsort()]
 
     def _logits(self, picks: Int[np.ndarray, " examples"]) -> Float[Tensor, "examples classes"]:
         texts = (2 * picks[:, None] + [0, 1]).ravel() if self.network.pairs else picks
         batch = [self.data["features"][picks], *self.network.encoder.batch(texts)]
-        return self.forward(*map(self._tensor, batch))
+        with self.tuning.autocast():
+            return self.forward(*map(self._tensor, batch)).float()
 
     def _tensor(self, value: Any) -> Any:
-        return torch.from_numpy(value).to(self.device) if isinstance(value, np.ndarray) else value
+        return torch.from_numpy(value).to(DEVICE) if isinstance(value, np.ndarray) else value

@@ -1,60 +1,82 @@
-"""The recipe `transformer` in PyTorch and `transformers`, and prediction by sentence-transformers.
+"""The recipe `transformer` in PyTorch and `transformers`.
 
 As in this package, the table of piece vectors is frozen, and attention weights have no dropout.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
+from jaxtyping import Float
+from torch_tuning import DEVICE, Batches, Round, Tuning
 
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-_BATCHES_SORTED_TOGETHER = 50  # As `group_by_length` does in the Trainer of `transformers`.
+ATTENTIONS = {"fused attention": "sdpa", "plain attention": "eager"}
+_TEXTS_PER_PREDICTION = 64
 
 
 class TransformerPeer:
-    """Trains on texts that are already tokenized, in batches that are padded to their longest."""
+    """Pads each batch to its longest text. `data` holds the `texts` and their `labels`."""
 
-    def __init__(self, config: dict[str, Any], texts: Sequence[str], labels: np.ndarray) -> None:
+    def __init__(self, config: Mapping[str, Any], data: Mapping[str, Any], tuning: Tuning) -> None:
         name, self._train = config["vectors"].removeprefix("hf:"), config["train"]
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-        self._ids = [torch.tensor(ids) for ids in tokenizer(list(texts))["input_ids"]]
-        self._padding, self._labels = tokenizer.pad_token_id, torch.tensor(labels).long()
-        self._encoder = transformers.AutoModel.from_pretrained(
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        self._tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+        self._tokenizer.backend_tokenizer.no_padding()
+        self._tuning, self._texts = tuning, data["texts"]
+        self._ids, self._labels = self._tokenized(self._texts), torch.tensor(data["labels"]).long()
+        encoder = transformers.AutoModel.from_pretrained(
             name,
             add_pooling_layer=False,
+            attn_implementation=ATTENTIONS[tuning.form],
             attention_probs_dropout_prob=0.0,
             hidden_dropout_prob=config["transformer"]["dropout"],
         )
-        self._encoder.get_input_embeddings().requires_grad_(False)
-        self._head = torch.nn.Linear(self._encoder.config.hidden_size, int(labels.max()) + 1)
-        model = torch.nn.ModuleList([self._encoder, self._head]).to(DEVICE).train()
-        self._weights = [weight for weight in model.parameters() if weight.requires_grad]
-        self._averages = [weight.detach().clone() for weight in self._weights]
+        encoder.get_input_embeddings().requires_grad_(False)
+        self._encoder = tuning.forward(encoder)
+        self._head = torch.nn.Linear(encoder.config.hidden_size, int(self._labels.max()) + 1)
+        self._model = torch.nn.ModuleList([encoder, self._head]).to(DEVICE)
+        self._weights = [weight for weight in self._model.parameters() if weight.requires_grad]
         self._optimizer = torch.optim.AdamW(self._weights, lr=1e-4, fused=True)
+        self._averages: list[torch.Tensor] = []
 
-    def run_epoch(self, epoch: int, by_length: bool) -> float:
-        order, size = (
-            np.random.default_rng(epoch).permutation(len(self._ids)),
-            self._train["batch_size"],
-        )
-        if by_length:
-            step = size * _BATCHES_SORTED_TOGETHER
-            groups = np.split(order, range(step, len(order), step))
-            order = np.concatenate([sorted(g, key=lambda n: len(self._ids[n])) for g in groups])
-        losses = list(map(self._step, np.split(order, range(size, len(order), size))))
-        return float(torch.stack(losses).mean())
+    def round(self, work: str) -> Round:
+        lengths, size, run = np.array([*map(len, self._ids)]), self._train["batch_size"], self.train
+        if work == "predict":
+            self._model.to(self._tuning.dtype)
+            size, run = _TEXTS_PER_PREDICTION, self.predict
+        return Round(self._tuning, lengths, self._tuning.batches(lengths, size, work), run)
+
+    def train(self, batches: Batches) -> Any:
+        """Trains on texts that are already tokenized, and returns the steps' mean loss."""
+        self._model.train()
+        self._averages = self._averages or [weight.detach().clone() for weight in self._weights]
+        return torch.stack([*map(self._step, batches)]).mean().item()
+
+    @torch.inference_mode()
+    def predict(self, batches: Batches) -> Float[np.ndarray, "examples classes"]:
+        """Goes from strings to probabilities, in the examples' order."""
+        self._model.eval()
+        texts = ([self._texts[pick] for pick in picks] for picks in batches)
+        logits = torch.cat([self._logits(self._tokenized(batch)) for batch in texts])
+        return logits.float().softmax(1).cpu().numpy()[np.concatenate(batches).argsort()]
+
+    def _tokenized(self, texts: Sequence[str]) -> list[list[int]]:
+        return [text.ids for text in self._tokenizer.backend_tokenizer.encode_batch_fast(texts)]
+
+    def _logits(self, rows: Sequence[list[int]]) -> Float[torch.Tensor, "examples classes"]:
+        padding, longest = self._tokenizer.pad_token_id, max(map(len, rows))
+        ids = torch.tensor([row + [padding] * (longest - len(row)) for row in rows], device=DEVICE)
+        mask = ids != padding
+        states = self._encoder(input_ids=ids, attention_mask=mask).last_hidden_state
+        pooled = (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+        return self._head(torch.nn.functional.rms_norm(pooled, pooled.shape[1:]))
 
     def _step(self, picks: np.ndarray) -> torch.Tensor:
-        rows = [self._ids[pick] for pick in picks]
-        ids = torch.nn.utils.rnn.pad_sequence(rows, True, self._padding).to(DEVICE)
-        mask = ids != self._padding
-        with torch.autocast(DEVICE, torch.bfloat16, self._train["dtype"] == "bfloat16"):
-            states = self._encoder(input_ids=ids, attention_mask=mask).last_hidden_state
-            pooled = (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
-            logits = self._head(torch.nn.functional.rms_norm(pooled, pooled.shape[1:]))
+        with self._tuning.autocast():
+            logits = self._logits([self._ids[pick] for pick in picks])
         loss = torch.nn.functional.cross_entropy(logits.float(), self._labels[picks].to(DEVICE))
         self._optimizer.zero_grad()
         loss.backward()
@@ -63,11 +85,3 @@ class TransformerPeer:
             with torch.no_grad():
                 torch._foreach_lerp_(self._averages, self._weights, 1 - decay)
         return loss.detach()
-
-
-def sentence_transformer(config: dict[str, Any], texts: Sequence[str]) -> Callable[[], Any]:
-    """Returns a function that encodes the strings, which that library sorts by length."""
-    from sentence_transformers import SentenceTransformer
-
-    model = SentenceTransformer(config["vectors"].removeprefix("hf:"), device=DEVICE)
-    return lambda: model.encode(list(texts), show_progress_bar=False)

@@ -40,7 +40,7 @@ from depcnn_jax.training.vmapped import VmappedPrograms
 
 sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
 import made_up
-from sides import training_sample
+import sides
 
 TOLERANCE = 2e-3  # Of a difference's norm, over that of the CPU's array.
 HAS_PYTORCH = importlib.util.find_spec("torch") is not None
@@ -99,13 +99,20 @@ def timed(run_epoch: Callable[[int], Any], repeat: int = 5) -> Outcome:
     return {"first_epoch": first, "epoch": statistics.median(later), "slowest": max(later)}
 
 
-def side_by_side(ours: dict[str, Outcome], theirs: dict[str, Outcome]) -> Outcome:
-    """Compares the fastest settings of each side."""
-    outcome: Outcome = {"ours": ours, "pytorch": theirs}
-    if theirs:
-        best = [min(side, key=lambda name: side[name]["epoch"]) for side in (ours, theirs)]
-        outcome |= {"fastest": best, "ratio": theirs[best[1]]["epoch"] / ours[best[0]]["epoch"]}
-    return outcome
+def beside_pytorch(ours: dict[str, Outcome], config: ConfigDict, data: dict) -> Outcome:
+    """Compares the fastest settings of each side. PyTorch's are found as in the benchmark."""
+    if not HAS_PYTORCH:
+        return {"ours": ours}
+    tuning, probes = sides.probe("epoch", config.to_dict(), data, may_compile=False)
+    run = sides.theirs("epoch", config.to_dict(), data, tuning)
+    theirs, best = timed(lambda _: run(), 3), min(ours, key=lambda name: ours[name]["epoch"])
+    return {
+        "ours": ours,
+        "pytorch": {str(tuning): theirs},
+        "probes": probes,
+        "fastest": [best, str(tuning)],
+        "ratio": theirs["epoch"] / ours[best]["epoch"],
+    }
 
 
 def papers_config(encoder: str) -> ConfigDict:
@@ -114,40 +121,26 @@ def papers_config(encoder: str) -> ConfigDict:
     return config
 
 
-def speed(encoder: str, examples: int, dtypes: Sequence[str]) -> Outcome:
-    config, theirs = papers_config(encoder), {}
+def speed(encoder: str, examples: int) -> Outcome:
+    config = papers_config(encoder)
     preprocessor, data = made_up.training_set(config, made_up.TREC._replace(examples=examples))
     ours = {"float32": timed(made_up.trainer(config, preprocessor, data).run_epoch)}
-    if HAS_PYTORCH:
-        import torch
-        from torch_peer import Peer
-
-        arrays = {**vars(data.dataset.corpora[0]), "features": data.dataset.features}
-        for dtype in dtypes:
-            peer = Peer(config.to_dict(), arrays | {"labels": data.targets})
-            with torch.autocast(peer.device.type, torch.bfloat16, dtype == "bfloat16", False):
-                theirs[dtype] = timed(peer.run_epoch)
-    return side_by_side(ours, theirs)
+    return beside_pytorch(ours, config, sides.as_arrays(data.dataset, data.targets))
 
 
 def transformer_speed(examples: int, layers: int, dtypes: Sequence[str]) -> Outcome:
     if not (HAS_PYTORCH and importlib.util.find_spec("transformers")):
         return {"skipped": "it needs the extra `hf`"}
-    from torch_transformer import TransformerPeer
-
-    ours, theirs = {}, {}
+    ours = {}
     with tempfile.TemporaryDirectory() as folder:
         config = made_up.transformer_config(Path(folder), examples, layers)
-        preprocessor, data, texts = training_sample(config, examples)
+        preprocessor, data, texts = sides.training_sample(config, examples)
         for dtype in dtypes:
             config.train.dtype = dtype
             rates = part_rates(preprocessor)
             trainer = made_up.trainer(config, preprocessor, data, part_rates=rates)
             ours[dtype] = timed(trainer.run_epoch, 3)
-            peer = TransformerPeer(config.to_dict(), texts, data.targets)
-            grouped = functools.partial(peer.run_epoch, by_length=True)
-            theirs[f"{dtype}, grouped by length"] = timed(grouped, 3)
-    return side_by_side(ours, theirs)
+        return beside_pytorch(ours, config, {"texts": texts, "labels": data.targets})
 
 
 def vmapped_speed(encoder: str, examples: int, seeds: int) -> Outcome:
@@ -173,7 +166,7 @@ def planned_checks(is_tiny: bool) -> dict[str, Callable[[], Outcome]]:
     others = [] if is_tiny else [name for name in ENCODERS if name not in (*papers, POOLED)]
     checks: list[Any] = [
         *[(f"agreement {name}", values_and_gradients, name) for name in papers],
-        *[(f"speed {name}", speed, name, examples, dtypes) for name in papers],
+        *[(f"speed {name}", speed, name, examples) for name in papers],
         ("speed transformer", transformer_speed, examples, layers, dtypes),
         *[(f"vmapped {name}", vmapped_speed, name, examples, seeds) for name in papers],
         ("resume", resume),
@@ -211,8 +204,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 if __name__ == "__main__":
     if HAS_PYTORCH:
-        import torch
+        from torch_tuning import tune_process
 
-        torch.set_flush_denormal(True)
-        torch.set_float32_matmul_precision("high")  # TF32, which JAX takes by default.
+        tune_process()
     sys.exit(main())
