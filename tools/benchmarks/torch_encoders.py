@@ -29,7 +29,7 @@ class PaddedDepCNN(nn.Module):
         super().__init__()
         self.dim, span = data["vectors"].shape[1], model["max_length"]
         self.depth, self.width = nn.Linear(span, span), model["filters"] * len(model["windows"])
-        self.lengths = np.diff(data["bounds"])
+        self.lengths, self.widest = np.diff(data["bounds"]), max(model["windows"])
         real = np.arange(span)[None] < self.lengths[:, None]
         self.words, self.depths = np.zeros(real.shape, np.int64), np.full(real.shape, -1, "f")
         self.words[real], self.depths[real] = data["words"][data["vector_rows"]], data["depths"]
@@ -38,7 +38,8 @@ class PaddedDepCNN(nn.Module):
         return [*self.depth.parameters()]
 
     def batch(self, texts: Int[np.ndarray, " texts"]) -> list[np.ndarray]:
-        return [self.words[texts, : self.lengths[texts].max()], self.depths[texts]]
+        longest = max(self.lengths[texts].max(), self.widest)
+        return [self.words[texts, :longest], self.depths[texts]]
 
 
 class DepCNN(PaddedDepCNN):
@@ -85,9 +86,11 @@ class DepCNNByProduct(PaddedDepCNN):
         else:
             products = self.kernels(weights * vectors)
         sums, *later = products.split(self.sizes, 2)
-        for offset, part in enumerate(later[: longest - 1], 1):
+        for offset, part in enumerate(later, 1):
             sums = sums + F.pad(part, (self.width - part.shape[2], 0, -offset, offset))
         sums = sums + torch.where(depths[:, :longest, None] > 0, 0, -torch.inf).to(sums.dtype)
+        if torch.compiler.is_compiling():  # The pool below would compile again for each length.
+            return F.relu(sums.max(1).values + self.bias)
         # Of PyTorch's maxima that keep their winners, only this one is vectorised on a CPU.
         pooled = F.max_pool2d(sums[:, None].permute(0, 3, 1, 2), (1, longest))
         return F.relu(pooled.flatten(1) + self.bias)
