@@ -96,7 +96,9 @@ def _dot(left: Array, right: Array, right_axis: int = -2) -> Array:
     """Multiplies matrices, or stacks of them, and sums in float32."""
     stack = tuple(range(left.ndim - 2))
     axes = ((left.ndim - 1,), (right.ndim + right_axis,)), (stack, stack)
-    return jax.lax.dot_general(left, right, axes, preferred_element_type=jnp.float32)
+    result = jax.lax.dot_general(left, right, axes, preferred_element_type=jnp.float32)
+    # XLA would fold a later transposition into the product, and then have no kernel for bfloat16.
+    return jax.lax.optimization_barrier(result)
 
 
 _dot_transposed = functools.partial(_dot, right_axis=-1)  # left @ right.mT

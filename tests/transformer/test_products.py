@@ -4,12 +4,15 @@ import flax.linen as nn
 import jax
 import numpy as np
 import pytest
+from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose
 
 from depcnn_jax.experiments.fitting import precision
 from depcnn_jax.training.settings import TrainSettings
 from depcnn_jax.transformer import products
-from depcnn_jax.transformer.modules import Dropout
+from depcnn_jax.transformer.architecture import Architecture
+from depcnn_jax.transformer.modules import Dropout, Transformer, parameter_shapes
+from depcnn_jax.transformer.pieces import Pieces
 
 HEADS = (2, 3, 5, 4)
 
@@ -36,6 +39,22 @@ def test_results_and_gradients_are_those_of_autodiff_but_for_rounding(function, 
         assert_allclose(exact, plain, atol=1e-5)
         assert rounded.dtype == np.float32
         assert 1e-4 < np.linalg.norm(rounded - plain) / np.linalg.norm(plain) < 0.02
+
+
+def test_a_transformer_with_rotary_positions_trains_in_bfloat16():
+    """Its keys' gradient meets a transposition, which XLA must not fold into the product."""
+    shape = Architecture(dim=16, layers=1, heads=2, feed_forward=8, window=8, rotary_bases=(1e4,))
+    rng, (segments, positions) = np.random.default_rng(0), np.indices((2, 6))
+    pieces = Pieces(None, None, positions, segments, segments, None)
+    params = jax.tree.map(lambda x: rng.normal(0, 0.3, x.shape), parameter_shapes(shape))
+    module, vectors = Transformer(shape, remat=True, dtype="bfloat16"), rng.normal(size=(12, 16))
+
+    def loss(params, train):
+        return (module.apply({"params": params}, vectors, pieces, train) ** 3).sum()
+
+    gradient = jax.jit(jax.grad(loss), static_argnums=1)
+    plain, rounded = (ravel_pytree(gradient(params, train))[0] for train in (False, True))
+    assert 1e-4 < np.linalg.norm(rounded - plain) / np.linalg.norm(plain) < 0.02
 
 
 def test_dropout_gives_what_flax_gives():
