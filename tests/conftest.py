@@ -79,6 +79,15 @@ def programs_shared_between_tests():
         yield
 
 
+@pytest.fixture(scope="module", autouse=True)
+def room_for_programs():
+    """A program holds about 30 memory mappings, and Linux allows a process 65,530."""
+    mappings = Path("/proc/self/maps")
+    if mappings.exists() and mappings.read_bytes().count(b"\n") > 50_000:
+        jax.clear_caches()
+        gc.unfreeze()
+
+
 @pytest.fixture(autouse=True)
 def short_collections():
     """Cached programs pile up, and a garbage collection that walked them all would take seconds."""
@@ -128,6 +137,12 @@ def registries():
 
 
 @pytest.fixture
+def cpu_layout(monkeypatch):
+    """Has a trainer lay out its batches as for a CPU, on any backend."""
+    monkeypatch.setattr("depcnn_jax.training.trainer.on_accelerator", lambda: False)
+
+
+@pytest.fixture
 def data_dir(monkeypatch):
     if not DATA_DIR or not Path(DATA_DIR, "sst").is_dir():
         lacking("set DEPCNN_DATA_DIR to a folder of the benchmarks' files")
@@ -140,7 +155,11 @@ def spacy_model():
     model = os.environ.get("DEPCNN_TEST_SPACY", "en_core_web_lg")
     if not Path(model).is_dir() and not importlib.util.find_spec(model):
         lacking("run `python -m spacy download en_core_web_lg`, or set DEPCNN_TEST_SPACY")
-    return f"spacy:{model}"
+    import spacy
+
+    load = functools.cache(spacy.load)  # It takes a second, and parsing changes no pipeline.
+    with mock.patch("spacy.load", lambda name, exclude=(): load(name, exclude=tuple(exclude))):
+        yield f"spacy:{model}"
 
 
 @pytest.fixture(scope="session")

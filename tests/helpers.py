@@ -8,11 +8,14 @@ import re
 import subprocess
 import sys
 import zipfile
+from functools import partial
 from pathlib import Path
 
+import jax
 import numpy as np
 import openpyxl
 import pytest
+from numpy.testing import assert_allclose
 
 import depcnn_jax
 from depcnn_jax import Tree
@@ -221,6 +224,12 @@ def json_lines(text):
 
 def probabilities(predictions):
     return np.array([list(row["probabilities"].values()) for row in predictions])
+
+
+def assert_repeats(found, wanted):
+    """A CPU repeats a training run bit for bit. An accelerator adds in no fixed order."""
+    slack = 0 if jax.default_backend() == "cpu" else 1e-3
+    jax.tree.map(partial(assert_allclose, rtol=slack, atol=slack, equal_nan=False), found, wanted)
 
 
 def python(*arguments, env=None, **options):

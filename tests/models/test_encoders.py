@@ -33,6 +33,11 @@ VARIANTS = [(name, SIZES.get(name, {})) for name in NAMES] + [
 ]
 
 
+@jax.jit(static_argnames=("encoder", "train"))
+def _apply(encoder, params, vectors, batch, train=False, rngs=None):
+    return encoder.apply({"params": params}, vectors[batch.vector_rows], batch, train, rngs=rngs)
+
+
 class Case:
     def __init__(self, name, changes):
         settings = {"filters": 4, "max_length": 12, "relations": 3, "embedding_dropout": 0.5}
@@ -48,13 +53,12 @@ class Case:
         shapes = jax.eval_shape(self.encoder.init, jax.random.key(0), rows, batch).get("params", {})
         rng = np.random.default_rng(0)  # Biases too, since zeros would hide faults.
         self.params = jax.tree.map(lambda s: jnp.asarray(rng.normal(0, 0.3, s.shape), "f4"), shapes)
-        self._apply = jax.jit(self.encoder.apply, static_argnames="train")
 
     def encode(self, params, vectors, picks, size=None, **options):
         """Few picks are padded, so that one program serves."""
         spare = [-1] * (len(self.everything) - len(picks))
         batch = self.corpus.batch([*picks, *spare], size or Size(128, 32))
-        found = self._apply({"params": params}, vectors[batch.vector_rows], batch, **options)
+        found = _apply(self.encoder, params, vectors, batch, **options)
         return found[: len(picks)]
 
 

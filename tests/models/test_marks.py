@@ -108,7 +108,7 @@ def test_every_encoder_of_dependency_trees_takes_the_marks():
             assert logits.shape == (7, 2)
 
 
-def test_groups_by_relation_change_no_step():
+def test_groups_by_relation_change_no_step(cpu_layout):
     network, params, dataset = started(PAIRS, marked_trees(), encoder="dtbcnn", relations=2)
     data = TrainingSet(dataset, np.arange(7) % 2, PAIRS)
     trainer = Trainer(network, params, data, TrainSettings(l2=0.0), seed=0)

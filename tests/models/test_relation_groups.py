@@ -107,7 +107,7 @@ def test_training_equals_the_pooled_node_vectors_of_a_batch_without_runs(name, c
     jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-4), found, wanted)
 
 
-def test_a_call_that_overflows_a_group_takes_the_same_steps(monkeypatch):
+def test_a_call_that_overflows_a_group_takes_the_same_steps(cpu_layout, monkeypatch):
     config = made_up.config_for("dtbcnn")
     config.model.update(embedding="static", dim=4, filters=3, relations=2)
     config.train.update(batch_size=10, learning_rate=0.01)

@@ -4,11 +4,12 @@ import dataclasses
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import made_up
 import numpy as np
 import optax
 import pytest
-from helpers import network_for, small_config
+from helpers import assert_repeats, network_for, small_config
 from numpy.testing import assert_allclose
 from tiny_network import LABELS, SGD, TASK, setup, train
 
@@ -40,7 +41,7 @@ def matrices(params):
     [
         (
             {"schedule": "linear", "epochs": 4, "warmup_epochs": 2},
-            optax.sgd(lambda step: [0.25, 0.5, 0.5, 0.25][step]),
+            optax.sgd(lambda step: jnp.array([0.25, 0.5, 0.5, 0.25])[step]),
         ),
         ({"clip_norm": 0.01}, optax.chain(optax.clip_by_global_norm(0.01), optax.sgd(0.5))),
         (
@@ -54,16 +55,19 @@ def test_the_keys_take_the_steps_of_the_same_optax_chain(changes, optimizer):
     params, epochs = train(dataclasses.replace(SGD, **changes), 4)  # Each is one step.
     packed, state = dataset.pack(np.arange(7)), optimizer.init(params)
 
-    @jax.jit
     @jax.grad
     def gradient(params):
         logits = network.apply({"params": params}, packed.distinct_vectors(dataset.vectors), packed)
         losses = optax.softmax_cross_entropy_with_integer_labels(logits, LABELS)
         return losses.mean() + 0.1 * network.penalty(params)
 
-    for _, got in epochs:
+    @jax.jit
+    def step(params, state):
         updates, state = optimizer.update(gradient(params), state, params)
-        params = optax.apply_updates(params, updates)
+        return optax.apply_updates(params, updates), state
+
+    for _, got in epochs:
+        params, state = step(params, state)
         jax.tree.map(lambda a, b: assert_allclose(a, b, atol=2e-5), got, params)
 
 
@@ -136,7 +140,7 @@ def test_a_users_loss_and_any_optax_state_resume_exactly(tmp_path):
         return [(e["loss"], e["dev"]) for e in read_json_lines(tmp_path / folder / "history.jsonl")]
 
     history("broken", 1)
-    assert history("broken", 3) == (whole := history("whole", 3))
+    assert_repeats(history("broken", 3), whole := history("whole", 3))
     assert whole[-1][0] < whole[0][0] < 1.5  # Cross-entropy starts at log 6.
 
 
@@ -186,4 +190,4 @@ def test_adam_is_exactly_optaxs_on_a_large_table_of_words(changes, registries):
         config.train.optimizer = name
         (trainer := made_up.trainer(config, preprocessor, data)).run_epoch(1)  # In two calls.
         states.append(trainer.state())
-    jax.tree.map(np.testing.assert_array_equal, *states)
+    assert_repeats(*states)

@@ -8,6 +8,7 @@ import optax
 import pytest
 import reference
 from helpers import (
+    assert_repeats,
     awkward_trees,
     dependency_tree,
     fit_preprocessor,
@@ -269,7 +270,7 @@ def test_a_seed_fixes_the_run(workdir, tmp_path):
         return probabilities(read_json_lines(tmp_path / str(seed) / "predictions.jsonl"))
 
     first = probabilities(read_json_lines(workdir / "predictions.jsonl"))
-    assert_allclose(run(0), first, atol=1e-5)
+    assert_repeats(run(0), first)
     assert np.abs(run(1) - first).max() > 0.01
 
 
@@ -282,7 +283,7 @@ def test_cross_validation_scores_each_example_once_in_file_order(tmp_path):
     assert dj.load(tmp_path / "all").classes[0] == "method"
 
     alone = dj.train_and_evaluate(small_config({"data.folds": 2, "data.fold": 1}), tmp_path / "one")
-    assert alone["test"] == metrics["folds"][1]["test"]
+    assert_repeats(alone["test"], metrics["folds"][1]["test"])
 
 
 def test_only_the_training_part_gets_phrases(tmp_path):

@@ -7,7 +7,15 @@ import jax
 import made_up
 import numpy as np
 import pytest
-from helpers import ROOT, awkward_trees, fit_preprocessor, network_for, python, small_config
+from helpers import (
+    ROOT,
+    assert_repeats,
+    awkward_trees,
+    fit_preprocessor,
+    network_for,
+    python,
+    small_config,
+)
 
 import depcnn_jax as dj
 from depcnn_jax.inference.building import init_params
@@ -82,7 +90,7 @@ def test_folds_with_their_own_words_share_a_program_and_resume(tmp_path, calls, 
 
 
 def test_an_ensemble_is_spread_over_devices(tmp_path):
-    keys = SMALL | {"ensemble": 3, "review.errors": 0, "review.baseline": False}
+    keys = SMALL | {"ensemble": 3, "job.together": 1, "review.errors": 0, "review.baseline": False}
     dj.train_and_evaluate(small_config(keys | {"train.learning_rate": 0.01}), tmp_path / "alone")
     flags = [
         f"--config.{k}={v}"
@@ -132,8 +140,9 @@ def test_a_run_on_an_accelerator_compiles_one_program(monkeypatch):
 
 def test_an_ensemble_that_fails_together_goes_on_alone(monkeypatch, caplog):
     texts, labels = ["a b", "c d", "a c", "b d"] * 10, [0, 1, 0, 1] * 10
-    keys = SMALL | {"ensemble": 2, "model.embedding": "rand"}
+    keys = SMALL | {"ensemble": 2, "model.embedding": "rand", "job.together": 1}
     wanted = dj.TextClassifier("cnn", config=keys).fit(texts, labels).predict_proba(texts)
     monkeypatch.setattr(VmappedPrograms, "start", mock.Mock(side_effect=MemoryError))
     model = dj.TextClassifier("cnn", config=keys | {"job.together": 2}).fit(texts, labels)
-    assert (model.predict_proba(texts) == wanted).all() and "one by one" in caplog.text
+    assert_repeats(model.predict_proba(texts), wanted)
+    assert "one by one" in caplog.text

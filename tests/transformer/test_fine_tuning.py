@@ -4,6 +4,7 @@ import collections
 import concurrent.futures
 import csv
 import dataclasses
+import functools
 import pickle
 import shlex
 import shutil
@@ -243,7 +244,7 @@ def one_step(tiny):
             part_rates={"transformer": rate},
         )
         trainer.run_epoch(1)
-        return optax.tree.sub(trainer.params(), params)
+        return jax.tree.map(np.subtract, trainer.params(), params)
 
     return step
 
@@ -302,10 +303,12 @@ def test_any_encoder_reads_its_words_states_and_trains_them(tiny, encoder, tmp_p
     texts = model.preprocessor.read(model.parser.parse_groups(pairs))
     [((vectors, packed), _)] = model.networks.featurize(texts)
     variables = {"params": model.networks.members[0]}
-    rows = model.networks.network.apply(variables, vectors, packed, method="in_context")
+    in_context = functools.partial(model.networks.network.apply, method="in_context")
+    rows = jax.device_get(jax.jit(in_context)(variables, vectors, packed))
     found = np.vstack([r[b.segments >= 0] for r, b in zip(rows, packed.batches, strict=True)])
     vectors, pieces = pretrained.pack([("who is", "what is it"), pairs[1]])
-    states = np.asarray(pretrained.module.apply({"params": pretrained.params}, vectors, pieces))
+    apply = jax.jit(pretrained.module.apply)
+    states = np.asarray(apply({"params": pretrained.params}, vectors, pieces))
     first, second = (states[pieces.segments.ravel() == n] for n in (0, 1))
     by_text = [first[1:3], first[4:7], second[1:2], second[3:5]]  # Each word is one piece.
     order = [0, 2, 1, 3] if name == "rank" else range(4)
