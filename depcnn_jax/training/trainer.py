@@ -89,9 +89,8 @@ class Trainer:
 
         self.step = NetworkStep.shared(network, data.task, settings)
         self._words = words = network.embedding.words
-        if self.step.is_lazy and lazy_rows.has_word_table(
-            params
-        ):  # Only then does a spare row cost nothing.
+        # Only under a lazy optimiser does a spare row cost nothing.
+        if self.step.is_lazy and lazy_rows.has_word_table(params):
             words += -words % _TRAINED_ROWS
         self.step, params = self.step.with_words(words), lazy_rows.resized(params, words)
         hyperparameters = Hyperparameters.of(

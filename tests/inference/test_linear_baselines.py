@@ -5,7 +5,6 @@ from unittest import mock
 
 import numpy as np
 import pytest
-import scipy.sparse
 import scipy.special
 from helpers import (
     fit_preprocessor,
@@ -16,7 +15,6 @@ from helpers import (
     questions,
     small_config,
 )
-from sklearn.svm import LinearSVC
 
 import depcnn_jax as dj
 from depcnn_jax.experiments.config.checks import run_settings
@@ -24,7 +22,6 @@ from depcnn_jax.experiments.fitting.baseline import fit_svm_chars
 from depcnn_jax.experiments.fitting.fit import fit_baseline
 from depcnn_jax.experiments.fitting.inputs import Inputs
 from depcnn_jax.experiments.fitting.part import Part
-from depcnn_jax.inference.linear.classifiers import binary_svm
 from depcnn_jax.inference.model import Model
 from depcnn_jax.inputs.parsers import get_parser
 from depcnn_jax.settings import TEXT_BASELINES, RunSettings
@@ -175,12 +172,3 @@ def test_a_baseline_on_the_command_line_over_folds(cli):
     assert dj.load("run").held_out.has(questions()).mean() == pytest.approx(0.1, abs=0.02)
     assert status == 0 and "Means of 2 folds" in out and "The model is in run" in out
     assert "word_count is only for the task" in cli("--config=quickstart:word_count")[2]
-
-
-@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_matrix])
-def test_the_solver_gives_what_scikit_learns_estimator_does(form):
-    rng = np.random.default_rng(0)
-    rows = form(rng.normal(size=(40, 6))), rng.random(40) < 0.3, rng.uniform(0.5, 2, 40)
-    wanted = LinearSVC(C=0.4, dual=True, tol=0.1, random_state=0).fit(*rows)
-    coefficients, bias = binary_svm(*rows, cost=0.4)
-    assert [*coefficients, bias] == [*wanted.coef_[0], *wanted.intercept_]

@@ -6,13 +6,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int, Shaped
+import sklearn
+from jaxtyping import Float, Int, Shaped
 from scipy import sparse
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import MultinomialNB
-from sklearn.svm import LinearSVC, LinearSVR, _liblinear
+from sklearn.svm import LinearSVC, LinearSVR
 
 from depcnn_jax.inference.linear.features import Matrix
 from depcnn_jax.inference.linear.model import Coefficients
@@ -27,7 +28,6 @@ _SVR = LinearSVR(loss="squared_epsilon_insensitive", dual=False, tol=1e-3)  # Ri
 _LOGISTIC = LogisticRegression(tol=1e-3)
 _ABSENT = 3.0  # How far a class with no rows lies below the others, on an average row.
 
-_SVM_SEED = np.random.RandomState(_SVM.random_state).randint(2**31 - 1)
 _ONE_FIT_AT_A_TIME = threading.Lock()  # liblinear has one random generator for all threads.
 
 _RIVALS = 12
@@ -158,14 +158,10 @@ def prototypes(rows: Rows) -> Callable[[float], Coefficients]:
 def _one_against_rest(
     rows: Rows, counted: list[Int[np.ndarray, " some"]]
 ) -> Callable[[float], Coefficients]:
-    # Converted and sorted once, and not for each class.
-    features, weights = (
-        _with_narrow_indices(rows.features.astype(float)),
-        rows.weights.astype(float),
-    )
+    features = rows.features.astype(float)  # Converted and sorted once, and not for each class.
 
     def fit(cost: float) -> Coefficients:
-        terms, values = [], []
+        svm, terms, values = clone(_SVM).set_params(C=cost), [], []
         bias = np.full(rows.classes, -1.0)  # As for a row that is clearly another class's.
         with progress("Classes of the linear SVM", rows.classes) as advance:
             for label, picks in enumerate(counted):
@@ -178,8 +174,8 @@ def _one_against_rest(
                 if len(picks) and is_positive.all():
                     bias[label] = 1
                 elif is_positive.any():
-                    problem = features[picks], is_positive, weights[picks]
-                    column, bias[label] = binary_svm(*problem, cost)
+                    model = _fitted(svm, features[picks], is_positive, rows.weights[picks])
+                    [column], [bias[label]] = model.coef_, model.intercept_
                 # Few weights, and few digits of each, keep a saved model small.
                 terms.append(np.flatnonzero(abs(column) >= _SMALLEST_WEIGHT).astype(np.int32))
                 values.append(column[terms[-1]].astype(np.float16).astype(np.float32))
@@ -189,28 +185,6 @@ def _one_against_rest(
         return Coefficients.of(sparse.csc_array(entries, (features.shape[1], rows.classes)), bias)
 
     return fit
-
-
-def binary_svm(
-    features: Matrix,
-    is_positive: Bool[np.ndarray, " rows"],
-    weights: Float[np.ndarray, " rows"],
-    cost: float,
-) -> tuple[Float[np.ndarray, " features"], float]:
-    """Returns the coefficients and the bias that `_SVM` would fit to these rows of float64.
-
-    It calls the solver itself, since on a small class the estimator's checks take most of the time.
-    """
-    stop_if_abandoned()
-    rows = features, is_positive.astype(float), sparse.issparse(features)
-    dual_squared_hinge, intercept, class_weights, epsilon = 1, 1.0, np.ones(2), 0.1
-    problem = dual_squared_hinge, _SVM.tol, intercept, cost, class_weights
-    with _ONE_FIT_AT_A_TIME:
-        _liblinear.set_verbosity_wrap(0)
-        [fit], _ = _liblinear.train_wrap(
-            *rows, *problem, _SVM.max_iter, _SVM_SEED, epsilon, weights
-        )
-    return fit[:-1], fit[-1]
 
 
 def _rows_for_each_class(rows: Rows) -> list[Int[np.ndarray, " some"]]:
@@ -239,16 +213,16 @@ def _rows_for_each_class(rows: Rows) -> list[Int[np.ndarray, " some"]]:
 
 def _fitted(model: BaseEstimator, features: Matrix, labels: np.ndarray, weights: np.ndarray) -> Any:
     stop_if_abandoned()
-    # Dev judges whether it has converged.
-    with _ONE_FIT_AT_A_TIME, warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        return model.fit(_with_narrow_indices(features), labels, weights)
-
-
-def _with_narrow_indices(features: Matrix) -> Matrix:
-    """liblinear takes only 32-bit indices."""
-    if not sparse.issparse(features):
-        return features
-    return sparse.csr_matrix((features.data, features.indices, features.indptr), features.shape)
+    if sparse.issparse(features):  # liblinear takes only 32-bit indices.
+        features = sparse.csr_matrix(
+            (features.data, features.indices, features.indptr), features.shape
+        )
+    with (
+        _ONE_FIT_AT_A_TIME,
+        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),  # Dev judges it.
+        sklearn.config_context(skip_parameter_validation=True),  # Much of a small class's time.
+    ):
+        return model.fit(features, labels, weights)
 
 
 def _coefficients(model: Any) -> tuple[np.ndarray, np.ndarray]:
