@@ -23,6 +23,7 @@ from depcnn_jax.trees.errors import UserError
 log = logging.getLogger(__name__)
 
 _CHUNK_ROWS = 1000
+_MOST_BYTES_IN_MEMORY = 2**25  # Further logits go to disk, as a file may have any number of rows.
 
 
 class _Chunk(NamedTuple):
@@ -66,7 +67,7 @@ def evaluate_file(model: Model, path: str, layout: Layout) -> dict[str, float]:
             )
 
     first, again = _read_twice(model, path, layout)
-    with tempfile.TemporaryFile() as kept:  # On disk, as a file may have any number of rows.
+    with tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY) as kept:
         scores, answers = _scores(model, unlearnt(task.read_labels(first), kept), path)
         if counts[True]:
             whole, whole_answers = _scores(model, _replayed(task.read_labels(again), kept))

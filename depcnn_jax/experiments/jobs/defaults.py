@@ -22,7 +22,7 @@ from depcnn_jax.transformer import hub
 
 log = logging.getLogger(__name__)
 
-VERSION = 4  # Each release raises it by one.
+VERSION = 5  # It rises with each release, and may rise between two.
 
 # What a run's files hold as `defaults`: the fields of `Defaults`, or the number of a release.
 StoredDefaults = dict[str, Any] | int
