@@ -2,8 +2,8 @@
 
     python tools/benchmarks/measure_commands.py [ROW ...] [--cells=empty,warm] [--against=CHECKOUT]
 
-A ROW may be a pattern, such as 'pair_*'. Each result is written as it comes, and a row that is
-complete is timed again only with --again. The sets come from DEPCNN_DATA_DIR, and the whole table
+A ROW may be a pattern, such as 'pair_*'. Each result is written as it comes, and a row that has
+the cells is timed again only with --again. The sets come from DEPCNN_DATA_DIR, and the whole table
 is sized for twelve minutes on two cores. Run nothing else meanwhile.
 
 A row's cells are timed in this order, once each, and share a cache that starts empty:
@@ -185,6 +185,8 @@ class Checkout:
         }
         self._environment.pop("JAX_COMPILATION_CACHE_DIR", None)
         folder.mkdir(parents=True, exist_ok=True)
+        for model in folder.glob("model_*"):  # Other code may have trained it.
+            shutil.rmtree(model)
         self._python("-m", "compileall", "-q", str(path.absolute() / "depcnn_jax"))  # As pip does.
 
     def start(self, row: Row) -> None:
@@ -282,8 +284,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     )
     if options.most < sys.maxsize and not all(kept_apart):
         parser.error("a trial's times and models would pass for real; give --output and --folder")
-    if "empty" not in asked and {"warm", "python"} & {*asked}:
-        parser.error("the cells warm and python need the cache that empty leaves")
+    if "empty" not in asked or ("large_python" in asked and "large" not in asked):
+        parser.error("every cell needs the cache that empty leaves, and large_python that of large")
 
     paths = {"": ROOT} | ({f"@{options.against.name}": options.against} if options.against else {})
     checkouts = {
