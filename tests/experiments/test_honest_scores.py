@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -163,6 +164,14 @@ def test_evaluate_leaves_out_learnt_rows_and_says_how_many(first, cli):
     write_csv("learnt.csv", ["text", "label"], [(text.upper(), label) for text, label in learnt])
     status, _, log = cli("evaluate", f"--model={first}/run", "--input=learnt.csv")
     assert status == 1 and "has learnt every row of learnt.csv" in log
+
+
+def test_evaluate_needs_a_disk_only_for_a_large_file(first, cli):
+    command = "evaluate", f"--model={first}/run", f"--input={first}/rows.csv"
+    with mock.patch("tempfile.TemporaryFile", side_effect=OSError("read-only")):
+        status, out, _ = cli(*command)
+    with mock.patch("depcnn_jax.apps.release.file_scores._MOST_BYTES_IN_MEMORY", 1):
+        assert status == 0 and cli(*command)[1] == out
 
 
 def test_the_model_of_a_cross_validation_has_learnt_every_fold(tmp_path):
