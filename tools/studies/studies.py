@@ -61,7 +61,6 @@ TRANSFORMERS = {
     "mpnet": "hf:sentence-transformers/all-mpnet-base-v2",
     "roberta": "hf:FacebookAI/roberta-base",
     "multilingual": "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
-    "cross": "hf:cross-encoder/ms-marco-MiniLM-L6-v2",
 }
 FLOAT32 = "--config.train.dtype=float32"  # The default depends on the processor.
 SLOW = {("banking77", "mpnet"), ("sst5", "roberta")}  # A run takes over half an hour of one core.
@@ -105,7 +104,7 @@ STUDIES = {
     "depth-sst2": f"--config=sst2 {MODES} --seeds=5 {SST}",
     "depth-quora": f"--config=quora {DEPTH} --seeds=3 {QUORA}",
     "best-trecqa": f"--config=trecqa {SOFT_MATCH} --seeds=5 {VECTORS}",
-    "best-quora": f"--config=quora {SOFT_MATCH} --seeds=3 {QUORA}",
+    "best-quora": f"--config=quora {SOFT_MATCH} --config.data.fold=0 --seeds=1 {SPACY}",
     "controls-depcnn-trec": f"--config=trec {TREES} --seeds=10 {PAPER} {SPACY}",
     "controls-depcnn-sst5": f"--config=sst5 {TREES} --seeds=5 {SST}",
     "controls-dtbcnn-trec": f"--config=trec:dtbcnn {RELATIONS} --seeds=5 {epochs(15)} {SPACY}",
@@ -150,17 +149,26 @@ STUDIES = {
         + ",".join(f"{name}-{kind}" for kind in ["chain", "random", "weak", "strong", *more])
         for name, more in {"roles": ["true"], "sick": [], "contrast": [], "few": []}.items()
     },
+    **{  # The README's, with the recipe's own model and precision.
+        f"transformer-{name}": f"--config={config}:transformer --seeds={seeds} {flags}"
+        for name, (config, seeds, flags) in {
+            "banking77_few-minilm": ("classify", 3, banking77("train_10")),
+            "banking77-minilm": ("classify", 1, banking77("train")),
+            "trec-minilm": ("trec", 3, ""),
+            "sst5-minilm": ("sst5", 1, ""),
+            "trecqa-cross": ("trecqa", 1, ""),
+        }.items()
+    },
     **{
         f"transformer-{name}-{model}": (
             f"--config={config}:transformer --config.vectors={TRANSFORMERS[model]} "
             f"--seeds={1 if (name, model) in SLOW else 3} {flags} {FLOAT32}"
         )
         for name, (config, flags, *models) in {
-            "banking77_few": ("classify", banking77("train_10"), "minilm", "mpnet"),
-            "banking77": ("classify", banking77("train"), "minilm", "mpnet"),
-            "trec": ("trec", "", "minilm", "roberta"),
+            "banking77_few": ("classify", banking77("train_10"), "mpnet"),
+            "banking77": ("classify", banking77("train"), "mpnet"),
+            "trec": ("trec", "", "roberta"),
             "sst5": ("sst5", "", "roberta"),
-            "trecqa": ("trecqa", "", "cross"),
             "xsid": ("classify", XSID, "multilingual"),
             "xsid_english": ("classify", XSID_ENGLISH, "multilingual"),
             "hint3": ("classify", HINT3, "minilm"),
