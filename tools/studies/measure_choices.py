@@ -103,8 +103,7 @@ def accuracies(run: str) -> dict[str, Any]:
     train, test = train_and_test(name, rows == "ten")
     predict, size = METHODS[method]([t for t, _ in train], [label for _, label in train], int(seed))
     is_right = np.equal(predict([text for text, _ in test]), [label for _, label in test])
-    scores = {"accuracy": round(float(is_right.mean()), 5)}
-    return scores | {"bytes": size} | (provenance.current() if method == "blend" else {})
+    return {"accuracy": round(float(is_right.mean()), 5), "bytes": size}
 
 
 def speeds() -> None:
@@ -153,7 +152,7 @@ def recorded() -> dict[str, Any]:
 def record(key: str, result: dict[str, Any]) -> None:
     print(key, result, flush=True)
     with filelock.FileLock(cache_dir() / "choices.lock"):  # Several may run side by side.
-        runs = sorted((recorded() | {key: result}).items())
+        runs = sorted((recorded() | {key: result | provenance.current()}).items())
         lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(run)}" for name, run in runs)
         write_text(RESULTS, f"{{\n{lines}\n}}\n")
 
