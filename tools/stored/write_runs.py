@@ -34,6 +34,7 @@ from miniatures import FORMS, LABELLED, MARKED, ROOT, THINGS, new_archive, write
 import depcnn_jax as dj
 from depcnn_jax.experiments.config.recipes import RECIPES
 from depcnn_jax.experiments.jobs.defaults import VERSION
+from depcnn_jax.inputs.embedders.subword import SubwordEmbedder
 from depcnn_jax.main import main as depcnn
 
 TEXTS = ["where is the cat", "why is that map here", "Who hid the owl", "WHRE is the \uff43at"]
@@ -207,8 +208,8 @@ def estimators() -> dict[str, Any]:
     }
     expected = {}
     with tempfile.TemporaryDirectory() as folder:
-        table = tiny_subword_table(Path(folder))
-        with mock.patch("depcnn_jax.inputs.embedders.subword._installed", lambda: table):
+        table = SubwordEmbedder(tiny_subword_table(Path(folder)))
+        with mock.patch.object(SubwordEmbedder, "installed", lambda: table):
             for name, (estimator, rows, labels, asked) in fits.items():
                 fitted = estimator().fit(rows, labels)
                 Path(f"{name}.pickle").write_bytes(pickle.dumps(fitted))
