@@ -150,13 +150,13 @@ STUDIES = {
         for name, more in {"roles": ["true"], "sick": [], "contrast": [], "few": []}.items()
     },
     **{  # The README's, with the recipe's own model and precision.
-        f"transformer-{name}": f"--config={config}:transformer --seeds={seeds} {flags}"
-        for name, (config, seeds, flags) in {
-            "banking77_few-minilm": ("classify", 3, banking77("train_10")),
-            "banking77-minilm": ("classify", 1, banking77("train")),
-            "trec-minilm": ("trec", 3, ""),
-            "sst5-minilm": ("sst5", 1, ""),
-            "trecqa-cross": ("trecqa", 1, ""),
+        f"transformer-{name}": f"--config={config}:transformer --seeds=3 {flags}"
+        for name, (config, flags) in {
+            "banking77_few-minilm": ("classify", banking77("train_10")),
+            "banking77-minilm": ("classify", banking77("train")),
+            "trec-minilm": ("trec", ""),
+            "sst5-minilm": ("sst5", ""),
+            "trecqa-cross": ("trecqa", ""),
         }.items()
     },
     **{
