@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import shlex
 from types import SimpleNamespace
 
@@ -11,6 +12,7 @@ import pytest
 import studies
 import write_stored
 from helpers import ROOT
+from tables import cells, readme
 
 from depcnn_jax import main
 from depcnn_jax.experiments.comparing import grid
@@ -60,7 +62,7 @@ PUBLISHED = [
 
 @pytest.mark.parametrize("study", PUBLISHED)
 def test_a_study_plans_today_the_runs_and_settings_that_its_results_record(study, plan):
-    planned, results = plan(study), fill_tables.result(study)
+    planned, results = plan(study), cells.result(study)
     assert shlex.split(results["command"])[1:] == studies.arguments_of(study)
     for today, stored in zip(planned, results["cells"], strict=True):
         assert today.values == stored["values"]
@@ -94,12 +96,12 @@ def made_up_cell(recipe, accuracies, mean, spread, **more):
 @pytest.fixture
 def results_folder(monkeypatch, tmp_path):
     monkeypatch.setattr(studies, "RESULTS", tmp_path)
-    monkeypatch.setattr(fill_tables, "RESULTS", tmp_path)
+    monkeypatch.setattr(cells, "RESULTS", tmp_path)
     return tmp_path
 
 
 def test_a_comparison_goes_through_its_result_file_into_a_marked_table(results_folder):
-    cells = [
+    compared = [
         made_up_cell("depcnn", [0.9, 0.92], 0.91, 0.01414),
         made_up_cell("dtbcnn", [0.8756], 0.8756, None),
     ]
@@ -107,13 +109,13 @@ def test_a_comparison_goes_through_its_result_file_into_a_marked_table(results_f
         recipe: {"config": {"vectors": "v", "seed": 3, "model": {"encoder": recipe, "dim": 4}}}
         for recipe in ("depcnn", "dtbcnn")
     }
-    studies.publish("best-quora", {"score": "accuracy", "cells": cells}, records)
-    stored = fill_tables.result("best-quora")
+    studies.publish("best-quora", {"score": "accuracy", "cells": compared}, records)
+    stored = cells.result("best-quora")
     assert stored["settings"] == {"vectors": "v", "model.dim": 4}
     assert stored["cells"][1]["settings"] == {"model.encoder": "dtbcnn"}
     assert stored["provenance"] == [{"a": 1}]
 
-    for recipe, cell in zip(records, cells, strict=True):
+    for recipe, cell in zip(records, compared, strict=True):
         alone = {"score": "accuracy", "cells": [cell | {"values": {}}]}
         studies.publish(f"shipped-trec-{recipe}", alone, records)
     page = fill_tables.filled("Before\n<!-- table: shipped -->\n|stale|\n<!-- end -->\nAfter")
@@ -139,43 +141,83 @@ def test_a_comparison_goes_through_its_result_file_into_a_marked_table(results_f
 )
 def test_only_a_significant_difference_is_bold(verdict, shown):
     difference = {"mean": -0.021, "interval": [-0.039, -0.003], "verdict": verdict}
-    assert fill_tables.gain({"difference": difference}) == shown
+    assert cells.gain({"difference": difference}) == shown
 
 
 def test_runs_are_averaged_within_their_group():
     runs = [{"way": way, "after": {"all": x}} for way, x in [("a", 0.5), ("b", 0.1), ("a", 0.75)]]
-    assert [*fill_tables.means_by(runs, "way", "after.all")] == [("a", "62.5"), ("b", "10.0")]
+    assert [*cells.means_by(runs, "way", "after.all")] == [("a", "62.5"), ("b", "10.0")]
 
 
 def test_the_pages_show_every_table_and_result_file_as_the_filler_gives_them():
     text = "".join(path.read_text("utf-8") for path in fill_tables.PAGES)
     assert text == fill_tables.filled(text)
-    assert [name for name in fill_tables.TABLES if f"table: {name} " not in text] == []
+    assert [name for name in cells.TABLES if f"table: {name} " not in text] == []
     text = "".join(path.read_text("utf-8") for path in ROOT.glob("docs/*.md"))
     assert [p.name for p in studies.RESULTS.glob("*.json") if f"results/{p.name}" not in text] == []
 
 
+README = (ROOT / "README.md").read_text("utf-8")
+# The README's numbers that were not measured here. A new one must be a figure, or be listed.
+OF_THE_PAPERS = {"44.3", "49.9", "95.0", "96.0", "79.7", "75.0", "2018", "2015"}
+OF_OTHERS = {"3.11", "862", "90", "2"}  # Python's version, two downloads' MB, and Llama 2.
+LIMITS = {"100,000", "10,000", "50"}
+
+
+def bare_numbers(page):
+    """Returns the numbers of a page's prose that are neither figures nor parts of a name."""
+    prose = re.sub(r"```.*?```|`.*?`|\]\(.*?\)", "", fill_tables.FIGURE.sub("", page), flags=re.S)
+    return set(re.findall(r"(?<![\w.,-])\d+(?:[.,]\d+)*", prose))
+
+
+def test_every_number_in_the_readme_is_a_figure_or_is_known_not_to_be_measured():
+    assert bare_numbers(README) == OF_THE_PAPERS | OF_OTHERS | LIMITS
+    text = "SST-5 and BANKING77 get [93.5][default], 94.1% or [2x](a.md#3), in `f(4)` and 8,500 s."
+    assert bare_numbers(text) == {"94.1", "2", "8,500"}
+
+
+@pytest.mark.parametrize("name", readme.FIGURES)
+def test_a_figure_in_the_readme_has_its_command_code_and_backend(name):
+    figure = readme.FIGURES[name]()
+    assert f"[{figure.text}][{name}]" in README
+    assert f"\n[{name}]: results/{figure.file}.json\n" in README
+    assert figure.command.startswith(("depcnn compare ", "python tools/"))
+    assert figure.origins and all(
+        run.get("source") and run.get("backend") for run in figure.origins
+    )
+
+
+@pytest.mark.parametrize("name", readme.FIGURES)
+def test_a_score_in_the_readme_is_from_a_shipped_config_that_stopped_early(name):
+    figure = readme.FIGURES[name]()
+    assert not re.search(r"--config\.(model|train|transformer)\.", figure.command)
+    results = cells.result(figure.file)
+    for cell in results.get("cells", ()):
+        cap = (results["settings"] | cell["settings"])["train.epochs"]
+        assert max(run["epoch"] for run in cell["runs"]) < cap
+
+
 def test_the_claims_about_depth_and_parsers_follow_from_the_verdicts():
     names = [name for name in studies.STUDIES if name.startswith("depth-")]
-    cells = [cell for name in names for cell in fill_tables.result(name)["cells"]]
-    verdicts = {cell["difference"]["verdict"] for cell in cells if "difference" in cell}
+    compared = [cell for name in names for cell in cells.result(name)["cells"]]
+    verdicts = {cell["difference"]["verdict"] for cell in compared if "difference" in cell}
     assert verdicts == {"could be chance"}
-    tests = fill_tables.result("syntax")["tests"]
+    tests = cells.result("syntax")["tests"]
     gains = [row["trees"] for row in tests if row["p_holm"] < 0.05 and row["mean"] > 0]
     assert gains == ["true"]
-    tests = fill_tables.result("tuned-syntax")["tests"]
+    tests = cells.result("tuned-syntax")["tests"]
     gains = [(row["set"], row["model"], row["against"]) for row in tests if row["p_holm"] < 0.05]
     assert gains == [("roles", "parsed", "chain"), ("roles", "true", "chain")]
 
 
 def test_the_claims_about_marked_spans_follow_from_the_tests():
-    tests = fill_tables.result("span-syntax")["tests"]
+    tests = cells.result("span-syntax")["tests"]
     assert len(tests) == 16 and min(row["p_holm"] for row in tests) > 0.05
     ahead = [row for row in tests if row["against"] == "chain" and row["interval"][0] > 0]
     gains = {row["condition"]: round(100 * row["mean"], 1) for row in ahead}
     assert gains == {"semeval2010-1000-static": 3.1, "semeval2010-all-static": 1.6}
     for study in (f"span-syntax-{condition}" for condition in gains):
-        parsed, chain = (fill_tables.cell(study, trees)["runs"] for trees in ("parsed", "chain"))
+        parsed, chain = (cells.cell(study, trees)["runs"] for trees in ("parsed", "chain"))
         assert all(p["test"]["f1"] > c["test"]["f1"] for p, c in zip(parsed, chain, strict=True))
 
 

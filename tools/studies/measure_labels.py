@@ -2,19 +2,15 @@
 
     python tools/studies/measure_labels.py [FIGURE ...]
 
-The figures are audit, speed, suggest, gate and power. Each is added to results/labels.json.
-`audit` needs the extra `alternatives`, and `speed` an idle machine. DEPCNN_DATA_DIR needs TREC, and
-a train.csv and a test.csv in banking77/ (text, category) and in nlupp_banking/ (text, label).
+The figures are audit, suggest, gate and power. Each is added to results/labels.json.
+`audit` needs the extra `alternatives`. DEPCNN_DATA_DIR needs TREC, and a train.csv and a test.csv
+in banking77/ (text, category) and in nlupp_banking/ (text, label).
 """
 
 import functools
 import itertools
 import os
-import re
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -131,23 +127,6 @@ def audit() -> list[dict[str, Any]]:
     return runs
 
 
-def cost(*arguments: str) -> dict[str, float]:
-    """Runs a command in a process of its own, on Linux."""
-    # The system's own count of a child's memory would include that of this process.
-    program = "from depcnn_jax.main import main; assert not main(); "
-    program += "print(open('/proc/self/status').read())"
-    start = time.perf_counter()
-    printed = subprocess.check_output([sys.executable, "-c", program, *arguments], text=True)
-    [kilobytes] = re.findall(r"VmHWM:\s*(\d+)", printed)
-    return {"seconds": time.perf_counter() - start, "megabytes": int(kilobytes) * 1024 / 1e6}
-
-
-def speed() -> dict[str, float]:
-    noisy = write_csv(scratch("noisy.csv"), with_wrong_labels(parts("banking77")[0], 0)[0])
-    flags = ["--config=classify", f"--config.data.train={noisy}", f"--output={scratch('a.csv')}"]
-    return cost("audit", *flags)
-
-
 def labelling_run(name: str, pool_and_test: Sequence[Rows], seed: int) -> dict[str, Any]:
     """Labels two rows a class, and then eight rounds of 77, or as many more at random."""
     pool, test = pool_and_test
@@ -216,4 +195,4 @@ def power() -> list[dict[str, Any]]:
 
 
 if __name__ == "__main__":
-    measure([audit, speed, suggest, gate, power], RESULTS)
+    measure([audit, suggest, gate, power], RESULTS)

@@ -1,0 +1,1 @@
+"""What the pages show of the files in results/, with a module for each page."""
