@@ -37,7 +37,8 @@ _WORD = regex.compile(
     | \S  # punctuation, a Chinese character
     """
 )
-_CODE = re.compile(r"(?<![a-z\d])([a-z]*+\d[a-z\d]*+(?:[-/ ][a-z]*+\d[a-z\d]*+)*+)")
+# In early releases of Python 3.11, `re` keeps a failed repeat of a possessive group in the match.
+_CODE = regex.compile(r"(?<![a-z\d])([a-z]*+\d[a-z\d]*+(?:[-/ ][a-z]*+\d[a-z\d]*+)*+)")
 _UNSPACED_NEGATION = re.compile(f"({'|'.join(UNSPACED_NEGATIONS)})")
 _THOUSANDS = re.compile(r"[1-9],\d{3}")  # A longer amount keeps its commas, or it would be a code.
 _NO_FRACTION = re.compile(r"(?<=\d)[.,]00?$")
@@ -72,6 +73,8 @@ def split(string: str) -> Words:
 
     >>> split("Can't take 2.5mg, ref AB123-456")
     ('can', 'not', 'take', '2.5', 'mg', ',', 'ref', 'ab123-456')
+    >>> split("Order 7001234 is late")
+    ('order', '7001234', 'is', 'late')
     """
     if "://" in string:
         string = urllib.parse.unquote(string)
