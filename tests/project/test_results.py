@@ -158,33 +158,42 @@ def test_the_pages_show_every_table_and_result_file_as_the_filler_gives_them():
 
 
 README = (ROOT / "README.md").read_text("utf-8")
-# The README's numbers that were not measured here. A new one must be a figure, or be listed.
-OF_THE_PAPERS = {"44.3", "49.9", "95.0", "96.0", "79.7", "75.0", "2018", "2015"}
-OF_OTHERS = {"3.11", "862", "90", "2"}  # Python's version, two downloads' MB, and Llama 2.
-LIMITS = {"100,000", "10,000", "50"}
+# Each place where the README has a number that was not measured here. Any other must be a figure.
+NOT_MEASURED = [
+    *("[sst5-depcnn] | 44.3", "[sst5-dtbcnn] | 49.9", "[trec-depcnn] | 95.0"),
+    *("[trec-dtbcnn] | 96.0", "[quora-depcnn] | 79.7", "[trecqa-depcnn] | 75.0"),
+    *("(2018)", "(2015)", "Python 3.11", "GloVe (862 MB)", "MiniLM (90 MB)"),
+    *("up to 100,000 characters", "its first 10,000", "depCNN reads 50"),
+]
+NAMES = r"SST-5|sst5|BANKING77|SemEval-2010|Llama 2|Zen [35]|bfloat16|float32|</?e1>"
 
 
-def bare_numbers(page):
-    """Returns the numbers of a page's prose that are neither figures nor parts of a name."""
-    prose = re.sub(r"```.*?```|`.*?`|\]\(.*?\)", "", fill_tables.FIGURE.sub("", page), flags=re.S)
-    return set(re.findall(r"(?<![\w.,-])\d+(?:[.,]\d+)*", prose))
+def bare_numbers(page, allowed=()):
+    """Returns the numbers outside code blocks that are not figures, names or allowed once each."""
+    for phrase in allowed:
+        assert phrase in page
+        page = page.replace(phrase, re.sub(r"(?<![a-z])\d", "", phrase), 1)
+    prose = fill_tables.FIGURE.sub("", page)
+    return re.findall(r"\d+", re.sub(rf"```.*?```|\]\(.*?\)|{NAMES}", "", prose, flags=re.S))
 
 
 def test_every_number_in_the_readme_is_a_figure_or_is_known_not_to_be_measured():
-    assert bare_numbers(README) == OF_THE_PAPERS | OF_OTHERS | LIMITS
-    text = "SST-5 and BANKING77 get [93.5][default], 94.1% or [2x](a.md#3), in `f(4)` and 8,500 s."
-    assert bare_numbers(text) == {"94.1", "2", "8,500"}
+    assert bare_numbers(README.partition("<!-- figures -->")[0], NOT_MEASURED) == []
+    assert README.endswith("<!-- end -->\n")
+    text = "SST-5 gets [93.5][default], `94`% or [x2](a.md#3), in 8-9 s. It reads 50, and reads 50."
+    assert bare_numbers(text, ["reads 50"]) == ["94", "2", "8", "9", "50"]
 
 
 @pytest.mark.parametrize("name", readme.FIGURES)
 def test_a_figure_in_the_readme_has_its_command_code_and_backend(name):
     figure = readme.FIGURES[name]()
     assert f"[{figure.text}][{name}]" in README
-    assert f"\n[{name}]: results/{figure.file}.json\n" in README
-    assert figure.command.startswith(("depcnn compare ", "python tools/"))
-    assert figure.origins and all(
-        run.get("source") and run.get("backend") for run in figure.origins
-    )
+    assert re.findall(rf"\[{name}\]: *(.*)", README) == [f"results/{figure.file}.json"]
+    program, first, *_ = figure.command.split()
+    assert (program, first) == ("depcnn", "compare") or (ROOT / first).is_file()
+    assert figure.origins
+    for run in figure.origins:
+        assert re.fullmatch("[0-9a-f]{12}", run["source"]) and run["backend"].startswith("cpu")
 
 
 @pytest.mark.parametrize("name", readme.FIGURES)

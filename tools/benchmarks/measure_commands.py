@@ -297,8 +297,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     for name, row in ROWS.items():
         cells = [cell for cell in CELLS if cell in asked and cell not in row.left_out]
         timed = (stored.get(name + suffix, {}).get("cells", {}) for suffix in checkouts)
-        is_complete = all(cell in each for each in timed for cell in cells)
-        if any(fnmatch.fnmatch(name, pattern) for pattern in options.rows) and not is_complete:
+        if not any(fnmatch.fnmatch(name, pattern) for pattern in options.rows):
+            continue
+        if all(cell in each for each in timed for cell in cells):
+            print(name, "is recorded; --again times it again", flush=True)
+        else:
             try:
                 time_row(name, cells, checkouts, options.output)
             except ChildProcessError as error:  # The other rows are still worth having.

@@ -10,7 +10,7 @@ outside the checkout, and keeps the venvs and the other libraries' models for th
 
 A model remembers the words that it has met. So each round is a new process, which warms up on
 training texts and is timed on texts that it has not seen. Only the figure `again` repeats those.
-The medians go to results/export.json, or to `--output`.
+The medians go to results/export.json, or to `--output`, which `--alone` and `--earlier` need.
 """
 
 import argparse
@@ -203,6 +203,8 @@ def main() -> None:
     flags.add_argument("--rounds", type=int, default=3)
     flags.add_argument("--lines", type=int, default=0)
     options = flags.parse_args()
+    if (options.alone or options.earlier) and options.output == flags.get_default("output"):
+        flags.error("these sides would replace the published ones; give --output")
     options.work.mkdir(exist_ok=True)
     texts, labels = zip(*rows_of(options.data / "test.csv"), strict=True)
     if options.lines:

@@ -5,8 +5,8 @@
     python tools/studies/measure_choices.py --speed         # on an idle machine
 
 A run is SET/ROWS/METHOD/SEED. Each adds itself to results/choices.json, and those that are there
-are not repeated. DEPCNN_DATA_DIR needs banking77/train.csv and test.csv, with the columns text and
-category, and train_10.csv, a random ten of each class.
+are repeated only with --again. DEPCNN_DATA_DIR needs banking77/train.csv and test.csv, with the
+columns text and category, and train_10.csv, a random ten of each class.
 """
 
 import argparse
@@ -161,14 +161,17 @@ def main() -> None:
     options = argparse.ArgumentParser(description=__doc__)
     options.add_argument("patterns", nargs="*", default=["*"])
     options.add_argument("--speed", action="store_true")
+    options.add_argument("--again", action="store_true")
     arguments = options.parse_args()
     warnings.simplefilter("ignore")  # scikit-learn's, of rare classes and of convergence.
     jax.config.update("jax_compilation_cache_dir", str(cache_dir("compiled")))
     if arguments.speed:
         return speeds()
     for run in (run for pattern in arguments.patterns for run in fnmatch.filter(RUNS, pattern)):
-        if run not in recorded():
+        if arguments.again or run not in recorded():
             record(run, accuracies(run))
+        else:
+            print(run, "is recorded; --again repeats it")
 
 
 if __name__ == "__main__":

@@ -35,7 +35,8 @@ def cell(study: str, *values: str) -> Cell:
     return match
 
 
-def main_score(cell: Cell) -> dict[str, Any]:
+def main_score(cell: Cell) -> Any:
+    """Returns the summary of a cell's main test score, or the value of one run's."""
     return cell["test"]["map" if "map" in cell["test"] else "accuracy"]
 
 

@@ -27,14 +27,14 @@ class Figure(NamedTuple):
 
 
 def of_study(study: str, *values: str) -> Figure:
-    mean = main_score(cell(study, *values))["mean"]
-    return Figure(percent(mean), study, result(study)["command"], result(study)["provenance"])
+    scores = [main_score(run) for run in cell(study, *values)["runs"]]
+    return Figure(percent(*scores), study, result(study)["command"], result(study)["provenance"])
 
 
 def of_choice(part: str, method: str) -> Figure:
     runs = choice_runs(part, method)
     accuracy = percent(*(run["accuracy"] for run in runs))
-    return Figure(accuracy, "choices", f"{MEASURE_CHOICES} '{part}/{method}/*'", runs)
+    return Figure(accuracy, "choices", f"{MEASURE_CHOICES} --again '{part}/{method}/*'", runs)
 
 
 def default_megabytes() -> Figure:
@@ -50,9 +50,17 @@ def default_speed(name: str, digits: int) -> Figure:
     )
 
 
-def of_benchmark(name: str, side: str, key: str) -> Figure:
+def epoch_seconds(name: str, side: str) -> float:
+    return statistics.median(benchmark_rows()[name][side]["rounds"])
+
+
+def of_benchmark(name: str, value: float) -> Figure:
     row = benchmark_rows()[name]
-    return Figure(f"{row[side][key]:.1f}", "benchmark", row["command"], [row["provenance"]])
+    return Figure(f"{value:.1f}", "benchmark", row["command"], [row["provenance"]])
+
+
+def ratio_to_pytorch(name: str) -> Figure:
+    return of_benchmark(name, epoch_seconds(name, "pytorch") / epoch_seconds(name, "ours"))
 
 
 FIGURES: dict[str, Callable[[], Figure]] = {
@@ -78,9 +86,9 @@ FIGURES: dict[str, Callable[[], Figure]] = {
     "sst5-transformer": partial(of_study, "transformer-sst5-minilm"),
     "trec-transformer": partial(of_study, "transformer-trec-minilm"),
     "trecqa-transformer": partial(of_study, "transformer-trecqa-cross"),
-    "sst5-epoch": partial(of_benchmark, "sst5", "ours", "seconds"),
+    "sst5-epoch": lambda: of_benchmark("sst5", epoch_seconds("sst5", "ours")),
     **{
-        f"{name}-ratio": partial(of_benchmark, name, "pytorch", "ratio")
+        f"{name}-ratio": partial(ratio_to_pytorch, name)
         for name in ("sst5", "dtbcnn", "ctbcnn", "transformer", "predict")
     },
 }

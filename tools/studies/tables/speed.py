@@ -9,34 +9,22 @@ def benchmark_rows() -> dict[str, dict[str, Any]]:
     return result("benchmark")["rows"]
 
 
-def ratio_to_float32(pytorch: dict[str, Any]) -> float:
-    """Scales the timed ratio by how much slower the probe found PyTorch's best float32."""
-    probes = pytorch["probes"]
-    fastest = min(seconds for name, seconds in probes.items() if name.startswith("float32"))
-    return pytorch["ratio"] * fastest / probes[pytorch["settings"]]
-
-
-SIDE_BY_SIDE = "row", "seconds", "PyTorch's", "ratio", "its fastest settings"
-
-
-def side_by_side(name: str, row: dict[str, Any]) -> tuple[str, ...]:
-    ours, pytorch = row["ours"], row["pytorch"]
-    times = f"{ours['seconds']:.2f}", f"{pytorch['seconds']:.2f}"
-    return f"`{name}`", *times, f"**{pytorch['ratio']:.1f}**", pytorch["settings"]
+def side_by_side(file: str) -> Rows:
+    yield "row", "seconds", "PyTorch's", "ratio", "its fastest settings"
+    for name, row in result(file)["rows"].items():
+        ours, pytorch = row["ours"], row["pytorch"]
+        times = f"{ours['seconds']:.2f}", f"{pytorch['seconds']:.2f}"
+        yield f"`{name}`", *times, f"**{pytorch['ratio']:.1f}**", pytorch["settings"]
 
 
 @table
 def against_pytorch() -> Rows:
-    yield *SIDE_BY_SIDE, "ratio to its float32"
-    for name, row in benchmark_rows().items():
-        yield *side_by_side(name, row), f"{ratio_to_float32(row['pytorch']):.1f}"
+    return side_by_side("benchmark")
 
 
 @table
 def without_bfloat16() -> Rows:
-    yield SIDE_BY_SIDE
-    for name, row in result("benchmark-no-bfloat16")["rows"].items():
-        yield side_by_side(name, row)
+    return side_by_side("benchmark-no-bfloat16")
 
 
 @table
@@ -61,8 +49,7 @@ def commands() -> Rows:
         yield line
 
 
-@table
-def exports() -> Rows:
+def sides_of(file: str) -> Rows:
     columns = {
         "model MB": ("model, MB", ",.0f"),
         "installed MB": ("installed, MB", ",.0f"),
@@ -73,6 +60,16 @@ def exports() -> Rows:
         "first answer, s": ("first answer, s", ".2f"),
     }
     yield "", *(title for title, _ in columns.values())
-    for name, side in result("export")["sides"].items():
-        side = side | {"texts a second": round(side["texts a second"], -2)}
+    for name, side in result(file)["sides"].items():
+        side = side | {"texts a second": round(side["texts a second"], -1)}
         yield name, *(format(side[key], form) for key, (_, form) in columns.items())
+
+
+@table
+def exports() -> Rows:
+    return sides_of("export")
+
+
+@table
+def transformer_exports() -> Rows:
+    return sides_of("export-minilm")
